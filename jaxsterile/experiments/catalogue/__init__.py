@@ -1,0 +1,1 @@
+"""One module for each experiment. Each defines `ENTRY`, and is found by being here."""

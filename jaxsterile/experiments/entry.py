@@ -1,0 +1,27 @@
+"""What a module of the catalogue provides."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from jaxsterile.experiments.measurement import Measurement, Source
+
+
+@dataclass(frozen=True)
+class Options:
+    """The choices that `load` passes to every experiment."""
+
+    gallium_model: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An experiment that can be listed without building or downloading anything."""
+
+    source: Source
+    bins: int
+    groups: tuple[str, ...]
+    position: int
+    """Orders the members of a group, and so the group's data array."""
+    build: Callable[[Options], Measurement]
+    release: str | None = None
+    """The download that it needs, if any."""

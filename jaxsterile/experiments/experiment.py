@@ -1,0 +1,198 @@
+"""An experiment, or any combination of experiments."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from scipy.sparse.csgraph import connected_components
+
+from jaxsterile.errors import InputError
+from jaxsterile.experiments.gaussian import GaussianBlock
+from jaxsterile.experiments.measurement import Measurement, Source
+from jaxsterile.oscillation import Sterile
+
+Data = Float[Array, "*batch bins"]
+
+
+class Experiment(eqx.Module):
+    """Published data and their distribution under the 3+1 model.
+
+    Every method works under `jit`, `vmap` and `grad`, and broadcasts over batches of points and
+    over the leading axes of data.
+    """
+
+    measurements: tuple[Measurement, ...]
+    blocks: tuple[GaussianBlock, ...]
+    """The statistically independent parts of the likelihood."""
+
+    def __init__(self, measurements: Sequence[Measurement]) -> None:
+        self.measurements = tuple(measurements)
+        if not measurements:
+            raise InputError("an experiment needs at least one measurement")
+        if repeated := sorted({name for name in self.names if self.names.count(name) > 1}):
+            raise InputError(f"{', '.join(repeated)} would be counted twice")
+        bins = [np.arange(span.start, span.stop) for span in self.slices.values()]
+        self.blocks = tuple(
+            GaussianBlock([measurements[i] for i in part], np.concatenate([bins[i] for i in part]))
+            for part in _independent_parts(measurements)
+        )
+
+    def __repr__(self) -> str:
+        parts = ", ".join(f"{source.name} ({source.origin})" for source in self.sources)
+        return f"Experiment of {self.n_bins} bins: {parts}"
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """The citation and the origin of each part."""
+        return tuple(each.source for each in self.measurements)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The parts' names, in the order of the data array."""
+        return tuple(source.name for source in self.sources)
+
+    @property
+    def n_bins(self) -> int:
+        """The length of the data array."""
+        return sum(len(each.observed) for each in self.measurements)
+
+    @property
+    def slices(self) -> dict[str, slice]:
+        """Where each part lies in the data array."""
+        edges = np.cumsum([0, *(len(each.observed) for each in self.measurements)]).tolist()
+        return dict(zip(self.names, map(slice, edges, edges[1:]), strict=True))
+
+    @property
+    def observed(self) -> Float[Array, " bins"]:
+        """The published data, as one flat array."""
+        return jnp.concatenate([jnp.asarray(each.observed) for each in self.measurements])
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the data and the model. Rounding makes it the same on every machine."""
+        digest = hashlib.sha256(repr(self.names).encode())
+        for each in self.measurements:
+            digest.update(repr([(pull.name, pull.relative) for pull in each.pulls]).encode())
+            for array in jax.tree.leaves(each):
+                digest.update(np.rint(np.asarray(array, float) * 2**20).astype("<i8").tobytes())
+        return digest.hexdigest()[:16]
+
+    def expected(self, point: Sterile) -> Data:
+        """Asimov data: the prediction, at the observed normalisation where that is free."""
+        return _expected(self, _checked_point(point))
+
+    def simulate(self, key: PRNGKeyArray, point: Sterile) -> Data:
+        """One pseudoexperiment for each point, with statistical and systematic fluctuations."""
+        return _simulate(self, key, _checked_point(point))
+
+    def chi2(self, point: Sterile, data: ArrayLike | None = None) -> Float[Array, "*batch"]:
+        """The collaborations' chi2 of `data` (default: the observed), with pulls profiled."""
+        return _total(GaussianBlock.chi2, self, _checked_point(point), self.checked_data(data))
+
+    def log_likelihood(
+        self, point: Sterile, data: ArrayLike | None = None
+    ) -> Float[Array, "*batch"]:
+        """The log of the normalised density of `simulate`, with pulls marginalised."""
+        term = GaussianBlock.log_likelihood
+        return _total(term, self, _checked_point(point), self.checked_data(data))
+
+    def checked_data(self, data: ArrayLike | None) -> Data:
+        """`data` as an array, or the observed data for None. Refuses what cannot be data."""
+        if data is None:
+            return self.observed
+        try:
+            array = jnp.asarray(data, float)
+        except (TypeError, ValueError):
+            raise InputError(f"data must be an array of {self.n_bins} numbers") from None
+        if array.shape[-1:] != (self.n_bins,):
+            raise InputError(f"data must have {self.n_bins} bins, but have shape {array.shape}")
+        if not isinstance(array, jax.core.Tracer):
+            for each, span in zip(self.measurements, self.slices.values(), strict=True):
+                _check_values(each, np.asarray(array)[..., span])
+        return array
+
+
+def combine(*experiments: Experiment) -> Experiment:
+    """The experiments as one. Nuisance parameters with the same name are shared."""
+    return Experiment([each for experiment in experiments for each in experiment.measurements])
+
+
+def _independent_parts(measurements: Sequence[Measurement]) -> list[list[int]]:
+    names = [{pull.name for pull in each.pulls} for each in measurements]
+    count, part = connected_components(np.array([[bool(a & b) for b in names] for a in names]))
+    return [np.flatnonzero(part == label).tolist() for label in range(count)]
+
+
+def _checked_point(point: Sterile) -> Sterile:
+    if not isinstance(point, Sterile):
+        raise InputError(f"expected a point, Sterile(dm2, ue4), but got {type(point).__name__}")
+    return point
+
+
+def _check_values(measurement: Measurement, data: Float[np.ndarray, "*batch bins"]) -> None:
+    name, free = measurement.source.name, measurement.normalisation
+    if not np.isfinite(data).all():
+        where = tuple(np.argwhere(~np.isfinite(data))[0])
+        raise InputError(f"data must be finite, but bin {where[-1]} of {name} is {data[where]}")
+    if free is not None:
+        weights = free.weight * (np.unique(free.group)[:, None] == free.group)
+        if (data @ weights.T <= 0).any():
+            raise InputError(f"{name} is shape-only, so its data must add up to a positive rate")
+
+
+def _over_points(
+    function: Callable[..., Array], signature: str, point: Sterile, *arrays: Array
+) -> Array:
+    """Broadcast a function of one point. `signature` covers the other arguments and the result."""
+    fields, structure = jax.tree.flatten(point)
+    return jnp.vectorize(
+        lambda *args: function(structure.unflatten(args[: len(fields)]), *args[len(fields) :]),
+        signature=",".join(["()"] * len(fields)) + signature,
+    )(*fields, *arrays)
+
+
+def _joined(experiment: Experiment, parts: Sequence[Array]) -> Float[Array, " bins"]:
+    order = jnp.argsort(jnp.concatenate([block.bins for block in experiment.blocks]))
+    return jnp.concatenate(parts)[order]
+
+
+@jax.jit
+def _expected(experiment: Experiment, point: Sterile) -> Data:
+    def one(point: Sterile) -> Array:
+        return _joined(experiment, [block.expected(point) for block in experiment.blocks])
+
+    return _over_points(one, "->(n)", point)
+
+
+@jax.jit
+def _simulate(experiment: Experiment, key: PRNGKeyArray, point: Sterile) -> Data:
+    counts = [block.random_numbers for block in experiment.blocks]
+    batch = jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(point)))
+    # Always float32, so that a key gives the same pseudoexperiment with and without x64.
+    normals = jax.random.normal(key, (*batch, sum(counts)), jnp.float32).astype(float)
+
+    def one(point: Sterile, normals: Array) -> Array:
+        shares = zip(experiment.blocks, jnp.split(normals, np.cumsum(counts)[:-1]), strict=True)
+        return _joined(experiment, [block.realise(point, share) for block, share in shares])
+
+    return _over_points(one, ",(r)->(n)", point, normals)
+
+
+@partial(jax.jit, static_argnums=0)
+def _total(
+    term: Callable[[GaussianBlock, Sterile, Array], Array],
+    experiment: Experiment,
+    point: Sterile,
+    data: Data,
+) -> Float[Array, "*batch"]:
+    def one(point: Sterile, x: Array) -> Array:
+        return sum(
+            (term(block, point, x[block.bins]) for block in experiment.blocks), jnp.zeros(())
+        )
+
+    return _over_points(one, ",(n)->()", point, data)

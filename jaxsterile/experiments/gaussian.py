@@ -1,0 +1,225 @@
+"""The likelihood of measurements with normal errors, derived from their declarations.
+
+Data x and prediction are both reduced to their *shape*: each free-normalisation group is divided
+by its own weighted sum, in units of the observed one. The shape is whitened to a vector
+
+    u(x) = m(point) + V(point) pulls + noise,        pulls, noise ~ N(0, 1).
+
+Pulls with a fixed shift are folded into the whitening; V holds those that scale the prediction.
+Everything is linear in the pulls, so both profiling and marginalising them are exact.
+"""
+
+import math
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy import linalg
+
+from jaxsterile.errors import InputError
+from jaxsterile.experiments.measurement import Measurement, Prediction, Pull
+from jaxsterile.oscillation import NULL, Sterile
+from jaxsterile.runs.precision import matmul
+
+Bins = Float[Array, " bins"]
+Whitened = Float[Array, " free"]
+Scalar = Float[Array, ""]
+
+
+class GaussianBlock(eqx.Module):
+    """Measurements that share pulls with each other and with no others."""
+
+    bins: Int[np.ndarray, " bins"]
+    """Where the block's bins lie in the experiment's data array."""
+    predictions: tuple[Prediction, ...]
+    membership: Float[np.ndarray, "bins groups"]
+    group_weights: Float[np.ndarray, "groups bins"]
+    log_normalisation_sigma: Float[np.ndarray, " groups"]
+    null_shape: Float[np.ndarray, " bins"]
+    whiten: Float[np.ndarray, "free bins"]
+    colour: Float[np.ndarray, "bins free"]
+    relative_pulls: tuple[tuple[Pull, ...], ...]
+    """For each name, the pull as each measurement declares it."""
+    log_density_offset: Float[np.ndarray, ""]
+
+    def __init__(self, measurements: Sequence[Measurement], bins: Int[np.ndarray, " bins"]) -> None:
+        self.bins = bins
+        self.predictions = tuple(each.prediction for each in measurements)
+        self.membership, self.group_weights = _groups(measurements)
+        self.relative_pulls = _pulls_by_name(measurements, relative=True)
+        fixed_pulls = _pulls_by_name(measurements, relative=False)
+        fixed_shifts = np.reshape(
+            [np.concatenate([pull.shift for pull in parts]) for parts in fixed_pulls],
+            (-1, len(bins)),
+        )
+        covariance = linalg.block_diag(*(each.covariance for each in measurements))
+
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            null = np.asarray(_predict(self.predictions, NULL))
+        self.null_shape = null / (1 + self.membership @ (self.group_weights @ null - 1))
+        total = covariance + fixed_shifts.T @ fixed_shifts
+        variances = np.einsum("gi,ij,gj->g", self.group_weights, total, self.group_weights)
+        self.log_normalisation_sigma = np.sqrt(np.log1p(variances))
+
+        # Shapes differ only along `basis`. There the noise is the covariance conditioned on the
+        # group sums, and a pull acts through what is left of it after renormalising.
+        basis = linalg.null_space(self.group_weights)
+        rescaling = (self.null_shape[:, None] * self.membership) @ self.group_weights
+        to_basis = basis.T - basis.T @ rescaling
+        conditional = linalg.inv(basis.T @ linalg.solve(covariance, basis, assume_a="pos"))
+        pulled = to_basis @ fixed_shifts.T
+        root = linalg.cholesky(conditional + pulled @ pulled.T, lower=True)
+        self.whiten = linalg.solve_triangular(root, to_basis, lower=True)
+        self.colour = basis @ root
+        self.log_density_offset = np.asarray(
+            np.log(np.linalg.norm(self.group_weights, axis=1) / self.log_normalisation_sigma).sum()
+            - np.log(np.diag(root)).sum()
+            - len(bins) / 2 * math.log(2 * math.pi)
+        )
+
+    @property
+    def has_fixed_covariance(self) -> bool:
+        """Whether chi2 is simply the squared distance between whitened data and prediction."""
+        return len(self.relative_pulls) == 0
+
+    @property
+    def random_numbers(self) -> int:
+        """How many standard normal numbers make a pseudoexperiment."""
+        return len(self.bins) + len(self.relative_pulls)
+
+    def normalisations(self, x: Bins) -> Float[Array, " groups"]:
+        """Each group's weighted sum, in units of the observed one."""
+        return matmul(self.group_weights, x)
+
+    def shape(self, x: Bins) -> Bins:
+        """`x` with each group rescaled to the observed normalisation."""
+        return x / self._per_bin(self.normalisations(x))
+
+    def expected(self, point: Sterile) -> Bins:
+        """The prediction, at the observed normalisation where that is free."""
+        return self.shape(_predict(self.predictions, point))
+
+    def whitened(self, x: Bins) -> Whitened:
+        """The departure of the shape of `x` from no oscillation, in standard deviations."""
+        return matmul(self.whiten, self.shape(x) - self.null_shape)
+
+    def realise(self, point: Sterile, normals: Float[Array, " random_numbers"]) -> Bins:
+        """The pseudoexperiment that these standard normal numbers stand for."""
+        free = len(self.whiten)
+        noise, log_scale, pulls = jnp.split(normals, [free, len(self.bins)])
+        expected = self.expected(point)
+        noise += matmul(pulls, self._pull_directions(expected))
+        shape = expected + matmul(self.colour, noise)
+        # Free normalisations are log-normal with mean 1. They carry no information.
+        sigma = self.log_normalisation_sigma
+        return shape * self._per_bin(jnp.exp(sigma * log_scale - sigma**2 / 2))
+
+    def chi2(self, point: Sterile, x: Bins) -> Scalar:
+        """Squared residuals plus squared pulls, at the best pulls."""
+        return self._chi2_and_log_det(point, x)[0]
+
+    def log_likelihood(self, point: Sterile, x: Bins) -> Scalar:
+        """The log of the density of `realise` at `x`."""
+        chi2, log_det = self._chi2_and_log_det(point, x)
+        log_scale = jnp.log(self.normalisations(x))
+        sigma = self.log_normalisation_sigma
+        scale_chi2 = jnp.sum((log_scale / sigma + sigma / 2) ** 2)
+        log_jacobian = jnp.sum(self.membership.sum(axis=0) * log_scale)
+        return self.log_density_offset - log_jacobian - (chi2 + log_det + scale_chi2) / 2
+
+    def statistics(self, x: Bins) -> Float[Array, " terms"]:
+        """T(x) in chi2 = T(x) . coefficients(point): one, whitened data, and their products."""
+        u = self.whitened(x)
+        row, column = np.triu_indices(len(u))
+        return jnp.concatenate([jnp.ones(1), u, u[row] * u[column]])
+
+    def coefficients(self, point: Sterile) -> Float[Array, " terms"]:
+        """The factors that turn `statistics` into chi2."""
+        expected = self.expected(point)
+        absorbed, _ = _absorbed_directions(self._pull_directions(expected))
+        precision = jnp.eye(len(self.whiten)) - matmul(absorbed.T, absorbed)
+        mean = self.whitened(expected)
+        linear = matmul(precision, mean)
+        row, column = np.triu_indices(len(mean))
+        quadratic = precision[row, column] * np.where(row == column, 1.0, 2.0)
+        return jnp.concatenate([jnp.sum(mean * linear)[None], -2 * linear, quadratic])
+
+    def _per_bin(self, factors: Float[Array, " groups"]) -> Bins:
+        return matmul(self.membership, factors) + (1 - self.membership.sum(axis=1))
+
+    def _pull_directions(self, expected: Bins) -> Float[Array, "pulls free"]:
+        if self.has_fixed_covariance:
+            return jnp.zeros((0, len(self.whiten)))
+        sizes = [len(pull.shift) for pull in self.relative_pulls[0]]
+        predictions = jnp.split(expected, np.cumsum(sizes)[:-1])
+        shifts = [
+            jnp.concatenate(list(map(Pull.shift_at, parts, predictions)))
+            for parts in self.relative_pulls
+        ]
+        return matmul(jnp.stack(shifts), self.whiten.T)
+
+    def _chi2_and_log_det(self, point: Sterile, x: Bins) -> tuple[Scalar, Scalar]:
+        expected = self.expected(point)
+        residual = matmul(self.whiten, self.shape(x) - expected)
+        absorbed, log_det = _absorbed_directions(self._pull_directions(expected))
+        return jnp.sum(residual**2) - jnp.sum(matmul(absorbed, residual) ** 2), log_det
+
+
+def _pulls_by_name(
+    measurements: Sequence[Measurement], *, relative: bool
+) -> tuple[tuple[Pull, ...], ...]:
+    """Each relative, or each fixed, pull in every measurement: with no shift where it is absent."""
+    kinds = {(pull.name, pull.relative): None for each in measurements for pull in each.pulls}
+    if (names := [name for name, _ in kinds]) != list(dict.fromkeys(names)):
+        raise InputError("a shared pull must be relative in every experiment or in none")
+    declared = [{pull.name: pull for pull in each.pulls} for each in measurements]
+    return tuple(
+        tuple(
+            pulls.get(name, Pull(name, np.zeros(len(each.observed)), relative))
+            for each, pulls in zip(measurements, declared, strict=True)
+        )
+        for name, kind in kinds
+        if kind == relative
+    )
+
+
+@jax.jit
+def _predict(predictions: tuple[Prediction, ...], point: Sterile) -> Bins:
+    return jnp.concatenate([prediction(point) for prediction in predictions])
+
+
+def _groups(
+    measurements: Sequence[Measurement],
+) -> tuple[Float[np.ndarray, "bins groups"], Float[np.ndarray, "groups bins"]]:
+    """Which bins each free normalisation covers, and weights that make its observed sum 1."""
+    memberships, weights = [], []
+    for each in measurements:
+        if each.normalisation is None:
+            member = weight = np.zeros((0, len(each.observed)))
+        else:
+            member = 1.0 * (
+                np.unique(each.normalisation.group)[:, None] == each.normalisation.group
+            )
+            weight = member * each.normalisation.weight
+        memberships.append(member.T)
+        weights.append(weight / (weight @ each.observed)[:, None])
+    return linalg.block_diag(*memberships), linalg.block_diag(*weights)
+
+
+def _absorbed_directions(
+    directions: Float[Array, "pulls free"],
+) -> tuple[Float[Array, "pulls free"], Scalar]:
+    """K with (1 + V^T V)^-1 = 1 - K^T K, and ln det(1 + V^T V), for the rows V of `directions`.
+
+    One Sherman-Morrison update a pull: unlike a Cholesky factorisation, it fuses under `vmap`.
+    """
+    absorbed, log_det = directions[:0], jnp.zeros(())
+    for direction in directions:
+        remainder = direction - jnp.sum(absorbed * (absorbed * direction).sum(1)[:, None], axis=0)
+        growth = 1 + jnp.sum(direction * remainder)
+        absorbed = jnp.concatenate([absorbed, remainder[None] / jnp.sqrt(growth)])
+        log_det += jnp.log(growth)
+    return absorbed, log_det

@@ -1,0 +1,115 @@
+"""How an experiment declares its data: once, as arrays and a prediction."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxsterile.oscillation import AveragedOscillation, Channel, Sterile
+
+Origin = Literal["official", "digitised", "rebuilt", "derived from the official map"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where an experiment's numbers come from. Every output shows it."""
+
+    name: str
+    title: str
+    origin: Origin
+    citation: str
+    caveat: str = ""
+
+    @property
+    def is_measured(self) -> bool:
+        """Whether the bins are data, and not a stand-in that reproduces a published result."""
+        return self.origin != "derived from the official map"
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The next run of bins that belongs on one pair of axes: at `centres`, or at `names`."""
+
+    title: str
+    x_label: str
+    y_label: str
+    centres: tuple[float, ...] = ()
+    names: tuple[str, ...] = ()
+
+    @property
+    def bins(self) -> int:
+        """How many bins the panel takes."""
+        return len(self.centres or self.names)
+
+
+class Prediction(eqx.Module):
+    """The mean of each bin with every nuisance parameter at its nominal value."""
+
+    @abstractmethod
+    def __call__(self, point: Sterile) -> Float[Array, " bins"]: ...
+
+
+class Rate(Prediction):
+    """An unoscillated rate times a channel's mean probability."""
+
+    unoscillated: Float[np.ndarray, " bins"]
+    oscillation: AveragedOscillation
+    channel: Channel = eqx.field(static=True, default="ee")
+
+    def __call__(self, point: Sterile) -> Float[Array, " bins"]:
+        return self.oscillation.probability(self.channel, point) * self.unoscillated
+
+
+class Ratio(Prediction):
+    """One prediction over another, bin by bin."""
+
+    numerator: Prediction
+    denominator: Prediction
+
+    def __call__(self, point: Sterile) -> Float[Array, " bins"]:
+        return self.numerator(point) / self.denominator(point)
+
+
+class Pull(eqx.Module):
+    """A standard normal nuisance parameter. Pulls with the same name are one parameter.
+
+    One sigma moves each bin by `shift`, or by that fraction of the prediction if `relative`.
+    A relative shift is also multiplied by `scale(prediction)`, where that is given.
+    """
+
+    name: str = eqx.field(static=True)
+    shift: Float[np.ndarray, " bins"]
+    relative: bool = eqx.field(static=True, default=False)
+    scale: Callable[[Float[Array, " bins"]], Float[Array, ""]] | None = None
+
+    def shift_at(self, prediction: Float[Array, " bins"]) -> Float[Array, " bins"]:
+        """How far one sigma of a relative pull moves each bin from this prediction."""
+        return prediction * self.shift * (1.0 if self.scale is None else self.scale(prediction))
+
+
+class FreeNormalisation(eqx.Module):
+    """Makes a measurement shape-only: within each group of bins, the weighted sum is ignored."""
+
+    group: Int[np.ndarray, " bins"]
+    weight: Float[np.ndarray, " bins"]
+
+    @classmethod
+    def overall(cls, errors: Float[np.ndarray, " bins"]) -> "FreeNormalisation":
+        """One free factor for a flat ratio, estimated by its inverse-variance mean."""
+        return cls(np.zeros(len(errors), int), errors**-2)
+
+
+class Measurement(eqx.Module):
+    """One experiment's bins: normal about the prediction, shifted by the pulls."""
+
+    source: Source = eqx.field(static=True)
+    panels: tuple[Panel, ...] = eqx.field(static=True)
+    observed: Float[np.ndarray, " bins"]
+    covariance: Float[np.ndarray, "bins bins"]
+    prediction: Prediction
+    pulls: tuple[Pull, ...] = ()
+    normalisation: FreeNormalisation | None = None

@@ -1,0 +1,68 @@
+"""Finding experiments by name."""
+
+import difflib
+import importlib
+import pkgutil
+from functools import cache
+
+from jaxsterile.errors import InputError
+from jaxsterile.experiments import catalogue
+from jaxsterile.experiments.entry import Entry, Options
+from jaxsterile.experiments.experiment import Experiment
+from jaxsterile.experiments.files import Release
+from jaxsterile.experiments.gallium import DEFAULT_MODEL, cross_section_model
+from jaxsterile.experiments.measurement import Measurement
+
+
+@cache
+def entries() -> dict[str, Entry]:
+    """Every experiment of the catalogue, by name."""
+    modules = pkgutil.iter_modules(catalogue.__path__, f"{catalogue.__name__}.")
+    found = [importlib.import_module(module.name).ENTRY for module in modules]
+    return {entry.source.name: entry for entry in sorted(found, key=lambda entry: entry.position)}
+
+
+def groups() -> dict[str, list[str]]:
+    """The members of every group."""
+    members: dict[str, list[str]] = {}
+    for name, entry in entries().items():
+        for group in entry.groups:
+            members.setdefault(group, []).append(name)
+    return members
+
+
+def resolve(*names: str) -> list[str]:
+    """The experiments that these names and groups stand for, each once."""
+    known = {name: [name] for name in entries()} | groups()
+    if not names:
+        raise InputError(f"name at least one experiment or group: {', '.join(known)}")
+    resolved = []
+    for name in names:
+        key = str(name).strip().lower()
+        if key not in known:
+            close = difflib.get_close_matches(key, known, n=1)
+            hint = f"did you mean {close[0]!r}? " if close else ""
+            raise InputError(f"unknown experiment {name!r}: {hint}Choose from {', '.join(known)}")
+        resolved += known[key]
+    return list(dict.fromkeys(resolved))
+
+
+def load(*names: str, gallium_model: str = DEFAULT_MODEL) -> Experiment:
+    """The named experiments and groups, combined in the order given.
+
+    `gallium_model` chooses the cross section of SAGE, GALLEX and BEST.
+
+    >>> load("danss", "best")
+    Experiment of 26 bins: danss (digitised), best (official)
+    """
+    chosen = resolve(*names)
+    cross_section_model(gallium_model)
+    for name in chosen:
+        if release := entries()[name].release:
+            Release.named(release).fetch()
+    return Experiment([_built(name, Options(gallium_model)) for name in chosen])
+
+
+@cache
+def _built(name: str, options: Options) -> Measurement:
+    return entries()[name].build(options)

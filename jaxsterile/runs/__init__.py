@@ -1,0 +1,1 @@
+"""Plumbing for long work: random streams, precision, stores, progress and workers."""

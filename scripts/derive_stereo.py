@@ -1,0 +1,51 @@
+"""Infer STEREO's stand-in data from its official delta-chi2 map, and write them to the package.
+
+chi2(point) - chi2(null) is linear in the whitened data, so this is a ridge regression. The result
+reproduces the map. It is not STEREO's measurement.
+
+    python scripts/derive_stereo.py
+"""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jaxsterile as js
+from jaxsterile.experiments.catalogue import stereo
+from jaxsterile.experiments.files import Release
+
+RIDGE_PENALTY = 10.0
+LARGEST_FITTED_DELTA_CHI2 = 25.0
+NULL_DELTA_CHI2 = 8.96  # The map's rows, extrapolated to zero mixing.
+HEADER = (
+    "Derived from the official map by scripts/derive_stereo.py. NOT STEREO's measured spectra.\n"
+    "Ratios to no oscillation: a row for each cell, a column for each energy bin."
+)
+
+
+def derive() -> tuple[np.ndarray, float]:
+    """The ratios, and the rms by which they miss the map."""
+    path = Release.named("stereo_maps").fetch() / "Stereo_Chi2Map.csv"
+    table = np.loadtxt(path, delimiter=",", skiprows=8)
+    amplitude, dm2, delta_chi2 = table[table[:, 2] < LARGEST_FITTED_DELTA_CHI2].T
+
+    model = js.Experiment([stereo.stand_in(np.ones(stereo.ENTRY.bins))])
+    (block,) = model.blocks
+    with jax.enable_x64(True):
+        expected = model.expected(js.Sterile.from_amplitude(dm2, amplitude))
+        signals = np.asarray(jax.vmap(block.whitened)(expected))
+
+    design = -2 * signals
+    target = delta_chi2 - NULL_DELTA_CHI2 - (signals**2).sum(axis=1)
+    penalty = RIDGE_PENALTY * np.eye(design.shape[1])
+    residuals = np.linalg.solve(design.T @ design + penalty, design.T @ target)
+    rms = np.sqrt(np.mean((design @ residuals - target) ** 2))
+    return block.null_shape + block.colour @ residuals, float(rms)
+
+
+if __name__ == "__main__":
+    ratios, rms = derive()
+    output = Path(stereo.__file__).with_name(stereo.RATIOS_FILE)
+    np.savetxt(output, ratios.reshape(6, -1), fmt="%.6f", delimiter=",", header=HEADER)
+    print(f"Wrote {output}: {rms:.3f} rms from the official map")
