@@ -1,2 +1,53 @@
+"""Global fits of sterile-neutrino data, calibrated by pseudoexperiments."""
+
+import importlib
+from importlib.metadata import version
+from types import ModuleType
+
+from jaxsterile.errors import DataUnavailableError, InputError, JaxsterileError
 from jaxsterile.experiments import Experiment, combine, load
+from jaxsterile.frequentist import (
+    BestFit,
+    FeldmanCousins,
+    Fit,
+    Scan,
+    Trials,
+    best_fit,
+    feldman_cousins,
+    fit,
+    run_trials,
+    scan,
+)
 from jaxsterile.oscillation import NULL, Sterile, probability
+from jaxsterile.runs.results import load_result
+
+__version__ = version("jaxsterile")
+__all__ = [
+    "NULL",
+    "BestFit",
+    "DataUnavailableError",
+    "Experiment",
+    "FeldmanCousins",
+    "Fit",
+    "InputError",
+    "JaxsterileError",
+    "Scan",
+    "Sterile",
+    "Trials",
+    "best_fit",
+    "combine",
+    "feldman_cousins",
+    "fit",
+    "load",
+    "load_result",
+    "probability",
+    "run_trials",
+    "scan",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # `plots` brings matplotlib, so it loads on first use.
+    if name == "plots":
+        return importlib.import_module("jaxsterile.plots")
+    raise AttributeError(f"module 'jaxsterile' has no attribute {name!r}")

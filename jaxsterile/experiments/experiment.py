@@ -1,8 +1,10 @@
 """An experiment, or any combination of experiments."""
 
+import dataclasses
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -74,17 +76,17 @@ class Experiment(eqx.Module):
 
     @property
     def fingerprint(self) -> str:
-        """A hash of the data and the model. Rounding makes it the same on every machine."""
-        digest = hashlib.sha256(repr(self.names).encode())
+        """A hash of the data and the model."""
+        digest = hashlib.sha256(" ".join(self.names).encode())
         for each in self.measurements:
-            digest.update(repr([(pull.name, pull.relative) for pull in each.pulls]).encode())
-            for array in jax.tree.leaves(each):
-                digest.update(np.rint(np.asarray(array, float) * 2**20).astype("<i8").tobytes())
+            model = (each.observed, each.covariance, each.prediction, each.pulls, each.normalisation)
+            for part in _contents(model):
+                digest.update(part)
         return digest.hexdigest()[:16]
 
-    def expected(self, point: Sterile) -> Data:
-        """Asimov data: the prediction, at the observed normalisation where that is free."""
-        return _expected(self, _checked_point(point))
+    def expected(self, point: Sterile, *, normalised_to: ArrayLike | None = None) -> Data:
+        """Asimov data. Free normalisations are those of the observed data, or of other data."""
+        return _expected(self, _checked_point(point), self.checked_data(normalised_to))
 
     def simulate(self, key: PRNGKeyArray, point: Sterile) -> Data:
         """One pseudoexperiment for each point, with statistical and systematic fluctuations."""
@@ -120,6 +122,21 @@ class Experiment(eqx.Module):
 def combine(*experiments: Experiment) -> Experiment:
     """The experiments as one. Nuisance parameters with the same name are shared."""
     return Experiment([each for experiment in experiments for each in experiment.measurements])
+
+
+def _contents(value: Any) -> Iterator[bytes]:
+    """Every name and number in a declaration, rounded so that all machines agree."""
+    if dataclasses.is_dataclass(value):
+        yield from _contents(tuple(getattr(value, f.name) for f in dataclasses.fields(value)))
+    elif isinstance(value, tuple):
+        for item in value:
+            yield from _contents(item)
+    elif isinstance(value, str):
+        yield value.encode()
+    elif isinstance(value, jax.Array):  # An oscillation table, with a fixed absolute precision.
+        yield np.rint(np.asarray(value, float) * 2**20).astype("<i4").tobytes()
+    elif value is not None:
+        yield np.asarray(value, "<f4").tobytes()
 
 
 def _independent_parts(measurements: Sequence[Measurement]) -> list[list[int]]:
@@ -162,11 +179,12 @@ def _joined(experiment: Experiment, parts: Sequence[Array]) -> Float[Array, " bi
 
 
 @jax.jit
-def _expected(experiment: Experiment, point: Sterile) -> Data:
-    def one(point: Sterile) -> Array:
-        return _joined(experiment, [block.expected(point) for block in experiment.blocks])
+def _expected(experiment: Experiment, point: Sterile, data: Data) -> Data:
+    def one(point: Sterile, x: Array) -> Array:
+        parts = [block.expected(point) * block.scale(x[block.bins]) for block in experiment.blocks]
+        return _joined(experiment, parts)
 
-    return _over_points(one, "->(n)", point)
+    return _over_points(one, ",(n)->(n)", point, data)
 
 
 @jax.jit

@@ -1,7 +1,7 @@
 """What the gallium source experiments share: neutrino lines and one cross section."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -91,7 +91,7 @@ def gallium_measurement(
     shift = model.error * (np.ones_like(observed) if relative else observed)
     names = tuple(each.name for each in exposures)
     return Measurement(
-        source=source,
+        source=replace(source, variant=f"{model_name.lower()} cross section"),
         panels=(Panel("", "", "Rate / Bahcall's prediction", names=names),),
         observed=observed,
         covariance=np.diag([each.error**2 for each in exposures]),

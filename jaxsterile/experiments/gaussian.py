@@ -94,9 +94,13 @@ class GaussianBlock(eqx.Module):
         """Each group's weighted sum, in units of the observed one."""
         return matmul(self.group_weights, x)
 
+    def scale(self, x: Bins) -> Bins:
+        """For each bin, its group's normalisation, or 1 if it is in none."""
+        return self._per_bin(self.normalisations(x))
+
     def shape(self, x: Bins) -> Bins:
         """`x` with each group rescaled to the observed normalisation."""
-        return x / self._per_bin(self.normalisations(x))
+        return x / self.scale(x)
 
     def expected(self, point: Sterile) -> Bins:
         """The prediction, at the observed normalisation where that is free."""

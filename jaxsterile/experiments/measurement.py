@@ -23,6 +23,13 @@ class Source:
     origin: Origin
     citation: str
     caveat: str = ""
+    variant: str = ""
+    """The choice of model, where there is one."""
+
+    @property
+    def description(self) -> str:
+        """The origin and the choice of model."""
+        return f"{self.origin}; {self.variant}" if self.variant else self.origin
 
     @property
     def is_measured(self) -> bool:

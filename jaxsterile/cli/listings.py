@@ -1,0 +1,63 @@
+"""`jaxsterile experiments` and `jaxsterile data`."""
+
+import textwrap
+from typing import Annotated
+
+import typer
+
+from jaxsterile.errors import InputError
+from jaxsterile.experiments.files import data_directory, releases
+from jaxsterile.experiments.registry import entries, groups, resolve
+
+
+def experiments() -> None:
+    """List the experiments with their bins, origin and citation, and the groups."""
+    for name, entry in entries().items():
+        download = "; needs a download" if entry.release else ""
+        print(f"{name:13}{entry.source.title}: {entry.bins} bins, {entry.source.origin}{download}")
+        for text in filter(None, (entry.source.citation, entry.source.caveat)):
+            print(textwrap.indent(textwrap.fill(text, 86), " " * 13))
+    print("\nGroups")
+    for name, members in groups().items():
+        print(f"{name:13}{' '.join(members)}")
+
+
+def data(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(help="Releases to download, or experiments or groups that need them."),
+    ] = None,
+    download: Annotated[
+        bool, typer.Option("--download", help="Download every release, if none is named.")
+    ] = False,
+    files: Annotated[
+        bool, typer.Option("--files", help="Download nothing; list each file's address and SHA-256.")
+    ] = False,
+) -> None:
+    """List the published files that jaxsterile can download, and download the named ones."""
+    known = releases()
+    wanted = [each for name in names for each in _needed(name)] if names else list(known)
+    chosen = [known[name] for name in dict.fromkeys(wanted)]
+    if files:
+        for release in chosen:
+            for file, sha256 in release.sha256.items():
+                print(sha256, release.base_url + file, release.directory / file, sep="\t")
+        return
+    if names or download:
+        for release in chosen:
+            release.fetch()
+    print(f"Data directory: {data_directory()} (JAXSTERILE_DATA changes it)")
+    for release in known.values():
+        total, missing, damaged = len(release.sha256), release.missing(), release.damaged()
+        state = f"{len(damaged)} damaged" if damaged else "missing" if missing else "ready"
+        print(f"{release.name:13}{total - len(missing):4}/{total:<4}{state:11}{release.description}")
+
+
+def _needed(name: str) -> list[str]:
+    if name.lower() in releases():
+        return [name.lower()]
+    try:
+        return [release for each in resolve(name) if (release := entries()[each].release)]
+    except InputError:
+        choices = ", ".join(releases())
+        raise InputError(f"unknown name {name!r}: choose {choices}, or an experiment") from None

@@ -1,0 +1,105 @@
+"""p-values and critical values, by Wilks' theorem and by counting trials."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float
+from scipy import special, stats
+
+from jaxsterile.errors import InputError
+from jaxsterile.runs.checks import checked_level
+
+_FEWEST_TRIALS_IN_TAIL = 5
+_INTERVAL = 0.95
+
+
+def two_sided_sigma(log_p: float) -> float:
+    """The deviation that a normal variable exceeds, either way, with probability exp(log_p).
+
+    >>> round(two_sided_sigma(math.log(0.0027)), 2)
+    3.0
+    """
+    return abs(float(special.ndtri_exp(log_p - math.log(2))))
+
+
+def wilks_critical_value(level: float) -> float:
+    """The quantile of chi2 with two degrees of freedom.
+
+    >>> round(wilks_critical_value(0.95), 2)
+    5.99
+    """
+    return -2 * math.log1p(-checked_level(level))
+
+
+def trials_needed(level: float) -> int:
+    """The fewest trials that support a confidence level: five must lie on each side of it."""
+    return math.ceil(_FEWEST_TRIALS_IN_TAIL / min(checked_level(level), 1 - level) - 1e-6)
+
+
+def check_supported(level: float, trials: int) -> None:
+    """Refuse a confidence level that so few trials cannot measure."""
+    if trials < (needed := trials_needed(level)):
+        raise InputError(
+            f"a confidence level of {100 * level:g}% needs at least {needed:,} trials a point, "
+            f"but there are {trials:,}"
+        )
+
+
+def critical_value(delta_chi2: Float[np.ndarray, " trials"], level: float) -> float:
+    """The lowest of the values that a fresh trial stays within with probability `level` or more."""
+    check_supported(level, len(delta_chi2))
+    rank = math.ceil(level * (len(delta_chi2) + 1) - 1e-6) - 1
+    return float(np.partition(delta_chi2, rank)[rank])
+
+
+@dataclass(frozen=True)
+class WilksPValue:
+    """What delta chi2 would mean if it followed chi2 with two degrees of freedom."""
+
+    p: float
+    sigma: float
+    """Two-sided. It stays finite where `p` underflows."""
+
+    @classmethod
+    def of(cls, delta_chi2: float) -> Self:
+        """The p-value of a delta chi2."""
+        return cls(math.exp(-delta_chi2 / 2), two_sided_sigma(-delta_chi2 / 2))
+
+    def __str__(self) -> str:
+        return f"p = {self.p:.2g}, {self.sigma:.2f} sigma (two-sided)"
+
+
+@dataclass(frozen=True)
+class TrialsPValue:
+    """`k` of `n` trials reached the observed delta chi2."""
+
+    k: int
+    n: int
+    p: float
+    """(k + 1) / (n + 1), which counts the data as a trial. For k = 0, the upper limit."""
+    p_low: float
+    p_high: float
+    """The 95% Clopper-Pearson interval. For k = 0 it is one-sided."""
+    sigma: float
+    """Two-sided."""
+    is_bound: bool
+    """No trial reached the data, so `p` is an upper and `sigma` a lower limit."""
+
+    @classmethod
+    def from_counts(cls, k: int, n: int) -> Self:
+        """The p-value of `k` trials out of `n`."""
+        test = stats.binomtest(k, n, alternative="two-sided" if k else "less")
+        low, high = map(float, test.proportion_ci(_INTERVAL))
+        p = (k + 1) / (n + 1) if k else high
+        return cls(k, n, p, low, high, two_sided_sigma(math.log(p)), is_bound=k == 0)
+
+    def __str__(self) -> str:
+        counts = f"{self.k:,} of {self.n:,} trials"
+        if self.is_bound:
+            return f"p < {self.p:.2g}, over {self.sigma:.2f} sigma (two-sided); {counts}, 95% limit"
+        return (
+            f"p = {self.p:.2g}, {self.sigma:.2f} sigma (two-sided); "
+            f"{counts}, 95% interval {self.p_low:.2g} to {self.p_high:.2g}"
+        )

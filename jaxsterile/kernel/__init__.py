@@ -1,0 +1,7 @@
+"""An experiment compiled to tables, which throw and fit batches of pseudoexperiments."""
+
+from jaxsterile.kernel.fitter import Fits, Kernel
+from jaxsterile.kernel.stream import stream_trials
+from jaxsterile.kernel.tables import compile_kernel
+
+__all__ = ["Fits", "Kernel", "compile_kernel", "stream_trials"]

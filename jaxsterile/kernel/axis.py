@@ -1,0 +1,76 @@
+"""One axis of a cubic spline, with its knots placed where the function needs them."""
+
+from typing import Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+from scipy import ndimage
+from scipy.interpolate import BSpline, make_interp_spline
+
+_FEWEST_CELLS = 8
+_CUBIC_ERROR = 1 / 384  # Of a cubic spline, per step^4 and per unit of the fourth derivative.
+
+
+def spread_nodes(cells_per_step: Float[np.ndarray, " probes"]) -> Float[np.ndarray, " nodes"]:
+    """Positions along a probe grid, from end to end, with about this density of cells."""
+    density = np.maximum(cells_per_step, _FEWEST_CELLS / (len(cells_per_step) - 1))
+    cells = np.r_[0, np.cumsum((density[1:] + density[:-1]) / 2)]
+    return np.interp(np.linspace(0, cells[-1], int(np.ceil(cells[-1])) + 1), cells, range(len(cells)))
+
+
+def difference_sizes(
+    values: Float[np.ndarray, "probes others rank"], order: int
+) -> Float[np.ndarray, "probes others"]:
+    """The length of the differences of some order along a probe grid, at every probe."""
+    sizes = np.linalg.norm(np.diff(values, order, axis=0), axis=-1)
+    return np.pad(sizes, ((order // 2, order - order // 2), (0, 0)), mode="edge")
+
+
+class Axis(eqx.Module):
+    """Cells whose edges are points of an even probe grid, so that finding a cell is a look-up."""
+
+    nodes: Float[np.ndarray, " nodes"]
+    """Where the spline is given its values."""
+    edges: Float[np.ndarray, " edges"]
+    cell_of_step: Int[np.ndarray, " steps"]
+    basis: Float[np.ndarray, "cells 4 4"]
+    """The four B-splines of each cell, as powers of the position within it."""
+
+    @classmethod
+    def following(
+        cls,
+        probes: Float[np.ndarray, " probes"],
+        values: Float[np.ndarray, "probes others rank"],
+        tolerance: float,
+    ) -> Self:
+        """An axis on which a spline through these values is within about `tolerance`."""
+        density = (_CUBIC_ERROR * difference_sizes(values, 4).max(axis=1) / tolerance) ** 0.25
+        density = ndimage.maximum_filter1d(density, max(len(probes) // 400, 3))
+        nodes = probes[np.unique(np.rint(spread_nodes(density)).astype(int))]
+        # A spline is least accurate in its two end cells, so they get a node more.
+        nodes = np.union1d(nodes, [nodes[:2].mean(), nodes[-2:].mean()])
+
+        knots = make_interp_spline(nodes, nodes).t
+        edges = knots[3:-3]
+        within = (np.arange(4) + 0.5) / 4
+        at = (edges[:-1, None] + np.diff(edges)[:, None] * within).ravel()
+        samples = BSpline.design_matrix(at, knots, 3).data.reshape(-1, 4, 4)
+        basis = np.linalg.solve(np.vander(within, increasing=True), samples)
+        cell_of_step = edges.searchsorted((probes[:-1] + probes[1:]) / 2) - 1
+        return cls(nodes, edges, cell_of_step.astype(np.int32), basis)
+
+    def fit(self, values: np.ndarray, axis: int) -> np.ndarray:
+        """The B-spline coefficients for values at the nodes, along one axis of an array."""
+        return np.moveaxis(make_interp_spline(self.nodes, values, axis=axis).c, 0, axis)
+
+    def locate(
+        self, value: Float[Array, "*batch"]
+    ) -> tuple[Int[Array, "*batch"], Float[Array, "*batch"], Float[Array, "*batch"]]:
+        """The cell of a value, how far through the cell it lies, and the cell's width."""
+        edges, steps = jnp.asarray(self.edges), len(self.cell_of_step)
+        step = ((value - edges[0]) / (edges[-1] - edges[0]) * steps).astype(jnp.int32)
+        cell = jnp.asarray(self.cell_of_step)[jnp.clip(step, 0, steps - 1)]
+        width = edges[cell + 1] - edges[cell]
+        return cell, (value - edges[cell]) / width, width

@@ -1,0 +1,122 @@
+"""The signal over the whole plane as a bicubic spline, and chi2 with its derivatives from it."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxsterile.kernel.axis import Axis
+from jaxsterile.runs.precision import matmul
+
+SignalGrid = Callable[[np.ndarray, np.ndarray], Float[np.ndarray, "dm2 amplitude rank"]]
+Batch = Float[Array, " batch"]
+
+
+class Quadratic(NamedTuple):
+    """The objective and its derivatives in u = ln dm2 and a = sin^2 2theta."""
+
+    value: Batch
+    du: Batch
+    da: Batch
+    duu: Batch
+    dua: Batch
+    daa: Batch
+
+
+class Surface(eqx.Module):
+    """Within a cell, |y - s|^2 is expanded about a nearby anchor.
+
+    That keeps float32 accurate where chi2 of the null is 10^5, and it leaves 16 dot products as
+    all the work that depends on the data.
+    """
+
+    log_dm2: Axis
+    amplitude: Axis
+    coefficients: Float[np.ndarray, "dm2 amplitude rank"]
+    anchors: Float[np.ndarray, "dm2_cells amplitude_cells rank"]
+    """The position at each cell's lower corner, padded with zeros."""
+    distances: Float[np.ndarray, "dm2_cells amplitude_cells 7 7"]
+    """|s - anchor|^2 in each cell, as powers of the position within it."""
+    positions: int = eqx.field(static=True)
+
+    @classmethod
+    def through(
+        cls,
+        log_dm2: Axis,
+        amplitude: Axis,
+        signals: Float[np.ndarray, "dm2 amplitude rank"],
+        positions: int,
+    ) -> Self:
+        """The spline through signals at the axes' nodes."""
+        coefficients = amplitude.fit(log_dm2.fit(signals, 0), 1)
+        cells = (len(log_dm2.basis), len(amplitude.basis))
+        anchors, distances = np.zeros((*cells, signals.shape[-1])), np.zeros((*cells, 7, 7))
+        for column, amplitude_basis in enumerate(amplitude.basis):
+            strip = amplitude_basis @ coefficients[:, column : column + 4, :positions]
+            windows = np.lib.stride_tricks.sliding_window_view(strip, 4, axis=0)
+            powers = np.einsum("cpi,cqri->cpqr", log_dm2.basis, windows)
+            anchors[:, column, :positions] = powers[:, 0, 0]
+            powers[:, 0, 0] = 0
+            for p, q in np.ndindex(4, 4):
+                products = np.einsum("cr,cpqr->cpq", powers[:, p, q], powers)
+                distances[:, column, p : p + 4, q : q + 4] += products
+        return cls(log_dm2, amplitude, coefficients, anchors, distances, positions)
+
+    def signal(self, log_dm2: Float[Array, ""], amplitude: Float[Array, ""]) -> Float[Array, " rank"]:
+        """The spline at one point."""
+        row, t, _ = self.log_dm2.locate(log_dm2)
+        column, v, _ = self.amplitude.locate(amplitude)
+        along_t = jnp.polyval(jnp.asarray(self.log_dm2.basis)[row, ::-1], t)
+        along_v = jnp.polyval(jnp.asarray(self.amplitude.basis)[column, ::-1], v)
+        return matmul(jnp.outer(along_t, along_v).ravel(), self._stencil(row, column))
+
+    def _stencil(self, row: Int[Array, ""], column: Int[Array, ""]) -> Float[Array, "16 rank"]:
+        rank = self.coefficients.shape[-1]
+        corner = (row, column, jnp.zeros_like(row))
+        return jax.lax.dynamic_slice(self.coefficients, corner, (4, 4, rank)).reshape(16, rank)
+
+    def expand(
+        self, statistics: Float[Array, "batch rank"], log_dm2: Batch, amplitude: Batch
+    ) -> Quadratic:
+        """The objective of each data set around its own point."""
+        row, t, width = self.log_dm2.locate(log_dm2)
+        column, v, height = self.amplitude.locate(amplitude)
+        is_position = np.arange(statistics.shape[1]) < self.positions
+
+        offset = statistics - jnp.asarray(self.anchors)[row, column]
+        slope = jnp.where(is_position, -2 * offset, offset)
+        corner = jnp.sum(jnp.where(is_position, offset * (2 * statistics - offset), 0), axis=1)
+        dots = matmul(jax.vmap(self._stencil)(row, column), slope[:, :, None]).reshape(-1, 4, 4)
+
+        along_t, along_v = _powers(t), _powers(v)
+        basis_t = _product(along_t[..., :4], jnp.asarray(self.log_dm2.basis)[row])
+        basis_v = _product(along_v[..., :4], jnp.asarray(self.amplitude.basis)[column])
+        total = _bilinear(basis_t, dots, basis_v)
+        total += _bilinear(along_t, jnp.asarray(self.distances)[row, column], along_v)
+        return Quadratic(
+            value=corner + total[:, 0, 0],
+            du=total[:, 1, 0] / width,
+            da=total[:, 0, 1] / height,
+            duu=total[:, 2, 0] / width**2,
+            dua=total[:, 1, 1] / (width * height),
+            daa=total[:, 0, 2] / height**2,
+        )
+
+
+def _powers(t: Batch) -> Float[Array, "batch 3 7"]:
+    """t^0 to t^6, and their first and second derivatives."""
+    zero = jnp.zeros_like(t)
+    rows = [[t**p for p in range(7)], [zero]+[p * t ** (p - 1) for p in range(1,7)], [zero,zero]+[p * (p - 1) * t ** (p - 2) for p in range(2,7)]]
+    return jnp.stack([jnp.stack(row, axis=-1) for row in rows], axis=-2)
+
+
+def _product(left, right):
+    return sum(left[:, :, k, None] * right[:, None, k, :] for k in range(left.shape[-1]))
+
+
+def _bilinear(left, middle, right):
+    return _product(_product(left, middle), right.swapaxes(1, 2))

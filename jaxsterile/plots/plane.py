@@ -1,0 +1,82 @@
+"""The plane of amplitude and mass splitting, and what every figure of a result shows."""
+
+import textwrap
+
+import matplotlib.pyplot as plt
+import numpy as np
+from jaxtyping import Bool, Float
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+
+from jaxsterile.experiments.limits import load_limit
+from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.oscillation import DM2_RANGE_EV2
+
+AMPLITUDE_LABEL = r"$\sin^2 2\theta_{ee}$"
+DM2_LABEL = r"$\Delta m^2_{41}$ [eV$^2$]"
+
+_LIMIT_STYLES = {"katrin": ("#009e73", "-"), "katrin_2022": ("#009e73", ":"), "solar": ("#cc79a7", "-.")}
+_CHARACTERS_PER_INCH = 19
+
+
+def axes_or_new(ax: Axes | None) -> Axes:
+    """`ax`, or the axes of a new figure."""
+    return plt.subplots(figsize=(6, 5.6), layout="constrained")[1] if ax is None else ax
+
+
+def percent(level: float) -> str:
+    """A level as a label."""
+    return f"{100 * level:g}%"
+
+
+def set_up_plane(ax: Axes) -> None:
+    """Logarithmic axes over the amplitudes that experiments can see."""
+    ax.set(xscale="log", yscale="log", xlim=(1e-3, 1), ylim=DM2_RANGE_EV2)
+    ax.set(xlabel=AMPLITUDE_LABEL, ylabel=DM2_LABEL)
+    ax.tick_params(which="both", direction="in", top=True, right=True)
+
+
+def zoom_to(
+    ax: Axes,
+    amplitude: Float[np.ndarray, " amplitudes"],
+    dm2: Float[np.ndarray, " dm2"],
+    inside: Bool[np.ndarray, "dm2 amplitudes"],
+) -> None:
+    """Narrow the plane to a region, with some room around it."""
+    for axis, set_limits, values in (
+        (ax.xaxis, ax.set_xlim, amplitude[inside.any(axis=0)]),
+        (ax.yaxis, ax.set_ylim, dm2[inside.any(axis=1)]),
+    ):
+        room = max((values[-1] / values[0]) ** 0.15, 1.001)
+        edge_low, edge_high = axis.get_view_interval()
+        low, high = max(values[0] / room, edge_low), min(values[-1] * room, edge_high)
+        set_limits(low, high)
+        if high / low < 100:
+            axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5) if high / low > 5 else "all"))
+            axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+            axis.set_minor_formatter(NullFormatter())
+
+
+def name_experiments(ax: Axes, provenance: Provenance) -> None:
+    """Title the axes with the experiments and their origins."""
+    names = ", ".join(f"{source.title} ({source.description})" for source in provenance.sources)
+    text = names if provenance.is_published_data else f"User-supplied data in the model of {names}"
+    inches = ax.get_position().width * ax.get_figure(root=True).get_figwidth()  # type: ignore[union-attr]
+    wrapped = textwrap.fill(text, max(round(inches * _CHARACTERS_PER_INCH), 20))
+    ax.set_title(wrapped, loc="left", fontsize=7.5, parse_math=False)
+
+
+def add_legend(ax: Axes) -> None:
+    """List everything labelled so far, in the corner that is usually empty."""
+    ax.legend(loc="lower left", fontsize=8, framealpha=0.9)
+
+
+def overlay_limit(name: str, ax: Axes | None = None) -> Axes:
+    """Draw the limit `katrin`, `katrin_2022` or `solar`. It excludes what lies to its right."""
+    limit = load_limit(name)
+    if ax is None:
+        set_up_plane(ax := axes_or_new(None))
+    colour, style = _LIMIT_STYLES[name.lower()]
+    ax.plot(limit.sin2_2theta_ee, limit.dm2, style, color=colour, linewidth=1.4, label=limit.label)
+    add_legend(ax)
+    return ax

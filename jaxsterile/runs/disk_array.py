@@ -1,0 +1,46 @@
+"""An array that is too large to keep in memory."""
+
+import math
+import shutil
+import tempfile
+import weakref
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike, Float
+
+from jaxsterile.errors import InputError
+
+_DTYPE = np.dtype("<f4")
+
+
+class DiskArray:
+    """float32 values in a nameless temporary file, written once from start to end.
+
+    `np.asarray` reads them all. Indexing the leading axes reads only that part.
+    """
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.shape = shape
+        needed, folder = math.prod(shape) * _DTYPE.itemsize, tempfile.gettempdir()
+        if needed > shutil.disk_usage(folder).free:
+            raise InputError(f"the trials need {needed / 1e9:.1f} GB in {folder}: set TMPDIR")
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the array.
+        weakref.finalize(self, self._file.close)
+
+    def __repr__(self) -> str:
+        return f"DiskArray(shape={self.shape})"
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        return np.array(np.memmap(self._file, _DTYPE, "r", shape=self.shape)[index])[()]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Float[np.ndarray, "..."]:
+        return np.asarray(self[...], dtype)
+
+    def append(self, values: ArrayLike) -> None:
+        """Write the next values, in row-major order."""
+        self._file.write(np.asarray(values, _DTYPE).tobytes())
+        self._file.flush()

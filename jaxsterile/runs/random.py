@@ -1,0 +1,60 @@
+"""Random streams for trials: each depends on the seed, the point and the trial's index alone."""
+
+import hashlib
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt32
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_SINE_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(6))]
+
+
+def stream_key(seed: int, parameters: Float[np.ndarray, " parameters"]) -> UInt32[np.ndarray, " 2"]:
+    """The key of one point's trials. Rounding to float32 makes it the same on every machine."""
+    message = str(seed).encode() + np.asarray(parameters, "<f4").tobytes()
+    return np.frombuffer(hashlib.blake2b(message, digest_size=8).digest(), "<u4")
+
+
+def threefry(
+    key: UInt32[Array, " 2"], left: UInt32[Array, "..."], right: UInt32[Array, "..."]
+) -> tuple[UInt32[Array, "..."], UInt32[Array, "..."]]:
+    """Threefry-2x32, as in Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
+
+    It is JAX's own generator, written out: on a CPU, JAX runs it as a loop that does not fuse.
+    """
+    schedule = (key[0], key[1], key[0] ^ key[1] ^ np.uint32(0x1BD11BDA))
+    left, right = left + schedule[0], right + schedule[1]
+    for group in range(5):
+        for rotation in _ROTATIONS[group % 2]:
+            left += right
+            right = (right << rotation | right >> 32 - rotation) ^ left
+        left += schedule[(group + 1) % 3]
+        right += schedule[(group + 2) % 3] + np.uint32(group + 1)
+    return left, right
+
+
+def standard_normals(
+    key: UInt32[Array, " 2"], trials: UInt32[Array, " trials"], count: int
+) -> Float[Array, "trials count"]:
+    """`count` float32 normal numbers for each trial, by the Box-Muller transform."""
+    pairs = jnp.arange((count + 1) // 2, dtype=jnp.uint32)
+    radial, angular = (word.view(jnp.int32) for word in threefry(key, trials[:, None], pairs))
+    uniform = ((radial & 0x7FFFFFFF).astype(jnp.float32) + 0.5) * 2.0**-31
+    radius = jnp.sqrt(-2 * jnp.log(uniform))
+    # Half a turn comes from the angle, and the other half from the radius's spare sign bit.
+    angle = angular.astype(jnp.float32) * (math.pi * 2.0**-32)
+    cosine = _sine(math.pi / 2 - jnp.abs(angle)) * jnp.where(radial < 0, -1, 1)
+    # As one complex array, both halves come from a single pass over the random bits.
+    both = jax.lax.optimization_barrier(jax.lax.complex(radius * _sine(angle), radius * cosine))
+    return jnp.stack([both.real, both.imag], axis=-1).reshape(len(trials), -1)[:, :count]
+
+
+def _sine(angle: Float[Array, "..."]) -> Float[Array, "..."]:
+    """The sine within a quarter turn, to float32 precision. XLA's own does not vectorise."""
+    total = jnp.zeros_like(angle)
+    for coefficient in _SINE_SERIES:
+        total = total * angle**2 + coefficient
+    return total * angle

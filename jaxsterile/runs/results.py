@@ -1,0 +1,103 @@
+"""Results as HDF5 files. docs/formats.md describes the layout."""
+
+import dataclasses
+import json
+import typing
+from os import PathLike
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import h5py
+import numpy as np
+
+from jaxsterile.errors import InputError
+from jaxsterile.runs.disk_array import DiskArray
+from jaxsterile.runs.files import written_whole
+
+FORMAT_VERSION = 1
+
+
+class Result:
+    """The base of frozen dataclasses that hold an analysis, and that save and load.
+
+    Fields may be arrays, what JSON can hold, dataclasses, and tuples of dataclasses.
+    """
+
+    _kinds: ClassVar[dict[str, type["Result"]]] = {}
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls, *, kind: str) -> None:
+        cls.kind = kind
+        Result._kinds[kind] = cls
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write an HDF5 file, which appears whole or not at all."""
+        if not Path(path).parent.is_dir():
+            raise InputError(f"cannot save {path}: there is no folder {Path(path).parent}")
+        with written_whole(Path(path)) as draft, h5py.File(draft, "w") as file:
+            file.attrs.update(format="jaxsterile", format_version=FORMAT_VERSION, kind=self.kind)
+            _write(file, self)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Read a file that `save` wrote."""
+        try:
+            with h5py.File(path, "r") as file:
+                if file.attrs["format_version"] > FORMAT_VERSION:
+                    raise InputError(f"{path} is from a newer jaxsterile: upgrade to read it")
+                stored = cls._kinds[file.attrs["kind"]]
+                if not issubclass(stored, cls):
+                    raise InputError(f"{path} holds a {stored.__name__}, not a {cls.__name__}")
+                return _read(file, stored)
+        except FileNotFoundError:
+            raise InputError(f"there is no file {path}") from None
+        except (OSError, KeyError) as error:
+            raise InputError(f"{path} is not a whole jaxsterile result") from error
+
+
+def load_result(path: str | PathLike[str]) -> Result:
+    """Read a saved result of any kind."""
+    return Result.load(path)
+
+
+def _write(group: h5py.Group, record: Any) -> None:
+    for field in dataclasses.fields(record):
+        value = getattr(record, field.name)
+        if isinstance(value, np.ndarray):
+            group[field.name] = value
+        elif isinstance(value, DiskArray):
+            dataset = group.create_dataset(field.name, value.shape, np.float32)
+            for row in np.ndindex(value.shape[:-1]):
+                dataset[row] = value[row]
+        elif dataclasses.is_dataclass(value):
+            _write(group.create_group(field.name), value)
+        elif isinstance(value, tuple):
+            items = group.create_group(field.name)
+            for position, item in enumerate(value):
+                _write(items.create_group(str(position)), item)
+        else:
+            group.attrs[field.name] = json.dumps(value)
+
+
+def _read(group: h5py.Group, record_type: Any) -> Any:
+    hints = typing.get_type_hints(record_type)
+    values = {}
+    for name in (field.name for field in dataclasses.fields(record_type)):
+        if name in group.attrs:
+            values[name] = json.loads(group.attrs[name])
+        elif hints[name] is DiskArray:
+            dataset = group[name]
+            values[name] = DiskArray(dataset.shape)
+            for row in np.ndindex(dataset.shape[:-1]):
+                values[name].append(dataset[row])
+        elif isinstance(group[name], h5py.Dataset):
+            values[name] = group[name][...]
+        elif typing.get_origin(hints[name]) is tuple:
+            items, item_type = group[name], typing.get_args(hints[name])[0]
+            values[name] = tuple(_read(items[str(i)], item_type) for i in range(len(items)))
+        else:
+            values[name] = _read(group[name], hints[name])
+    return record_type(**values)

@@ -1,0 +1,53 @@
+"""Running one compiled function over more work than fits in a call."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from operator import itemgetter
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxsterile.runs.progress import progress_bar
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+
+_MOST_THREADS = 16
+
+
+def in_chunks(
+    function: Callable[[Any], Any], batch: Any, size: int = 2048, *, progress: str | None = None
+) -> Any:
+    """Apply a batched function to a pytree of arrays, a chunk at a time, and return NumPy arrays.
+
+    The last chunk is padded, so the function compiles once whatever the batch's length.
+    `progress` labels a progress bar.
+    """
+    length = len(jax.tree.leaves(batch)[0])
+    results = []
+    with progress_bar(progress or "", length, show=bool(progress)) as advance:
+        for start in range(0, length, size):
+            rows = np.minimum(np.arange(start, start + size), length - 1)
+            results.append(jax.device_get(function(jax.tree.map(itemgetter(rows), batch))))
+            advance(min(size, length - start))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:length], *results)
+
+
+def in_threads(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
+    """`map`, with a task on every core and only a few more waiting.
+
+    XLA spreads small operations poorly over cores. Independent calls from threads fill them.
+    """
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    threads = min(cores or 1, _MOST_THREADS)
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for task in tasks:
+            pending.append(pool.submit(function, task))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
