@@ -32,7 +32,9 @@ def command(
     null_trials: Annotated[int, typer.Option(help="Pseudoexperiments of the null.")] = 100_000,
     cl: Annotated[
         list[float] | None,
-        typer.Option(help="A confidence level to draw, such as 0.95. Repeatable. [default: 0.9, 0.95, 0.99]"),
+        typer.Option(
+            help="A confidence level to draw, such as 0.95. Repeatable. [default: 0.9, 0.95, 0.99]"
+        ),
     ] = None,
     overlay: options.Overlays = None,
     gallium_model: options.GalliumModel = "bahcall",

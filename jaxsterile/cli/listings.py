@@ -31,7 +31,8 @@ def data(
         bool, typer.Option("--download", help="Download every release, if none is named.")
     ] = False,
     files: Annotated[
-        bool, typer.Option("--files", help="Download nothing; list each file's address and SHA-256.")
+        bool,
+        typer.Option("--files", help="Download nothing; list each file's address and SHA-256."),
     ] = False,
 ) -> None:
     """List the published files that jaxsterile can download, and download the named ones."""
@@ -50,7 +51,9 @@ def data(
     for release in known.values():
         total, missing, damaged = len(release.sha256), release.missing(), release.damaged()
         state = f"{len(damaged)} damaged" if damaged else "missing" if missing else "ready"
-        print(f"{release.name:13}{total - len(missing):4}/{total:<4}{state:11}{release.description}")
+        print(
+            f"{release.name:13}{total - len(missing):4}/{total:<4}{state:11}{release.description}"
+        )
 
 
 def _needed(name: str) -> list[str]:

@@ -12,7 +12,9 @@ DEFAULT_EXPERIMENTS = ["builtin"]
 
 Experiments = Annotated[
     list[str] | None,
-    typer.Argument(help="Experiments or groups; 'jaxsterile experiments' lists them. [default: builtin]"),
+    typer.Argument(
+        help="Experiments or groups; 'jaxsterile experiments' lists them. [default: builtin]"
+    ),
 ]
 Seed = Annotated[int, typer.Option(help="Seed of the random numbers.")]
 Out = Annotated[

@@ -77,7 +77,9 @@ class Output:
             result.save(self.folder / _RESULT)
         summary = {"format_version": FORMAT_VERSION, **summary, "figures": self.figures}
         with written_whole(self.folder / _SUMMARY) as draft:
-            draft.write_text(json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+            draft.write_text(
+                json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8"
+            )
         for name, figure in zip(self.figures, figures, strict=True):
             for suffix in _FIGURE_FORMATS:
                 with written_whole(self.folder / f"{name}.{suffix}") as draft:
@@ -95,11 +97,17 @@ class Output:
 
     @staticmethod
     def _files(figures: Sequence[str]) -> list[str]:
-        return [_RESULT, _SUMMARY, *(f"{f}.{suffix}" for f in figures for suffix in _FIGURE_FORMATS)]
+        return [
+            _RESULT,
+            _SUMMARY,
+            *(f"{f}.{suffix}" for f in figures for suffix in _FIGURE_FORMATS),
+        ]
 
 
 def _identity(kind: str, provenance: Provenance) -> str:
     """A hash of everything that decides a result."""
     data = provenance.fingerprint, provenance.is_published_data
-    text = json.dumps([kind, data, provenance.settings, provenance.jaxsterile_version], sort_keys=True)
+    text = json.dumps(
+        [kind, data, provenance.settings, provenance.jaxsterile_version], sort_keys=True
+    )
     return hashlib.sha256(text.encode()).hexdigest()

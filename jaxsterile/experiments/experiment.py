@@ -17,6 +17,7 @@ from jaxsterile.errors import InputError
 from jaxsterile.experiments.gaussian import GaussianBlock
 from jaxsterile.experiments.measurement import Measurement, Source
 from jaxsterile.oscillation import Sterile
+from jaxsterile.runs.precision import for_tracing
 
 Data = Float[Array, "*batch bins"]
 
@@ -72,43 +73,51 @@ class Experiment(eqx.Module):
     @property
     def observed(self) -> Float[Array, " bins"]:
         """The published data, as one flat array."""
-        return jnp.concatenate([jnp.asarray(each.observed) for each in self.measurements])
+        return jnp.concatenate(for_tracing([each.observed for each in self.measurements]))
 
     @property
     def fingerprint(self) -> str:
         """A hash of the data and the model."""
         digest = hashlib.sha256(" ".join(self.names).encode())
         for each in self.measurements:
-            model = (each.observed, each.covariance, each.prediction, each.pulls, each.normalisation)
+            model = (
+                each.observed,
+                each.covariance,
+                each.prediction,
+                each.pulls,
+                each.normalisation,
+            )
             for part in _contents(model):
                 digest.update(part)
         return digest.hexdigest()[:16]
 
     def expected(self, point: Sterile, *, normalised_to: ArrayLike | None = None) -> Data:
         """Asimov data. Free normalisations are those of the observed data, or of other data."""
-        return _expected(self, _checked_point(point), self.checked_data(normalised_to))
+        return _expected(for_tracing(self), _checked_point(point), self.checked_data(normalised_to))
 
     def simulate(self, key: PRNGKeyArray, point: Sterile) -> Data:
         """One pseudoexperiment for each point, with statistical and systematic fluctuations."""
-        return _simulate(self, key, _checked_point(point))
+        return _simulate(for_tracing(self), key, _checked_point(point))
 
     def chi2(self, point: Sterile, data: ArrayLike | None = None) -> Float[Array, "*batch"]:
         """The collaborations' chi2 of `data` (default: the observed), with pulls profiled."""
-        return _total(GaussianBlock.chi2, self, _checked_point(point), self.checked_data(data))
+        return _total(
+            GaussianBlock.chi2, for_tracing(self), _checked_point(point), self.checked_data(data)
+        )
 
     def log_likelihood(
         self, point: Sterile, data: ArrayLike | None = None
     ) -> Float[Array, "*batch"]:
         """The log of the normalised density of `simulate`, with pulls marginalised."""
         term = GaussianBlock.log_likelihood
-        return _total(term, self, _checked_point(point), self.checked_data(data))
+        return _total(term, for_tracing(self), _checked_point(point), self.checked_data(data))
 
     def checked_data(self, data: ArrayLike | None) -> Data:
         """`data` as an array, or the observed data for None. Refuses what cannot be data."""
         if data is None:
             return self.observed
         try:
-            array = jnp.asarray(data, float)
+            array = jnp.asarray(for_tracing(data), float)
         except (TypeError, ValueError):
             raise InputError(f"data must be an array of {self.n_bins} numbers") from None
         if array.shape[-1:] != (self.n_bins,):

@@ -53,7 +53,9 @@ class Fit(Result, kind="fit"):
         trials = self.feldman_cousins.trials.per_point
         return [level for level in USUAL_LEVELS if trials >= trials_needed(level)]
 
-    def critical_values(self, level: float, method: Method = "trials") -> Float[np.ndarray, "dm2 ue4"]:
+    def critical_values(
+        self, level: float, method: Method = "trials"
+    ) -> Float[np.ndarray, "dm2 ue4"]:
         """The largest allowed delta chi2 at each point of the scan."""
         if method == "wilks":
             return np.full_like(self.scan.chi2, wilks_critical_value(level))

@@ -64,7 +64,9 @@ class BestFit(Result, kind="best_fit"):
         return WilksPValue.of(self.delta_chi2_null)
 
     def __str__(self) -> str:
-        header = f"{'':16}{'dm2 [eV^2]':>10}{'|Ue4|':>8}{'sin^2 2theta':>14}{'chi2':>10}{'delta':>8}"
+        header = (
+            f"{'':16}{'dm2 [eV^2]':>10}{'|Ue4|':>8}{'sin^2 2theta':>14}{'chi2':>10}{'delta':>8}"
+        )
         rows = [("Best fit", self.best), *(("Rival minimum", rival) for rival in self.rivals)]
         lines = [
             f"{label:16}{at.dm2:10.4g}{at.ue4:8.3f}{at.sin2_2theta_ee:14.3g}"

@@ -52,7 +52,9 @@ class FeldmanCousins(Result, kind="feldman_cousins"):
                 raise InputError(f"{name} lies outside the trials' grid, {low:g} to {high:g}")
             logs.append(np.log(np.clip(np.asarray(values, float), low, high)))
         grid = (np.log(self.dm2), np.log(self.ue4))
-        return RegularGridInterpolator(grid, on_grid, bounds_error=False, fill_value=None)(tuple(logs))
+        return RegularGridInterpolator(grid, on_grid, bounds_error=False, fill_value=None)(
+            tuple(logs)
+        )
 
     def __str__(self) -> str:
         return f"{self.trials}\nGrid of {len(self.dm2)} dm2 x {len(self.ue4)} ue4"
@@ -81,4 +83,6 @@ def feldman_cousins(
     if min(dm2[0], ue4[0]) <= 0:
         raise InputError("a grid is logarithmic, so its dm2 and ue4 must be above 0")
     points = Sterile(dm2[:, None], ue4)
-    return FeldmanCousins(run_trials(experiment, points, trials=trials, seed=seed, progress=progress))
+    return FeldmanCousins(
+        run_trials(experiment, points, trials=trials, seed=seed, progress=progress)
+    )

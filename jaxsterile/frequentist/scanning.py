@@ -90,4 +90,6 @@ def scan(
     dense_dm2, dense_ue4 = dense_axes()
     dm2, ue4 = checked_axes(dense_dm2 if dm2 is None else dm2, dense_ue4 if ue4 is None else ue4)
     data, label = one_data_set(experiment, data), "Scanning chi2" if progress else None
-    return Scan(dm2, ue4, exact_chi2(experiment, data, dm2[:, None], ue4, progress=label), provenance)
+    return Scan(
+        dm2, ue4, exact_chi2(experiment, data, dm2[:, None], ue4, progress=label), provenance
+    )

@@ -17,7 +17,9 @@ def spread_nodes(cells_per_step: Float[np.ndarray, " probes"]) -> Float[np.ndarr
     """Positions along a probe grid, from end to end, with about this density of cells."""
     density = np.maximum(cells_per_step, _FEWEST_CELLS / (len(cells_per_step) - 1))
     cells = np.r_[0, np.cumsum((density[1:] + density[:-1]) / 2)]
-    return np.interp(np.linspace(0, cells[-1], int(np.ceil(cells[-1])) + 1), cells, range(len(cells)))
+    return np.interp(
+        np.linspace(0, cells[-1], int(np.ceil(cells[-1])) + 1), cells, range(len(cells))
+    )
 
 
 def difference_sizes(

@@ -10,15 +10,15 @@ from jaxtyping import Array, Bool, Float
 
 from jaxsterile.kernel.features import Features
 from jaxsterile.kernel.polish import polish
-from jaxsterile.kernel.screen import E, Screen
+from jaxsterile.kernel.screen import Screen
 from jaxsterile.kernel.surface import Surface
 from jaxsterile.oscillation import Sterile
 
-_CANDIDATES = E("RV", 3)
+CANDIDATES = 3
 _CANDIDATES_LISTED = 12
 # How far the screen can misjudge one minimum against another: in chi2, and as a share of the depth.
-MARGIN = E("MG", 0.3)
-MARGIN_SHARE = E("MF", 0.02)
+MARGIN = 0.3
+MARGIN_SHARE = 0.02
 
 
 class Fits(NamedTuple):
@@ -47,7 +47,7 @@ class Kernel(eqx.Module):
 
     def fit(self, statistics: Float[Array, "batch rank"]) -> Fits:
         """The global minimum of each data set."""
-        candidates = self.screen.candidates(statistics, _CANDIDATES)
+        candidates = self.screen.candidates(statistics, CANDIDATES)
         best = candidates.depth[:, :1]
         wanted = candidates.depth <= best + MARGIN - MARGIN_SHARE * best
         searches = polish(self.surface, statistics, candidates, wanted)

@@ -8,7 +8,6 @@ minimum.
 from typing import NamedTuple, Self
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
@@ -17,15 +16,15 @@ from scipy import ndimage
 from jaxsterile.kernel.axis import difference_sizes, spread_nodes
 from jaxsterile.kernel.features import leading_basis
 from jaxsterile.runs.precision import matmul
-import os
-E=lambda k,d: type(d)(os.environ.get(k,d))
 
-_NODE_ERROR = E("NE",2.0)  # In chi2, midway between nodes, before interpolation.
+_NODE_ERROR = 2.0  # In chi2, midway between nodes, before interpolation.
+_LARGEST_PHASE_STEP = 1.0  # Radians between nodes, unless the oscillation is faint.
+_FAINT_SIGMAS = 0.1
 _NOISE_SIGMAS = 4.0  # Signals up to this strength must be told from noise.
 _STRONG_SIGMAS = 10.0  # Beyond it, minima are far apart in chi2 and errors may grow.
-_CHORDS = E("CH",8)
-_TEMPLATES = E("TP",3)
-_TEMPLATE_ERROR = E("TE",0.05)  # In chi2, from cutting the templates' rank.
+_CHORDS = 8
+_TEMPLATES = 3
+_TEMPLATE_ERROR = 0.05  # In chi2, from cutting the templates' rank.
 _FAR = np.float32(1e30)
 
 Curves = Float[np.ndarray, "nodes amplitudes rank"]
@@ -49,10 +48,13 @@ def screen_nodes(
         ndimage.maximum_filter1d(difference_sizes(signals, order), len(probes) // 100, axis=0)
         for order in (1, 2)
     )
-    swing = slope**2 / (bend + 1e-30) + 1e-30
+    # A signal that swings by `swing` sigmas at `frequency` radians a probe has these differences.
+    slope, bend = slope + 1e-12, bend + 1e-12
+    frequency, swing = bend / slope, slope**2 / bend
     visible = np.minimum(swing, _NOISE_SIGMAS)
-    error_per_step2 = bend * visible / swing * (_NOISE_SIGMAS + visible) / 4
-    density = np.sqrt(error_per_step2.max(axis=1) / _NODE_ERROR)
+    for_depth = np.sqrt(visible * (_NOISE_SIGMAS + visible) / 4 / _NODE_ERROR)
+    for_phase = np.sqrt(np.minimum(swing / _FAINT_SIGMAS, 1)) / _LARGEST_PHASE_STEP
+    density = (frequency * np.maximum(for_depth, for_phase)).max(axis=1)
     # Interpolation between nodes needs their spacing to change slowly.
     density = ndimage.gaussian_filter1d(density, len(probes) / 100, mode="nearest")
     return np.interp(spread_nodes(density), range(len(probes)), probes)
@@ -92,7 +94,10 @@ class Screen(eqx.Module):
         weighted = slopes / (1 + (lengths[..., None] / _STRONG_SIGMAS) ** 2)
         shapes, sizes, directions = np.linalg.svd(weighted, full_matrices=False)
         scaled = directions * (sizes * np.abs(shapes).max(axis=1))[..., None]
-        bases = [leading_basis(scaled[:, k], _TEMPLATE_ERROR) for k in range(min(_TEMPLATES, sizes.shape[1]))]
+        bases = [
+            leading_basis(scaled[:, k], _TEMPLATE_ERROR)
+            for k in range(min(_TEMPLATES, sizes.shape[1]))
+        ]
         bases = [basis for basis in bases if basis.size]
         templates = [directions[:, k] @ basis for k, basis in enumerate(bases)]
         kept = np.stack([t @ basis.T for t, basis in zip(templates, bases, strict=True)], axis=1)
@@ -116,7 +121,6 @@ class Screen(eqx.Module):
             for basis, template in zip(self.bases, self.templates, strict=True)
         ]
         profile, _ = self._profile(projections, slice(None))
-        profile = jax.lax.optimization_barrier(profile)
         padded = jnp.pad(profile, ((0, 0), (1, 1)), constant_values=_FAR)
         before, after = padded[:, :-2], padded[:, 2:]
         is_minimum = (profile <= before) & (profile < after)
@@ -129,7 +133,9 @@ class Screen(eqx.Module):
         _, shift = _vertex(at(padded), at(profile), at(padded, 2))
         _, amplitude = self._profile([at(each) for each in projections], node)
         spacing = jnp.gradient(self.log_dm2)[node]
-        return Candidates(depth, jnp.asarray(self.log_dm2)[node] + shift * spacing, amplitude, spacing)
+        return Candidates(
+            depth, jnp.asarray(self.log_dm2)[node] + shift * spacing, amplitude, spacing
+        )
 
     def _profile(
         self, projections: list[Array], nodes: slice | Int[Array, "batch count"]
@@ -139,21 +145,30 @@ class Screen(eqx.Module):
             jnp.asarray(table)[..., nodes]
             for table in (self.amplitudes, self.offsets, self.loadings, self.curvatures)
         )
-        half_inverse = 0.5 / curvatures
-        lowest = start = where = jnp.zeros_like(projections[0])
-        for chord, curvature in enumerate(curvatures):
+        half_inverses = 0.5 / curvatures
+        start, values, best_amplitudes = 0.0, [], []
+        for chord, (curvature, half_inverse) in enumerate(
+            zip(curvatures, half_inverses, strict=True)
+        ):
             end = offsets[chord + 1] + sum(map(jnp.multiply, loadings[:, chord + 1], projections))
             fall = start - end + curvature
-            t = jnp.clip(fall * half_inverse[chord], 0, 1)
+            t = fall * half_inverse
+            t = jnp.where(t > 0, jnp.where(t < 1, t, 1), 0)  # jnp.clip also tests for NaN: slower.
             value = start + t * (curvature * t - fall)
-            amplitude = amplitudes[chord] + t * (amplitudes[chord + 1] - amplitudes[chord])
             if chord == 0:
-                # Where no mixing is best, nearly favouring some makes a node a candidate.
-                value = lowest = jnp.where(fall > 0, value, 0.01 * half_inverse[0] * fall**2)
-                where = amplitude
-            where = jnp.where(value < lowest, amplitude, where)
-            lowest, start = jnp.where(value < lowest, value, lowest), end
-        return lowest, where
+                # Where no mixing is best, nearly favouring some still makes a node a minimum.
+                value = jnp.where(fall > 0, value, 0.01 * half_inverse * fall**2)
+            values.append(value)
+            best_amplitudes.append(amplitudes[chord] * (1 - t) + amplitudes[chord + 1] * t)
+            start = end
+
+        lowest, best = values[0], best_amplitudes[0]
+        for value, amplitude in zip(values[1:], best_amplitudes[1:], strict=True):
+            lowest, best = (
+                jnp.where(value < lowest, value, lowest),
+                jnp.where(value < lowest, amplitude, best),
+            )
+        return lowest, best
 
 
 def _curvatures(slopes: Curves, asimov: Curves) -> Float[np.ndarray, "nodes chords"]:
@@ -187,7 +202,6 @@ def _lowest(
     # The shift keeps a tagged zero from being flushed as a denormal number.
     bits = (values - 1).astype(jnp.float32).view(jnp.int32)
     tagged = (bits & ~mask | jnp.arange(values.shape[1], dtype=jnp.int32)).view(jnp.float32)
-    tagged = jax.lax.optimization_barrier(tagged)
     found = [tagged.min(axis=1)]
     while len(found) < count:
         found.append(jnp.where(tagged > found[-1][:, None], tagged, jnp.inf).min(axis=1))

@@ -5,6 +5,7 @@ calls. Every call has the same shape, so the kernel compiles once.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -13,13 +14,12 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, UInt32
 
 from jaxsterile.kernel.fitter import Kernel
-from jaxsterile.kernel.screen import E
 from jaxsterile.oscillation import Sterile
 from jaxsterile.runs.random import standard_normals, stream_key
 from jaxsterile.runs.workers import in_threads
 
 PACKET = 64
-_CPU_CALL = (E("NB", 8), E("NP", 8))  # Blocks, and packets in a block: a block stays in the cache.
+_CPU_CALL = (8, 8)  # Blocks, and packets in a block: a block stays in the cache.
 _ACCELERATOR_CALL = (1, 1024)
 
 Chunk = tuple[Float[np.ndarray, " trials"], Bool[np.ndarray, " trials"]]
@@ -55,7 +55,7 @@ def throw(
     return jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), jax.vmap(one)(block))
 
 
-@jax.jit
+@partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})  # XLA stops at 256.
 def throw_and_fit(kernel: Kernel, call: Packets) -> tuple[Array, Array]:
     """The delta chi2 of every trial of a call, and whether its fit converged."""
     return jax.lax.map(lambda block: kernel.delta_chi2(*throw(kernel, block)), call)
@@ -87,7 +87,9 @@ def stream_trials(
 
     def run(start: int) -> Chunk:
         call, is_wanted = call_from(start)
-        delta_chi2, converged = (np.ravel(x)[is_wanted] for x in jax.device_get(compiled(kernel, call)))
+        delta_chi2, converged = (
+            np.ravel(x)[is_wanted] for x in jax.device_get(compiled(kernel, call))
+        )
         return delta_chi2, converged
 
     return in_threads(run, range(0, total, size))

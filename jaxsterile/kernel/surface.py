@@ -1,6 +1,6 @@
 """The signal over the whole plane as a bicubic spline, and chi2 with its derivatives from it."""
 
-from collections.abc import Callable
+from functools import reduce
 from typing import NamedTuple, Self
 
 import equinox as eqx
@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
+from scipy import special
 
 from jaxsterile.kernel.axis import Axis
 from jaxsterile.runs.precision import matmul
 
-SignalGrid = Callable[[np.ndarray, np.ndarray], Float[np.ndarray, "dm2 amplitude rank"]]
 Batch = Float[Array, " batch"]
 
 
@@ -66,7 +66,9 @@ class Surface(eqx.Module):
                 distances[:, column, p : p + 4, q : q + 4] += products
         return cls(log_dm2, amplitude, coefficients, anchors, distances, positions)
 
-    def signal(self, log_dm2: Float[Array, ""], amplitude: Float[Array, ""]) -> Float[Array, " rank"]:
+    def signal(
+        self, log_dm2: Float[Array, ""], amplitude: Float[Array, ""]
+    ) -> Float[Array, " rank"]:
         """The spline at one point."""
         row, t, _ = self.log_dm2.locate(log_dm2)
         column, v, _ = self.amplitude.locate(amplitude)
@@ -90,33 +92,55 @@ class Surface(eqx.Module):
         offset = statistics - jnp.asarray(self.anchors)[row, column]
         slope = jnp.where(is_position, -2 * offset, offset)
         corner = jnp.sum(jnp.where(is_position, offset * (2 * statistics - offset), 0), axis=1)
-        dots = matmul(jax.vmap(self._stencil)(row, column), slope[:, :, None]).reshape(-1, 4, 4)
+        # In parts, so that the gathered rows stay in the cache.
+        dots = jax.lax.map(
+            lambda each: matmul(self._stencil(*each[:2]), each[2]).reshape(4, 4),
+            (row, column, slope),
+            batch_size=max(len(row) // 8, 16),
+        )
 
+        # From here on the batch is the last axis, along which the CPU vectorises.
         along_t, along_v = _powers(t), _powers(v)
-        basis_t = _product(along_t[..., :4], jnp.asarray(self.log_dm2.basis)[row])
-        basis_v = _product(along_v[..., :4], jnp.asarray(self.amplitude.basis)[column])
-        total = _bilinear(basis_t, dots, basis_v)
-        total += _bilinear(along_t, jnp.asarray(self.distances)[row, column], along_v)
+        basis_t = _product(along_t[:, :4], _batch_last(jnp.asarray(self.log_dm2.basis)[row]))
+        basis_v = _product(along_v[:, :4], _batch_last(jnp.asarray(self.amplitude.basis)[column]))
+        distances = _batch_last(jnp.asarray(self.distances)[row, column])
+        total = _bilinear(basis_t, _batch_last(dots), basis_v) + _bilinear(
+            along_t, distances, along_v
+        )
         return Quadratic(
-            value=corner + total[:, 0, 0],
-            du=total[:, 1, 0] / width,
-            da=total[:, 0, 1] / height,
-            duu=total[:, 2, 0] / width**2,
-            dua=total[:, 1, 1] / (width * height),
-            daa=total[:, 0, 2] / height**2,
+            value=corner + total[0, 0],
+            du=total[1, 0] / width,
+            da=total[0, 1] / height,
+            duu=total[2, 0] / width**2,
+            dua=total[1, 1] / (width * height),
+            daa=total[0, 2] / height**2,
         )
 
 
-def _powers(t: Batch) -> Float[Array, "batch 3 7"]:
+def _powers(t: Batch) -> Float[Array, "3 7 batch"]:
     """t^0 to t^6, and their first and second derivatives."""
-    zero = jnp.zeros_like(t)
-    rows = [[t**p for p in range(7)], [zero]+[p * t ** (p - 1) for p in range(1,7)], [zero,zero]+[p * (p - 1) * t ** (p - 2) for p in range(2,7)]]
-    return jnp.stack([jnp.stack(row, axis=-1) for row in rows], axis=-2)
+    order, power = np.ogrid[:3, :7]
+    exponent = (power - order)[..., None]
+    result = jnp.asarray(special.perm(power, order)[..., None], t.dtype)
+    for step in range(6):
+        result = result * jnp.where(exponent > step, t, 1)
+    return result
 
 
-def _product(left, right):
-    return sum(left[:, :, k, None] * right[:, None, k, :] for k in range(left.shape[-1]))
+def _batch_last(matrices: Float[Array, "batch m n"]) -> Float[Array, "m n batch"]:
+    return jnp.moveaxis(matrices, 0, -1)
 
 
-def _bilinear(left, middle, right):
-    return _product(_product(left, middle), right.swapaxes(1, 2))
+def _product(
+    left: Float[Array, "m k batch"], right: Float[Array, "k n batch"]
+) -> Float[Array, "m n batch"]:
+    """Tiny matrix products, written out so that they fuse."""
+    return reduce(jnp.add, (left[:, k, None] * right[None, k] for k in range(len(right))))
+
+
+def _bilinear(
+    left: Float[Array, "m k batch"],
+    middle: Float[Array, "k l batch"],
+    right: Float[Array, "n l batch"],
+) -> Float[Array, "m n batch"]:
+    return _product(_product(left, middle), right.swapaxes(0, 1))

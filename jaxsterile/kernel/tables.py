@@ -11,14 +11,14 @@ from jaxsterile.experiments import Experiment
 from jaxsterile.kernel.axis import Axis
 from jaxsterile.kernel.features import Features
 from jaxsterile.kernel.fitter import Kernel
-from jaxsterile.kernel.screen import E, Screen, screen_nodes
+from jaxsterile.kernel.screen import Screen, screen_nodes
 from jaxsterile.kernel.surface import Surface
 from jaxsterile.oscillation import DM2_RANGE_EV2, Sterile
 from jaxsterile.runs.workers import in_chunks
 
 # Both in standard deviations of the data.
-_SPLINE_ERROR = E("SE", 0.003)
-_RANK_ERROR = E("RE", 0.005)
+_SPLINE_ERROR = 0.003
+_RANK_ERROR = 0.005
 
 _LOG_DM2_PROBES = np.linspace(*np.log(DM2_RANGE_EV2), 4097)
 _AMPLITUDE_PROBES = np.linspace(0, 1, 513)
@@ -46,7 +46,9 @@ def _build(experiment: Experiment) -> Kernel:
         along_dm2, _ = _tabulate(full, _LOG_DM2_PROBES, [0.3, 1.0])
         along_amplitude, _ = _tabulate(full, _LOG_DM2_PROBES[::128], _AMPLITUDE_PROBES)
         log_dm2 = Axis.following(_LOG_DM2_PROBES, along_dm2, _SPLINE_ERROR)
-        amplitude = Axis.following(_AMPLITUDE_PROBES, along_amplitude.swapaxes(0, 1), _SPLINE_ERROR / 3)
+        amplitude = Axis.following(
+            _AMPLITUDE_PROBES, along_amplitude.swapaxes(0, 1), _SPLINE_ERROR / 3
+        )
         signals, asimov = _tabulate(full, log_dm2.nodes, amplitude.nodes)
 
     signals = signals - signals[0, 0]  # No oscillation becomes the origin.

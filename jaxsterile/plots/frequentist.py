@@ -25,7 +25,11 @@ _DELTA_CHI2 = r"$\Delta\chi^2$"
 
 
 def regions(
-    result: Fit, ax: Axes | None = None, *, levels: Sequence[float] | None = None, zoom: bool = False
+    result: Fit,
+    ax: Axes | None = None,
+    *,
+    levels: Sequence[float] | None = None,
+    zoom: bool = False,
 ) -> Axes:
     """The regions allowed by trials, filled, under those of Wilks' theorem.
 

@@ -15,7 +15,11 @@ from jaxsterile.oscillation import DM2_RANGE_EV2
 AMPLITUDE_LABEL = r"$\sin^2 2\theta_{ee}$"
 DM2_LABEL = r"$\Delta m^2_{41}$ [eV$^2$]"
 
-_LIMIT_STYLES = {"katrin": ("#009e73", "-"), "katrin_2022": ("#009e73", ":"), "solar": ("#cc79a7", "-.")}
+_LIMIT_STYLES = {
+    "katrin": ("#009e73", "-"),
+    "katrin_2022": ("#009e73", ":"),
+    "solar": ("#cc79a7", "-."),
+}
 _CHARACTERS_PER_INCH = 19
 
 

@@ -16,7 +16,12 @@ from jaxsterile.plots.plane import axes_or_new
 
 
 def spectrum(
-    experiment: Experiment, result: Fit | BestFit, name: str, ax: Axes | None = None, *, panel: int = 0
+    experiment: Experiment,
+    result: Fit | BestFit,
+    name: str,
+    ax: Axes | None = None,
+    *,
+    panel: int = 0,
 ) -> Axes:
     """One panel of the experiment `name`: a baseline, a cell, or all its bins.
 
@@ -41,7 +46,11 @@ def spectrum(
     is_ratio = measurement.normalisation is not None and len(measurement.panels) > 1
     unit = null if is_ratio else 1.0
     ax = axes_or_new(ax)
-    style = {"drawstyle": "steps-mid"} if view.centres else {"ls": "", "marker": "_", "ms": 30, "mew": 2}
+    style = (
+        {"drawstyle": "steps-mid"}
+        if view.centres
+        else {"ls": "", "marker": "_", "ms": 30, "mew": 2}
+    )
     label = f"Best fit ({minima.best.dm2:.3g} eV$^2$, {minima.best.sin2_2theta_ee:.2g})"
     ax.plot(x, null / unit, color="0.55", label="No oscillation", **style)  # type: ignore[arg-type]
     ax.plot(x, best / unit, color="#0072b2", label=label, **style)  # type: ignore[arg-type]
@@ -84,7 +93,9 @@ def spectra_figure(experiment: Experiment, result: Fit | BestFit, name: str) -> 
 
 def _measurement(experiment: Experiment, minima: BestFit, name: str) -> Measurement:
     if experiment.sources != minima.provenance.sources:
-        raise InputError(f"the result is of other experiments: {', '.join(minima.provenance.names)}")
+        raise InputError(
+            f"the result is of other experiments: {', '.join(minima.provenance.names)}"
+        )
     if name not in experiment.names:
         raise InputError(f"{name!r} is not among {', '.join(experiment.names)}")
     return experiment.measurements[experiment.names.index(name)]

@@ -40,16 +40,11 @@ def standard_normals(
     key: UInt32[Array, " 2"], trials: UInt32[Array, " trials"], count: int
 ) -> Float[Array, "trials count"]:
     """`count` float32 normal numbers for each trial, by the Box-Muller transform."""
-    pairs = jnp.arange((count + 1) // 2, dtype=jnp.uint32)
-    radial, angular = (word.view(jnp.int32) for word in threefry(key, trials[:, None], pairs))
+    words = threefry(key, trials[:, None], jnp.arange(count, dtype=jnp.uint32))
+    radial, angular = (word.view(jnp.int32) for word in words)
     uniform = ((radial & 0x7FFFFFFF).astype(jnp.float32) + 0.5) * 2.0**-31
-    radius = jnp.sqrt(-2 * jnp.log(uniform))
-    # Half a turn comes from the angle, and the other half from the radius's spare sign bit.
-    angle = angular.astype(jnp.float32) * (math.pi * 2.0**-32)
-    cosine = _sine(math.pi / 2 - jnp.abs(angle)) * jnp.where(radial < 0, -1, 1)
-    # As one complex array, both halves come from a single pass over the random bits.
-    both = jax.lax.optimization_barrier(jax.lax.complex(radius * _sine(angle), radius * cosine))
-    return jnp.stack([both.real, both.imag], axis=-1).reshape(len(trials), -1)[:, :count]
+    # The transform's second number is left unused: XLA would draw the bits again to get it.
+    return jnp.sqrt(-2 * jnp.log(uniform)) * _sine(angular.astype(jnp.float32) * math.pi * 2.0**-32)
 
 
 def _sine(angle: Float[Array, "..."]) -> Float[Array, "..."]:

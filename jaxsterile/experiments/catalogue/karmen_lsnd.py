@@ -37,7 +37,7 @@ _LSND = [
 # A cubic in MeV, highest power first, within 1% of Fukugita, Kohyama and Kubodera above 28 MeV.
 _MODEL_CROSS_SECTION = (-2.5954e-4, 5.0028e-2, -1.5280, 12.876)
 _COMMON_ERROR = 0.1389  # The flux and the cross-section model.
-_OWN_ERRORS = np.array([0.0533, 0.0714])  # KARMEN's and LSND's normalisations.
+_OWN_ERRORS = (0.0533, 0.0714)  # KARMEN's and LSND's normalisations.
 
 
 class _CommonFactor(eqx.Module):
@@ -53,10 +53,10 @@ class _CommonFactor(eqx.Module):
     def __call__(self, prediction: Float[Array, " bins"]) -> Float[Array, ""]:
         information = jnp.sum(self.weights * prediction**2, axis=1)
         fitted = jnp.sum(self.weights * prediction * self.observed, axis=1) / information
-        common = jnp.ones(())
+        common, own_errors = jnp.ones(()), jnp.array(_OWN_ERRORS)
         for _ in range(4):  # A fixed-point iteration for zero slope of chi2.
-            weight = 1 / (1 / information + (common * _OWN_ERRORS) ** 2)
-            widening = common * (_OWN_ERRORS * weight * (fitted - common)) ** 2
+            weight = 1 / (1 / information + (common * own_errors) ** 2)
+            widening = common * (own_errors * weight * (fitted - common)) ** 2
             total = jnp.sum(weight * fitted + widening) + _COMMON_ERROR**-2
             common = total / (jnp.sum(weight) + _COMMON_ERROR**-2)
         return common
