@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _FIGURES = ("regions", "regions_zoom", "critical_values", "null_distribution")
 _ADD_PROSPECT = (
-    "This fit leaves out PROSPECT, which needs a download and disfavours a best fit near 7.4 eV^2.\n"
+    "This fit leaves out PROSPECT, which needs a download and disfavours 7.4 eV^2.\n"
     "For the result of all seven experiments, run: jaxsterile fit nue"
 )
 

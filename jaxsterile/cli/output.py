@@ -83,7 +83,8 @@ class Output:
         for name, figure in zip(self.figures, figures, strict=True):
             for suffix in _FIGURE_FORMATS:
                 with written_whole(self.folder / f"{name}.{suffix}") as draft:
-                    figure.savefig(draft, dpi=200)
+                    figure.savefig(draft, dpi=150)
+                figure.set_layout_engine("none")  # Laying out is slow, and once is enough.
             plt.close(figure)
 
     def _remove_earlier_figures(self) -> None:

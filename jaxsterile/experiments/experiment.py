@@ -91,9 +91,13 @@ class Experiment(eqx.Module):
                 digest.update(part)
         return digest.hexdigest()[:16]
 
-    def expected(self, point: Sterile, *, normalised_to: ArrayLike | None = None) -> Data:
-        """Asimov data. Free normalisations are those of the observed data, or of other data."""
-        return _expected(for_tracing(self), _checked_point(point), self.checked_data(normalised_to))
+    def expected(self, point: Sterile) -> Data:
+        """Asimov data: the prediction, at the observed normalisation where that is free."""
+        return _expected(for_tracing(self), _checked_point(point))
+
+    def fitted(self, point: Sterile, data: ArrayLike | None = None) -> Data:
+        """The prediction with its pulls and free normalisations fitted to `data`."""
+        return _fitted(for_tracing(self), _checked_point(point), self.checked_data(data))
 
     def simulate(self, key: PRNGKeyArray, point: Sterile) -> Data:
         """One pseudoexperiment for each point, with statistical and systematic fluctuations."""
@@ -176,10 +180,14 @@ def _over_points(
 ) -> Array:
     """Broadcast a function of one point. `signature` covers the other arguments and the result."""
     fields, structure = jax.tree.flatten(point)
-    return jnp.vectorize(
-        lambda *args: function(structure.unflatten(args[: len(fields)]), *args[len(fields) :]),
-        signature=",".join(["()"] * len(fields)) + signature,
-    )(*fields, *arrays)
+
+    def flat(*arguments: Array) -> Array:
+        count = len(fields)
+        return function(jax.tree.unflatten(structure, arguments[:count]), *arguments[count:])
+
+    return jnp.vectorize(flat, signature=",".join(["()"] * len(fields)) + signature)(
+        *fields, *arrays
+    )
 
 
 def _joined(experiment: Experiment, parts: Sequence[Array]) -> Float[Array, " bins"]:
@@ -188,10 +196,17 @@ def _joined(experiment: Experiment, parts: Sequence[Array]) -> Float[Array, " bi
 
 
 @jax.jit
-def _expected(experiment: Experiment, point: Sterile, data: Data) -> Data:
+def _expected(experiment: Experiment, point: Sterile) -> Data:
+    def one(point: Sterile) -> Array:
+        return _joined(experiment, [block.expected(point) for block in experiment.blocks])
+
+    return _over_points(one, "->(n)", point)
+
+
+@jax.jit
+def _fitted(experiment: Experiment, point: Sterile, data: Data) -> Data:
     def one(point: Sterile, x: Array) -> Array:
-        parts = [block.expected(point) * block.scale(x[block.bins]) for block in experiment.blocks]
-        return _joined(experiment, parts)
+        return _joined(experiment, [b.fitted(point, x[b.bins]) for b in experiment.blocks])
 
     return _over_points(one, ",(n)->(n)", point, data)
 

@@ -95,7 +95,7 @@ def releases() -> dict[str, Release]:
 def _cause(error: Exception) -> str:
     import requests  # pooch loads it only for a download, and so do we.
 
-    if isinstance(error, requests.HTTPError):
+    if isinstance(error, requests.HTTPError) and error.response is not None:
         return f"the server answered {error.response.status_code}"
     if isinstance(error, requests.RequestException):
         return "no connection"

@@ -41,8 +41,13 @@ class GaussianBlock(eqx.Module):
     null_shape: Float[np.ndarray, " bins"]
     whiten: Float[np.ndarray, "free bins"]
     colour: Float[np.ndarray, "bins free"]
+    whiten_noise: Float[np.ndarray, "free bins"]
+    """Like `whiten`, for the noise alone: it is for use with explicit pulls."""
+    fixed_shifts: Float[np.ndarray, "pulls bins"]
     relative_pulls: tuple[tuple[Pull, ...], ...]
     """For each name, the pull as each measurement declares it."""
+    pull_names: tuple[str, ...] = eqx.field(static=True)
+    """The fixed pulls, then the relative ones."""
     log_density_offset: Float[np.ndarray, ""]
 
     def __init__(self, measurements: Sequence[Measurement], bins: Int[np.ndarray, " bins"]) -> None:
@@ -51,7 +56,8 @@ class GaussianBlock(eqx.Module):
         self.membership, self.group_weights = _groups(measurements)
         self.relative_pulls = _pulls_by_name(measurements, relative=True)
         fixed_pulls = _pulls_by_name(measurements, relative=False)
-        fixed_shifts = np.reshape(
+        self.pull_names = tuple(parts[0].name for parts in fixed_pulls + self.relative_pulls)
+        self.fixed_shifts = np.reshape(
             [np.concatenate([pull.shift for pull in parts]) for parts in fixed_pulls],
             (-1, len(bins)),
         )
@@ -60,7 +66,7 @@ class GaussianBlock(eqx.Module):
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
             null = np.asarray(_predict(self.predictions, NULL))
         self.null_shape = null / (1 + self.membership @ (self.group_weights @ null - 1))
-        total = covariance + fixed_shifts.T @ fixed_shifts
+        total = covariance + self.fixed_shifts.T @ self.fixed_shifts
         variances = np.einsum("gi,ij,gj->g", self.group_weights, total, self.group_weights)
         self.log_normalisation_sigma = np.sqrt(np.log1p(variances))
 
@@ -70,9 +76,11 @@ class GaussianBlock(eqx.Module):
         rescaling = (self.null_shape[:, None] * self.membership) @ self.group_weights
         to_basis = basis.T - basis.T @ rescaling
         conditional = linalg.inv(basis.T @ linalg.solve(covariance, basis, assume_a="pos"))
-        pulled = to_basis @ fixed_shifts.T
+        pulled = to_basis @ self.fixed_shifts.T
         root = linalg.cholesky(conditional + pulled @ pulled.T, lower=True)
         self.whiten = linalg.solve_triangular(root, to_basis, lower=True)
+        noise_root = linalg.cholesky(conditional, lower=True)
+        self.whiten_noise = linalg.solve_triangular(noise_root, to_basis, lower=True)
         self.colour = basis @ root
         self.log_density_offset = np.asarray(
             np.log(np.linalg.norm(self.group_weights, axis=1) / self.log_normalisation_sigma).sum()
@@ -105,6 +113,20 @@ class GaussianBlock(eqx.Module):
     def expected(self, point: Sterile) -> Bins:
         """The prediction, at the observed normalisation where that is free."""
         return self.shape(_predict(self.predictions, point))
+
+    def shifts(self, point: Sterile) -> Float[Array, "pulls bins"]:
+        """How one sigma of each pull moves the predicted shape."""
+        shifts = jnp.concatenate([self.fixed_shifts, self._relative_shifts(self.expected(point))])
+        rescaling = matmul(matmul(shifts, self.group_weights.T), self.membership.T)
+        return shifts - rescaling * self.null_shape
+
+    def fitted(self, point: Sterile, x: Bins) -> Bins:
+        """The prediction at the pulls and normalisations where `chi2` is reached."""
+        directions = matmul(self.shifts(point), self.whiten_noise.T)
+        residual = matmul(self.whiten_noise, self.shape(x) - self.expected(point))
+        information = jnp.eye(len(directions)) + matmul(directions, directions.T)
+        pulls = jnp.linalg.solve(information, matmul(directions, residual))
+        return (self.expected(point) + matmul(pulls, self.shifts(point))) * self.scale(x)
 
     def whitened(self, x: Bins) -> Whitened:
         """The departure of the shape of `x` from no oscillation, in standard deviations."""
@@ -155,15 +177,16 @@ class GaussianBlock(eqx.Module):
         return matmul(self.membership, factors) + (1 - self.membership.sum(axis=1))
 
     def _pull_directions(self, expected: Bins) -> Float[Array, "pulls free"]:
+        return matmul(self._relative_shifts(expected), self.whiten.T)
+
+    def _relative_shifts(self, expected: Bins) -> Float[Array, "pulls bins"]:
         if self.has_fixed_covariance:
-            return jnp.zeros((0, len(self.whiten)))
+            return jnp.zeros((0, len(expected)))
         sizes = [len(pull.shift) for pull in self.relative_pulls[0]]
-        predictions = jnp.split(expected, np.cumsum(sizes)[:-1])
-        shifts = [
-            jnp.concatenate(list(map(Pull.shift_at, parts, predictions)))
-            for parts in self.relative_pulls
-        ]
-        return matmul(jnp.stack(shifts), self.whiten.T)
+        parts = jnp.split(expected, np.cumsum(sizes)[:-1])
+        return jnp.stack(
+            [jnp.concatenate(list(map(Pull.shift_at, each, parts))) for each in self.relative_pulls]
+        )
 
     def _chi2_and_log_det(self, point: Sterile, x: Bins) -> tuple[Scalar, Scalar]:
         expected = self.expected(point)

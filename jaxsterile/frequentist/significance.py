@@ -47,11 +47,14 @@ def check_supported(level: float, trials: int) -> None:
         )
 
 
-def critical_value(delta_chi2: Float[np.ndarray, " trials"], level: float) -> float:
+def critical_value(
+    delta_chi2: Float[np.ndarray, "*points trials"], level: float
+) -> Float[np.ndarray, "*points"]:
     """The lowest of the values that a fresh trial stays within with probability `level` or more."""
-    check_supported(level, len(delta_chi2))
-    rank = math.ceil(level * (len(delta_chi2) + 1) - 1e-6) - 1
-    return float(np.partition(delta_chi2, rank)[rank])
+    trials = delta_chi2.shape[-1]
+    check_supported(level, trials)
+    rank = math.ceil(level * (trials + 1) - 1e-6) - 1
+    return np.partition(delta_chi2, rank)[..., rank].astype(float)
 
 
 @dataclass(frozen=True)

@@ -47,8 +47,8 @@ class Trials(Result, kind="trials"):
 
     def critical_values(self, level: float) -> Float[np.ndarray, "*points"]:
         """At each point, the delta chi2 that this share of the trials stays within."""
-        values = [critical_value(self.delta_chi2[i], level) for i in np.ndindex(self.dm2.shape)]
-        return np.reshape(values, self.dm2.shape)
+        values = [critical_value(rows, level) for rows in self.delta_chi2.rows()]
+        return np.concatenate(values).reshape(self.dm2.shape)
 
     def p_value(self, delta_chi2: float) -> TrialsPValue:
         """How often trials at a single point reach an observed delta chi2."""

@@ -22,6 +22,15 @@ def spread_nodes(cells_per_step: Float[np.ndarray, " probes"]) -> Float[np.ndarr
     )
 
 
+def along_both(
+    rows: Float[np.ndarray, "new_m m"],
+    columns: Float[np.ndarray, "new_n n"],
+    grid: Float[np.ndarray, "m n rank"],
+) -> Float[np.ndarray, "new_m new_n rank"]:
+    """Apply one matrix to each axis of a grid of vectors."""
+    return columns @ np.tensordot(rows, grid, axes=1)
+
+
 def difference_sizes(
     values: Float[np.ndarray, "probes others rank"], order: int
 ) -> Float[np.ndarray, "probes others"]:
@@ -63,9 +72,9 @@ class Axis(eqx.Module):
         cell_of_step = edges.searchsorted((probes[:-1] + probes[1:]) / 2) - 1
         return cls(nodes, edges, cell_of_step.astype(np.int32), basis)
 
-    def fit(self, values: np.ndarray, axis: int) -> np.ndarray:
-        """The B-spline coefficients for values at the nodes, along one axis of an array."""
-        return np.moveaxis(make_interp_spline(self.nodes, values, axis=axis).c, 0, axis)
+    def spline(self) -> BSpline:
+        """The spline through each node's unit vector, which makes interpolation a matrix."""
+        return make_interp_spline(self.nodes, np.eye(len(self.nodes)))
 
     def locate(
         self, value: Float[Array, "*batch"]

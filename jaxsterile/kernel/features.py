@@ -8,7 +8,7 @@ the rest, through their sufficient statistics. Both are cut to the rank that the
 """
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -19,7 +19,8 @@ from scipy import linalg
 
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.gaussian import GaussianBlock
-from jaxsterile.oscillation import DM2_RANGE_EV2, Sterile
+from jaxsterile.oscillation import LOG_DM2_RANGE, Sterile
+from jaxsterile.runs.compiling import jit_for_one_run
 from jaxsterile.runs.precision import matmul
 
 Vector = Float[Array, " rank"]
@@ -127,15 +128,15 @@ def _terms(blocks: Sequence[GaussianBlock], data: Sequence[Array]) -> Float[Arra
     return jnp.concatenate([jnp.ones(1), *terms])
 
 
-@jax.jit
+@jit_for_one_run
 def _typical_terms(blocks: tuple[GaussianBlock, ...]) -> Float[Array, "data_sets terms"]:
     """The statistics of pseudoexperiments from all over the plane."""
     generator = np.random.default_rng(0)
-    dm2 = np.exp(generator.uniform(*np.log(DM2_RANGE_EV2), _TYPICAL_DATA_SETS))
+    dm2 = np.exp(generator.uniform(*LOG_DM2_RANGE, _TYPICAL_DATA_SETS))
     points = jax.vmap(Sterile.from_amplitude)(dm2, generator.uniform(size=_TYPICAL_DATA_SETS))
     normals = [generator.normal(size=(len(dm2), block.random_numbers)) for block in blocks]
 
-    def one(point: Sterile, normals: list[Array]) -> Array:
+    def one(point: Sterile, normals: Sequence[Any]) -> Array:
         return _terms(blocks, [b.realise(point, n) for b, n in zip(blocks, normals, strict=True)])
 
     return jax.vmap(one)(points, normals)

@@ -13,8 +13,9 @@ from jaxsterile.kernel.polish import polish
 from jaxsterile.kernel.screen import Screen
 from jaxsterile.kernel.surface import Surface
 from jaxsterile.oscillation import Sterile
+from jaxsterile.runs.compiling import jit_for_one_run
 
-CANDIDATES = 3
+CANDIDATES = 4
 _CANDIDATES_LISTED = 12
 # How far the screen can misjudge one minimum against another: in chi2, and as a share of the depth.
 MARGIN = 0.3
@@ -76,7 +77,7 @@ class Kernel(eqx.Module):
             return jax.device_get(_local_minima(self, data))
 
 
-@jax.jit
+@jit_for_one_run
 def _local_minima(kernel: Kernel, data: Float[Array, " bins"]) -> Fits:
     statistics = kernel.statistics(data[None])
     candidates = kernel.screen.candidates(statistics, _CANDIDATES_LISTED)

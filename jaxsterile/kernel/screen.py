@@ -146,7 +146,7 @@ class Screen(eqx.Module):
             for table in (self.amplitudes, self.offsets, self.loadings, self.curvatures)
         )
         half_inverses = 0.5 / curvatures
-        start, values, best_amplitudes = 0.0, [], []
+        start, values, best_amplitudes = jnp.zeros_like(projections[0]), [], []
         for chord, (curvature, half_inverse) in enumerate(
             zip(curvatures, half_inverses, strict=True)
         ):
@@ -177,7 +177,7 @@ def _curvatures(slopes: Curves, asimov: Curves) -> Float[np.ndarray, "nodes chor
 
 
 def _chord_ends(length: Float[np.ndarray, " amplitudes"]) -> Int[np.ndarray, " ends"]:
-    """Indices at even steps along a weak signal's curve, and at growing steps along a strong one."""
+    """Even steps along a weak signal's curve, and growing steps along a strong one."""
     stretched = np.arcsinh(length / _STRONG_SIGMAS)
     ends = np.interp(np.linspace(0, stretched[-1], _CHORDS + 1), stretched, range(len(length)))
     return np.rint(ends).astype(int)

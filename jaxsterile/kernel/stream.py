@@ -5,7 +5,6 @@ calls. Every call has the same shape, so the kernel compiles once.
 """
 
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -15,6 +14,7 @@ from jaxtyping import Array, Bool, Float, UInt32
 
 from jaxsterile.kernel.fitter import Kernel
 from jaxsterile.oscillation import Sterile
+from jaxsterile.runs.compiling import jit_for_throughput
 from jaxsterile.runs.random import standard_normals, stream_key
 from jaxsterile.runs.workers import in_threads
 
@@ -55,7 +55,7 @@ def throw(
     return jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), jax.vmap(one)(block))
 
 
-@partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})  # XLA stops at 256.
+@jit_for_throughput
 def throw_and_fit(kernel: Kernel, call: Packets) -> tuple[Array, Array]:
     """The delta chi2 of every trial of a call, and whether its fit converged."""
     return jax.lax.map(lambda block: kernel.delta_chi2(*throw(kernel, block)), call)

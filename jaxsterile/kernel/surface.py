@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import special
 
-from jaxsterile.kernel.axis import Axis
+from jaxsterile.kernel.axis import Axis, along_both
 from jaxsterile.runs.precision import matmul
 
 Batch = Float[Array, " batch"]
@@ -52,18 +52,19 @@ class Surface(eqx.Module):
         positions: int,
     ) -> Self:
         """The spline through signals at the axes' nodes."""
-        coefficients = amplitude.fit(log_dm2.fit(signals, 0), 1)
+        coefficients = along_both(log_dm2.spline().c, amplitude.spline().c, signals)
         cells = (len(log_dm2.basis), len(amplitude.basis))
         anchors, distances = np.zeros((*cells, signals.shape[-1])), np.zeros((*cells, 7, 7))
         for column, amplitude_basis in enumerate(amplitude.basis):
             strip = amplitude_basis @ coefficients[:, column : column + 4, :positions]
             windows = np.lib.stride_tricks.sliding_window_view(strip, 4, axis=0)
-            powers = np.einsum("cpi,cqri->cpqr", log_dm2.basis, windows)
-            anchors[:, column, :positions] = powers[:, 0, 0]
-            powers[:, 0, 0] = 0
+            powers = log_dm2.basis @ np.moveaxis(windows, -1, 1).reshape(cells[0], 4, -1)
+            powers = powers.reshape(cells[0], 16, positions)
+            anchors[:, column, :positions] = powers[:, 0]
+            powers[:, 0] = 0
+            products = (powers @ powers.swapaxes(1, 2)).reshape(-1, 4, 4, 4, 4)
             for p, q in np.ndindex(4, 4):
-                products = np.einsum("cr,cpqr->cpq", powers[:, p, q], powers)
-                distances[:, column, p : p + 4, q : q + 4] += products
+                distances[:, column, p : p + 4, q : q + 4] += products[:, p, q]
         return cls(log_dm2, amplitude, coefficients, anchors, distances, positions)
 
     def signal(

@@ -5,22 +5,21 @@ from collections import OrderedDict
 import jax
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
-from scipy.interpolate import make_interp_spline
 
 from jaxsterile.experiments import Experiment
-from jaxsterile.kernel.axis import Axis
+from jaxsterile.kernel.axis import Axis, along_both
 from jaxsterile.kernel.features import Features
 from jaxsterile.kernel.fitter import Kernel
 from jaxsterile.kernel.screen import Screen, screen_nodes
 from jaxsterile.kernel.surface import Surface
-from jaxsterile.oscillation import DM2_RANGE_EV2, Sterile
+from jaxsterile.oscillation import LOG_DM2_RANGE, Sterile
 from jaxsterile.runs.workers import in_chunks
 
 # Both in standard deviations of the data.
 _SPLINE_ERROR = 0.003
 _RANK_ERROR = 0.005
 
-_LOG_DM2_PROBES = np.linspace(*np.log(DM2_RANGE_EV2), 4097)
+_LOG_DM2_PROBES = np.linspace(*LOG_DM2_RANGE, 4097)
 _AMPLITUDE_PROBES = np.linspace(0, 1, 513)
 # Crowded towards both ends, where a strong signal's curve is fastest.
 _CURVE_AMPLITUDES = np.sin(np.linspace(0, np.pi / 2, 49)) ** 2
@@ -34,7 +33,7 @@ Grid = Float[np.ndarray, "dm2 amplitude rank"]
 def compile_kernel(experiment: Experiment) -> Kernel:
     """The experiment's kernel. It takes some seconds to build, so the last few are kept."""
     key = experiment.fingerprint
-    _recent[key] = _recent.pop(key, None) or _build(experiment)
+    _recent[key] = _recent.pop(key) if key in _recent else _build(experiment)
     if len(_recent) > _KERNELS_KEPT:
         _recent.popitem(last=False)
     return _recent[key]
@@ -43,8 +42,8 @@ def compile_kernel(experiment: Experiment) -> Kernel:
 def _build(experiment: Experiment) -> Kernel:
     with jax.enable_x64(True):
         full = Features.uncompressed(experiment)
-        along_dm2, _ = _tabulate(full, _LOG_DM2_PROBES, [0.3, 1.0])
-        along_amplitude, _ = _tabulate(full, _LOG_DM2_PROBES[::128], _AMPLITUDE_PROBES)
+        along_dm2, _ = _tabulate(full, _LOG_DM2_PROBES, np.array([0.3, 1.0]))
+        along_amplitude, _ = _tabulate(full, _LOG_DM2_PROBES[::256], _AMPLITUDE_PROBES)
         log_dm2 = Axis.following(_LOG_DM2_PROBES, along_dm2, _SPLINE_ERROR)
         amplitude = Axis.following(
             _AMPLITUDE_PROBES, along_amplitude.swapaxes(0, 1), _SPLINE_ERROR / 3
@@ -55,14 +54,10 @@ def _build(experiment: Experiment) -> Kernel:
     features, projection = full.compressed(signals.reshape(-1, signals.shape[-1]), _RANK_ERROR)
     signals, asimov = signals @ projection, asimov @ projection
     nodes = screen_nodes(_LOG_DM2_PROBES, along_dm2)
-
-    def curves(values: Grid) -> Grid:
-        at_nodes = make_interp_spline(log_dm2.nodes, values)(nodes)
-        return make_interp_spline(amplitude.nodes, at_nodes, axis=1)(_CURVE_AMPLITUDES)
-
-    positions = features.positions
-    surface = Surface.through(log_dm2, amplitude, signals, positions)
-    screen = Screen.along(nodes, _CURVE_AMPLITUDES, curves(signals), curves(asimov), positions)
+    resample = log_dm2.spline()(nodes), amplitude.spline()(_CURVE_AMPLITUDES)
+    curves = along_both(*resample, signals), along_both(*resample, asimov)
+    screen = Screen.along(nodes, _CURVE_AMPLITUDES, *curves, features.positions)
+    surface = Surface.through(log_dm2, amplitude, signals, features.positions)
     with jax.enable_x64(False):
         return jax.device_put(Kernel(features, surface, screen))
 

@@ -1,11 +1,12 @@
 """The 3+1 model: parameters, probabilities, and their averages over L/E."""
 
 from jaxsterile.oscillation.averaging import AveragedOscillation, LogHistogram
-from jaxsterile.oscillation.parameters import DM2_RANGE_EV2, NULL, UE4_RANGE, Sterile
+from jaxsterile.oscillation.parameters import DM2_RANGE_EV2, LOG_DM2_RANGE, NULL, UE4_RANGE, Sterile
 from jaxsterile.oscillation.probability import Channel, probability
 
 __all__ = [
     "DM2_RANGE_EV2",
+    "LOG_DM2_RANGE",
     "NULL",
     "UE4_RANGE",
     "AveragedOscillation",

@@ -13,6 +13,8 @@ from jaxsterile.errors import InputError
 DM2_RANGE_EV2 = (0.01, 100.0)
 """The mass splittings that fits search."""
 
+LOG_DM2_RANGE = (math.log(DM2_RANGE_EV2[0]), math.log(DM2_RANGE_EV2[1]))
+
 UE4_RANGE = (0.001, 1 / math.sqrt(2))
 """The mixings that maps cover. Larger |U_e4| repeat the same electron disappearance."""
 

@@ -20,11 +20,11 @@ def channel_probability(
     """The probability of a channel, given sin^2(1.267 dm2 L/E) or any average of it."""
     match channel:
         case "ee":
-            return 1 - point.sin2_2theta_ee * sin2_phase
+            return 1 - sin2_phase * point.sin2_2theta_ee
         case "mumu":
-            return 1 - point.sin2_2theta_mumu * sin2_phase
+            return 1 - sin2_phase * point.sin2_2theta_mumu
         case "mue":
-            return point.sin2_2theta_mue * sin2_phase
+            return sin2_phase * point.sin2_2theta_mue
     raise InputError(f"channel must be 'ee', 'mumu' or 'mue', not {channel!r}")
 
 

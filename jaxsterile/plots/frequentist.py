@@ -44,7 +44,7 @@ def regions(
     shades = colormaps["Blues"](np.linspace(0.7, 0.25, len(levels)))
     for depth, (level, margin, shade) in enumerate(zip(levels, margins, shades, strict=True)):
         ax.contourf(amplitude, dm2, margin, [0, np.inf], colors=[shade], zorder=1 - depth / 100)
-        label = f"{percent(level)} allowed, Feldman-Cousins"
+        label = f"{percent(level)}, Feldman-Cousins"
         ax.add_artist(Polygon(np.empty((0, 2)), color=shade, label=label))
     for position, level in enumerate(levels):
         outline(result, ax, level, "wilks", _WILKS_COLOUR, _LINE_STYLES[position % 4])

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
+from matplotlib.transforms import ScaledTranslation
 
 from jaxsterile.experiments.limits import load_limit
 from jaxsterile.experiments.provenance import Provenance
@@ -25,7 +26,7 @@ _CHARACTERS_PER_INCH = 19
 
 def axes_or_new(ax: Axes | None) -> Axes:
     """`ax`, or the axes of a new figure."""
-    return plt.subplots(figsize=(6, 5.6), layout="constrained")[1] if ax is None else ax
+    return plt.subplots(figsize=(6.4, 6.4), layout="constrained")[1] if ax is None else ax
 
 
 def percent(level: float) -> str:
@@ -65,14 +66,26 @@ def name_experiments(ax: Axes, provenance: Provenance) -> None:
     """Title the axes with the experiments and their origins."""
     names = ", ".join(f"{source.title} ({source.description})" for source in provenance.sources)
     text = names if provenance.is_published_data else f"User-supplied data in the model of {names}"
-    inches = ax.get_position().width * ax.get_figure(root=True).get_figwidth()  # type: ignore[union-attr]
-    wrapped = textwrap.fill(text, max(round(inches * _CHARACTERS_PER_INCH), 20))
+    wrapped = textwrap.fill(text, max(round(_width_inches(ax) * _CHARACTERS_PER_INCH), 20))
     ax.set_title(wrapped, loc="left", fontsize=7.5, parse_math=False)
 
 
 def add_legend(ax: Axes) -> None:
-    """List everything labelled so far, in the corner that is usually empty."""
-    ax.legend(loc="lower left", fontsize=8, framealpha=0.9)
+    """List everything labelled so far. It goes under the axes, where it can hide no region."""
+    under = ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
+    ax.legend(
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        bbox_transform=under,
+        ncols=3 if _width_inches(ax) > 4 else 1,
+        fontsize=8,
+        frameon=False,
+        columnspacing=1.2,
+    )
+
+
+def _width_inches(ax: Axes) -> float:
+    return ax.bbox.width / ax.figure.dpi
 
 
 def overlay_limit(name: str, ax: Axes | None = None) -> Axes:

@@ -2,8 +2,11 @@
 
 import math
 
+import jax
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
+from jaxtyping import Array
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -11,8 +14,9 @@ from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.measurement import Measurement
 from jaxsterile.frequentist import BestFit, Fit
-from jaxsterile.oscillation import NULL
+from jaxsterile.oscillation import NULL, Sterile
 from jaxsterile.plots.plane import axes_or_new
+from jaxsterile.runs.compiling import jit_for_one_run
 
 
 def spectrum(
@@ -25,8 +29,8 @@ def spectrum(
 ) -> Axes:
     """One panel of the experiment `name`: a baseline, a cell, or all its bins.
 
-    Predictions have their pulls at zero. Error bars are the diagonal of the covariance, without
-    the pulls. Bins that are not measurements are left out, and only the predictions drawn.
+    Predictions have their pulls and free normalisations fitted, and error bars are what is left:
+    the diagonal of the covariance. Bins that are not measurements are not drawn.
     """
     minima = result.best_fit if isinstance(result, Fit) else result
     measurement = _measurement(experiment, minima, name)
@@ -38,35 +42,31 @@ def spectrum(
     bins = experiment.slices[name].start + local
     x = np.array(view.centres or range(view.bins))
 
-    null, best = (
-        np.asarray(experiment.expected(point, normalised_to=minima.data))[bins]
-        for point in (NULL, minima.point)
-    )
+    curves_at = _predictions(experiment, minima.point, minima.data)
+    nominal, null, best = (np.asarray(each)[bins] for each in curves_at)
     # Where only the differences between panels count, the spectrum's own shape would hide them.
     is_ratio = measurement.normalisation is not None and len(measurement.panels) > 1
     unit = null if is_ratio else 1.0
+    at_best = f"Best fit ({minima.best.dm2:.3g} eV$^2$, {minima.best.sin2_2theta_ee:.2g})"
+    curves = [(best, at_best, "#0072b2", "solid"), (null, "No oscillation", "0.45", "dashed")]
+    if measurement.pulls and measurement.normalisation is None:
+        curves.append((nominal, "No oscillation, pulls at zero", "0.45", "dotted"))
     ax = axes_or_new(ax)
-    style = (
-        {"drawstyle": "steps-mid"}
-        if view.centres
-        else {"ls": "", "marker": "_", "ms": 30, "mew": 2}
-    )
-    label = f"Best fit ({minima.best.dm2:.3g} eV$^2$, {minima.best.sin2_2theta_ee:.2g})"
-    ax.plot(x, null / unit, color="0.55", label="No oscillation", **style)  # type: ignore[arg-type]
-    ax.plot(x, best / unit, color="#0072b2", label=label, **style)  # type: ignore[arg-type]
+    edges = np.r_[1.5 * x[0] - x[1] / 2, (x[:-1] + x[1:]) / 2, 1.5 * x[-1] - x[-2] / 2]
+    for values, label, colour, style in curves:
+        ax.stairs(values / unit, edges, baseline=None, color=colour, ls=style, lw=1.4, label=label)
     if source.is_measured or not minima.provenance.is_published_data:
         errors = np.sqrt(np.diag(measurement.covariance))[local]
         origin = source.origin if minima.provenance.is_published_data else "user-supplied"
-        data = minima.data[bins]
-        ax.errorbar(x, data / unit, errors / unit, fmt="ko", ms=3, lw=0.8, label=f"Data ({origin})")
+        data = minima.data[bins] / unit
+        ax.errorbar(x, data, errors / unit, fmt="ko", ms=3, lw=0.8, label=f"Data ({origin})")
 
     if view.names:
         ax.set_xticks(x, view.names, parse_math=False)
-        ax.set_xlim(-0.5, view.bins - 0.5)
     ax.set(xlabel=view.x_label, ylabel="Ratio to no oscillation" if is_ratio else view.y_label)
     title = ", ".join(filter(None, (f"{source.title} ({source.description})", view.title)))
     ax.set_title(title, loc="left", fontsize=9, parse_math=False)
-    ax.legend(fontsize=8, markerscale=1 if view.centres else 0.6)
+    ax.legend(fontsize=8)
     return ax
 
 
@@ -82,13 +82,23 @@ def spectra_figure(experiment: Experiment, result: Fit | BestFit, name: str) -> 
     )
     for panel, ax in enumerate(grid.flat[:count]):
         spectrum(experiment, result, name, ax, panel=panel).label_outer()
-        if panel:
-            ax.get_legend().remove()
+        ax.get_legend().remove()
+    handles, labels = grid[0, 0].get_legend_handles_labels()
+    figure.legend(
+        handles, labels, loc="outside upper center", ncols=2 * columns, fontsize=8, frameon=False
+    )
     source = measurement.source
     notes = [f"Best fit of {', '.join(minima.provenance.names)}.", source.caveat]
+    notes += ["Pulls are fitted, and are not in the error bars."] if measurement.pulls else []
     notes += [] if source.is_measured else ["Only the predictions are drawn."]
     figure.supxlabel("\n".join(filter(None, notes)), fontsize=8, parse_math=False)
     return figure
+
+
+@jit_for_one_run
+def _predictions(experiment: Experiment, best: Sterile, data: Array) -> tuple[Array, ...]:
+    both = jax.tree.map(lambda *fields: jnp.array(fields), NULL, best)
+    return experiment.expected(both)[0], *experiment.fitted(both, data)
 
 
 def _measurement(experiment: Experiment, minima: BestFit, name: str) -> Measurement:

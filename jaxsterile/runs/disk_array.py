@@ -4,6 +4,7 @@ import math
 import shutil
 import tempfile
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from jaxtyping import ArrayLike, Float
 from jaxsterile.errors import InputError
 
 _DTYPE = np.dtype("<f4")
+_VALUES_AT_A_TIME = 2**20
 
 
 class DiskArray:
@@ -39,6 +41,13 @@ class DiskArray:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Float[np.ndarray, "..."]:
         return np.asarray(self[...], dtype)
+
+    def rows(self) -> Iterator[Float[np.ndarray, "rows last_axis"]]:
+        """The runs along the last axis, in order, a few megabytes at a time."""
+        count, length = math.prod(self.shape[:-1]), self.shape[-1]
+        step = max(_VALUES_AT_A_TIME // length, 1)
+        for start in range(0, count, step):
+            yield np.array(np.memmap(self._file, _DTYPE, "r", shape=(count, length))[start:][:step])
 
     def append(self, values: ArrayLike) -> None:
         """Write the next values, in row-major order."""

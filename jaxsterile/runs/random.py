@@ -3,7 +3,6 @@
 import hashlib
 import math
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt32

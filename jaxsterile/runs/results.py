@@ -1,6 +1,7 @@
 """Results as HDF5 files. docs/formats.md describes the layout."""
 
 import dataclasses
+import itertools
 import json
 import typing
 from os import PathLike
@@ -70,8 +71,9 @@ def _write(group: h5py.Group, record: Any) -> None:
             group[field.name] = value
         elif isinstance(value, DiskArray):
             dataset = group.create_dataset(field.name, value.shape, np.float32)
-            for row in np.ndindex(value.shape[:-1]):
-                dataset[row] = value[row]
+            rows = itertools.chain.from_iterable(value.rows())
+            for index, row in zip(np.ndindex(value.shape[:-1]), rows, strict=True):
+                dataset[index] = row
         elif dataclasses.is_dataclass(value):
             _write(group.create_group(field.name), value)
         elif isinstance(value, tuple):

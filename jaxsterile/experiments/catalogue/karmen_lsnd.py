@@ -1,6 +1,7 @@
 """KARMEN and LSND: the 12C(nu_e, e-)12N cross section against energy, at two baselines."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -53,13 +54,15 @@ class _CommonFactor(eqx.Module):
     def __call__(self, prediction: Float[Array, " bins"]) -> Float[Array, ""]:
         information = jnp.sum(self.weights * prediction**2, axis=1)
         fitted = jnp.sum(self.weights * prediction * self.observed, axis=1) / information
-        common, own_errors = jnp.ones(()), jnp.array(_OWN_ERRORS)
-        for _ in range(4):  # A fixed-point iteration for zero slope of chi2.
+
+        def towards_zero_slope(_: Array, common: Array) -> Array:
+            own_errors = jnp.array(_OWN_ERRORS)
             weight = 1 / (1 / information + (common * own_errors) ** 2)
             widening = common * (own_errors * weight * (fitted - common)) ** 2
             total = jnp.sum(weight * fitted + widening) + _COMMON_ERROR**-2
-            common = total / (jnp.sum(weight) + _COMMON_ERROR**-2)
-        return common
+            return total / (jnp.sum(weight) + _COMMON_ERROR**-2)
+
+        return jax.lax.fori_loop(0, 4, towards_zero_slope, jnp.ones_like(fitted[0]))
 
 
 def _l_over_e(near_m: float, far_m: float, centres_mev: Float[np.ndarray, " bins"]) -> LogHistogram:

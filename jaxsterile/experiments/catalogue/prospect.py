@@ -46,8 +46,8 @@ def _build(options: Options) -> Measurement:
 
     counts, unoscillated, l_over_e, panels = [], [], [], []
     for number in range(1, _BASELINE_BINS + 1):
-        segments = np.flatnonzero((baseline_bin == number) & (efficiency > 0))
-        counts.append(sum(_read(folder, f"1.4_Osc_Prompt{s}")[:, 1] for s in segments))
+        segments = np.flatnonzero((baseline_bin == number) & (efficiency > 0)).tolist()
+        counts.append(np.sum([_read(folder, f"1.4_Osc_Prompt{s}")[:, 1] for s in segments], 0))
         unoscillated.append(_read(folder, f"1.6_Osc_NullOscPred{number}")[:, 1])
         rows = LogHistogram.stack([_segment_l_over_e(folder, s, baseline_m[s]) for s in segments])
         exposure = efficiency[segments] / baseline_m[segments] ** 2

@@ -1,0 +1,11 @@
+"""`jax.jit`, tuned for the two extremes: code that runs once, and code that runs for hours."""
+
+from functools import partial
+
+import jax
+
+jit_for_one_run = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+"""Skips the optimisations that take longer than a small job does."""
+
+jit_for_throughput = partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})
+"""Lets a CPU use its widest vectors. By default XLA stops at 256 bits."""
