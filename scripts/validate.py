@@ -1,0 +1,93 @@
+"""Measure the figures of docs/statistics.md. The tests run the same checks with fewer trials.
+
+python scripts/validate.py
+"""
+
+import brute_force
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxsterile as js
+from jaxsterile.experiments.files import Release
+from jaxsterile.frequentist import wilks_critical_value
+from jaxsterile.kernel import Kernel, compile_kernel
+from jaxsterile.oscillation import LOG_DM2_RANGE
+from jaxsterile.runs.workers import in_chunks
+
+AMPLITUDE_RANGES = {"null-like": (4e-6, 0.03), "between": (0.03, 1.0), "full mixing": (1.0, 1.0)}
+# None is a node of the 50 x 50 grid.
+COVERAGE_POINTS = js.Sterile(
+    dm2=np.array([0.05, 0.9, 2.6, 14.5, 55.0, 1.3]),
+    ue4=np.array([0.0041, 0.031, 0.09, 0.32, 0.2, 0.25]),
+)
+
+
+@jax.jit
+def _fast_chunk(kernel: Kernel, dm2: jax.Array, ue4: jax.Array, data: jax.Array) -> tuple:
+    signals = jax.vmap(lambda *fields: kernel.signal(js.Sterile(*fields)))(dm2, ue4)
+    return kernel.delta_chi2(kernel.statistics(data), signals)
+
+
+def fast_delta_chi2(experiment: js.Experiment, points: js.Sterile, data: np.ndarray) -> np.ndarray:
+    """The kernel's delta chi2 of each full data array at its own point."""
+    kernel = compile_kernel(experiment)
+    batch = (points.dm2, points.ue4, data)
+    return in_chunks(lambda chunk: _fast_chunk(kernel, *chunk), batch, size=512)[0]
+
+
+def kernel_errors(experiment: js.Experiment, trials: int) -> dict[str, np.ndarray]:
+    """The kernel's delta chi2 less that of brute force, for pseudoexperiments in each range."""
+    generator = np.random.default_rng(1)
+    logs = [generator.uniform(*np.log(each), trials) for each in AMPLITUDE_RANGES.values()]
+    at = np.c_[generator.uniform(*LOG_DM2_RANGE, 3 * trials), np.exp(np.concatenate(logs))]
+    points = js.Sterile.from_amplitude(np.exp(at[:, 0]), at[:, 1])
+    data = np.asarray(experiment.simulate(jax.random.key(1), points), float)
+    exact = brute_force.chi2(experiment, at, data) - brute_force.lowest_chi2(experiment, data, at)
+    errors = fast_delta_chi2(experiment, points, data) - exact
+    return dict(zip(AMPLITUDE_RANGES, np.split(errors, 3), strict=True))
+
+
+def coverage(
+    experiment: js.Experiment, construction: js.FeldmanCousins, point: js.Sterile, trials: int
+) -> tuple[float, float]:
+    """How often the 90% regions by trials and by Wilks hold the point, in fresh full data."""
+    points = js.Sterile(np.full(trials, point.dm2), np.full(trials, point.ue4))
+    key = jax.random.fold_in(jax.random.key(2), jnp.float32(point.dm2).view(jnp.uint32))
+    delta_chi2 = fast_delta_chi2(experiment, points, np.asarray(experiment.simulate(key, points)))
+    by_trials = np.mean(delta_chi2 <= construction.critical_values(0.9, at=point))
+    return float(by_trials), float(np.mean(delta_chi2 <= wilks_critical_value(0.9)))
+
+
+def stereo_critical_values(stride: int, trials: int) -> tuple[np.ndarray, np.ndarray]:
+    """Our 95% critical values and the collaboration's, at every `stride`-th node of their map."""
+    path = Release.named("stereo_maps").fetch() / "Stereo_Chi2CritMap.csv"
+    table = np.loadtxt(path, delimiter=",", skiprows=13, max_rows=9000).reshape(90, 100, 3)
+    amplitude, dm2, official = table[::stride, ::stride].T
+    points = js.Sterile.from_amplitude(dm2, amplitude)
+    ours = js.run_trials(js.load("stereo"), points, trials=trials).critical_values(0.95)
+    return ours.ravel(), official.ravel()
+
+
+def main() -> None:
+    """Print every comparison."""
+    nue = js.load("nue")
+    for name, errors in kernel_errors(nue, 5000).items():
+        within, worst = np.mean(abs(errors) < 0.05), abs(errors).max()
+        print(f"{name}: {within:.2%} within 0.05 of brute force; worst {worst:.3f}")
+
+    construction = js.feldman_cousins(nue)
+    for dm2, ue4 in zip(COVERAGE_POINTS.dm2, COVERAGE_POINTS.ue4, strict=True):
+        by_trials, by_wilks = coverage(nue, construction, js.Sterile(dm2, ue4), 20_000)
+        print(f"90% coverage at ({dm2}, {ue4}): trials {by_trials:.1%}, Wilks {by_wilks:.1%}")
+
+    ours, official = stereo_critical_values(1, 2000)
+    print(
+        f"STEREO's critical values: median |difference| {np.median(abs(ours - official)):.2f}, "
+        f"median difference {np.median(ours - official):.2f}, "
+        f"correlation {np.corrcoef(ours, official)[0, 1]:.3f}"
+    )
+
+
+if __name__ == "__main__":
+    main()
