@@ -58,7 +58,7 @@ class NumpyKernel:
         return np.hstack([y, np.hstack(terms) @ self.features.statistic_map])
 
     def delta_chi2(self, statistics: np.ndarray, signal: np.ndarray, block: int) -> np.ndarray:
-        """chi2 at `signal` less the global minimum. The screen takes `block` data sets at a time."""
+        """chi2 at `signal` less the global minimum. It screens `block` data sets at a time."""
         positions = self.features.positions
         residual = statistics[:, :positions] - signal[:positions]
         tested = np.vecdot(residual, residual) + statistics[:, positions:] @ signal[positions:]

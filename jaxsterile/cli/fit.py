@@ -33,7 +33,8 @@ def command(
     cl: Annotated[
         list[float] | None,
         typer.Option(
-            help="A confidence level to draw, such as 0.95. Repeatable. [default: 0.9, 0.95, 0.99]"
+            metavar="LEVEL",
+            help="A confidence level to draw, such as 0.95. Repeatable. [default: 0.9, 0.95, 0.99]",
         ),
     ] = None,
     overlay: options.Overlays = None,

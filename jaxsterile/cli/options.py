@@ -27,5 +27,8 @@ Overwrite = Annotated[
 GalliumModel = Annotated[str, typer.Option(help=f"Gallium cross section: {', '.join(MODELS)}.")]
 Overlays = Annotated[
     list[str] | None,
-    typer.Option(help=f"A limit to draw over the regions: {', '.join(LIMIT_NAMES)}. Repeatable."),
+    typer.Option(
+        metavar="LIMIT",
+        help=f"A limit to draw over the regions: {', '.join(LIMIT_NAMES)}. Repeatable.",
+    ),
 ]

@@ -120,7 +120,9 @@ def leading_basis(
     """The fewest principal directions that leave no row more than `tolerance` outside them."""
     basis = np.linalg.eigh(rows.T @ rows)[1]
     left_out = np.sqrt(np.cumsum((rows @ basis) ** 2, axis=1)).max(axis=0)
-    return basis[:, left_out > tolerance][:, ::-1]
+    basis = basis[:, left_out > tolerance][:, ::-1]
+    # Trials are thrown in this basis, so its signs must not be left to the linear-algebra library.
+    return basis * np.sign(np.cos(np.arange(len(basis))) @ basis)
 
 
 def _terms(blocks: Sequence[GaussianBlock], data: Sequence[Array]) -> Float[Array, " terms"]:

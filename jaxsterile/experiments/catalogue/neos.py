@@ -28,7 +28,7 @@ SOURCE = Source(
     name="neos",
     title="NEOS/RENO",
     origin="rebuilt",
-    citation='Atif et al., "Search for sterile neutrino oscillations using RENO and NEOS data", '
+    citation='Atif et al., "Search for sterile neutrino oscillation using RENO and NEOS data", '
     "Phys. Rev. D 105, L111101 (2022)",
     caveat="Where the published limit is strongest, this one is 2 to 6 times weaker.",
 )

@@ -1,0 +1,67 @@
+"""Shared fixtures. No test may download anything."""
+
+import socket
+
+import jax
+import matplotlib
+import pytest
+from hypothesis import settings
+
+import jaxsterile as js
+from jaxsterile.experiments.files import Release
+from jaxsterile.experiments.registry import entries, resolve
+
+matplotlib.use("agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-data", action="store_true", help="fail where files are missing")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def loopback_only():
+    look_up = socket.getaddrinfo
+
+    def guarded(host, *args, **kwargs):
+        assert host in ("127.0.0.1", "localhost"), f"a test tried to reach {host}"
+        return look_up(host, *args, **kwargs)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(socket, "getaddrinfo", guarded)
+        yield
+
+
+@pytest.fixture(scope="session")
+def need_release(request):
+    def need(name):
+        if Release.named(name).missing():
+            stop = pytest.fail if request.config.getoption("--require-data") else pytest.skip
+            stop(f"needs published files: jaxsterile data {name}")
+
+    return need
+
+
+@pytest.fixture(scope="session")
+def load(need_release):
+    """`js.load`, skipping the test where it would download."""
+
+    def checked(*names, **options):
+        for name in resolve(*names):
+            if entries()[name].release:
+                need_release(entries()[name].release)
+        return js.load(*names, **options)
+
+    return checked
+
+
+@pytest.fixture
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture(scope="session")
+def small_fit():
+    return js.fit(js.load("gallium"), trials=200, grid=6, null_trials=500, progress=False)

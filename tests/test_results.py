@@ -1,0 +1,73 @@
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxsterile as js
+from jaxsterile.runs.disk_array import DiskArray
+from jaxsterile.runs.files import written_whole
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+def test_every_result_saves_and_loads(small_fit, tmp_path):
+    path = tmp_path / "result.h5"
+    for name in ("best_fit", "scan", "null_trials", "feldman_cousins", None):
+        result = getattr(small_fit, name) if name else small_fit
+        result.save(path)
+        loaded = js.load_result(path)
+        assert (type(loaded), repr(loaded)) == (type(result), repr(result))
+    assert loaded.summary() == small_fit.summary()
+    np.testing.assert_array_equal(loaded.allowed(0.8), small_fit.allowed(0.8))
+    trials = loaded.feldman_cousins.trials, small_fit.feldman_cousins.trials
+    np.testing.assert_array_equal(*(each.delta_chi2 for each in trials))
+
+
+def test_format_1_opens():
+    result = js.Fit.load(FIXTURES / "fit_v1.h5")
+    assert result.provenance.names == ["sage_gallex", "best"]
+    assert result.best_fit.delta_chi2_null == pytest.approx(28.7, abs=0.05)
+    assert result.feldman_cousins.trials.delta_chi2.shape == (2, 2, 50)
+    assert result.allowed(0.9).shape == result.scan.chi2.shape
+    assert result.provenance.fingerprint == js.load("gallium").fingerprint
+
+
+def test_other_files_are_refused(small_fit, tmp_path):
+    path = tmp_path / "result.h5"
+    with pytest.raises(js.InputError, match="no file"):
+        js.load_result(path)
+    small_fit.best_fit.save(path)
+    with pytest.raises(js.InputError, match="holds a BestFit, not a Fit"):
+        js.Fit.load(path)
+    with h5py.File(path, "a") as file:
+        file.attrs["format_version"] = 99
+    with pytest.raises(js.InputError, match="newer jaxsterile"):
+        js.load_result(path)
+    path.write_bytes(path.read_bytes()[:2000])
+    with pytest.raises(js.InputError, match="not a whole"):
+        js.load_result(path)
+
+
+def test_an_interrupted_write_leaves_the_old_file(tmp_path):
+    path = tmp_path / "summary.json"
+    path.write_text("old")
+    with pytest.raises(KeyboardInterrupt), written_whole(path) as draft:
+        draft.write_text("half")
+        raise KeyboardInterrupt
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+@given(st.lists(st.integers(1, 6), min_size=1, max_size=3), st.integers(1, 9))
+def test_disk_array_is_an_array(shape, pieces):
+    values = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    stored = DiskArray(tuple(shape))
+    for piece in np.array_split(values.ravel(), pieces):
+        stored.append(piece)
+    np.testing.assert_array_equal(stored, values)
+    np.testing.assert_array_equal(stored[-1], values[-1])
+    np.testing.assert_array_equal(
+        np.concatenate(list(stored.rows())), values.reshape(-1, shape[-1])
+    )
