@@ -4,7 +4,9 @@ import importlib
 from importlib.metadata import version
 from types import ModuleType
 
-from jaxsterile.errors import DataUnavailableError, InputError, JaxsterileError
+from jaxsterile import bayesian
+from jaxsterile.bayesian import ExactPosterior, Posterior, Prior, posterior
+from jaxsterile.errors import ConvergenceError, DataUnavailableError, InputError, JaxsterileError
 from jaxsterile.experiments import Experiment, combine, load
 from jaxsterile.frequentist import (
     BestFit,
@@ -25,21 +27,27 @@ __version__ = version("jaxsterile")
 __all__ = [
     "NULL",
     "BestFit",
+    "ConvergenceError",
     "DataUnavailableError",
+    "ExactPosterior",
     "Experiment",
     "FeldmanCousins",
     "Fit",
     "InputError",
     "JaxsterileError",
+    "Posterior",
+    "Prior",
     "Scan",
     "Sterile",
     "Trials",
+    "bayesian",
     "best_fit",
     "combine",
     "feldman_cousins",
     "fit",
     "load",
     "load_result",
+    "posterior",
     "probability",
     "run_trials",
     "scan",

@@ -9,5 +9,9 @@ class InputError(JaxsterileError, ValueError):
     """An argument, a data array or a file is not what it must be."""
 
 
+class ConvergenceError(JaxsterileError, RuntimeError):
+    """A computation did not converge, so there is no result to show."""
+
+
 class DataUnavailableError(JaxsterileError, OSError):
     """A published data file is missing or damaged, and could not be downloaded."""

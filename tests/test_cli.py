@@ -31,7 +31,7 @@ def test_fit_writes_reuses_and_protects_its_result(tmp_path, capsys, small_fit):
 
     (tmp_path / "spectra_danss.png").write_text("the user's own")
     (tmp_path / "old.png").touch()
-    (tmp_path / "summary.json").write_text(json.dumps({"figures": ["old"]}))
+    (tmp_path / "summary.json").write_text(json.dumps({"figures": ["old"], "other_files": []}))
     assert main([*command, "--seed", "1", "--overwrite"]) == 0
     assert js.load_result(tmp_path / "result.h5").provenance.settings["seed"] == 1
     assert (tmp_path / "spectra_danss.png").exists()

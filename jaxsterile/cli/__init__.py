@@ -7,11 +7,12 @@ from typing import Annotated
 import typer
 
 import jaxsterile
-from jaxsterile.cli import fit, listings
+from jaxsterile.cli import fit, listings, posterior
 from jaxsterile.errors import JaxsterileError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("fit")(fit.command)
+app.command("posterior")(posterior.command)
 app.command("experiments")(listings.experiments)
 app.command("data")(listings.data)
 

@@ -8,10 +8,9 @@ import typer
 
 import jaxsterile as js
 from jaxsterile.cli import options
-from jaxsterile.cli.output import Output
+from jaxsterile.cli.output import Output, point_to_all_seven
 from jaxsterile.experiments.limits import load_limit
 from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.experiments.registry import resolve
 from jaxsterile.frequentist.global_fit import fit_settings
 from jaxsterile.frequentist.significance import check_supported
 
@@ -19,10 +18,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _FIGURES = ("regions", "regions_zoom", "critical_values", "null_distribution")
-_ADD_PROSPECT = (
-    "This fit leaves out PROSPECT, which needs a download and disfavours 7.4 eV^2.\n"
-    "For the result of all seven experiments, run: jaxsterile fit nue"
-)
 
 
 def command(
@@ -67,16 +62,12 @@ def command(
     levels = cl or result.usual_levels
     output.write(result, result.summary(), _figures(experiment, result, levels, limits))
     print(f"\nWrote summary.json, result.h5 and figures to {output.folder}")
-    if set(experiment.names) == set(resolve("builtin")):
-        print(f"\n{_ADD_PROSPECT}")
+    point_to_all_seven(experiment, "fit")
 
 
 def _figures(
     experiment: js.Experiment, result: js.Fit, levels: Sequence[float], limits: Sequence[str]
 ) -> Iterator["Figure"]:
-    import matplotlib
-
-    matplotlib.use("agg")
     plots: Any = js.plots
     for zoom in (False, True):
         ax = plots.regions(result, levels=levels, zoom=zoom)

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from jaxsterile.bayesian.priors import NAMED_PRIORS
 from jaxsterile.experiments.gallium import MODELS
 from jaxsterile.experiments.limits import LIMIT_NAMES
 
@@ -25,6 +26,7 @@ Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Compute afresh, and replace any result in the folder.")
 ]
 GalliumModel = Annotated[str, typer.Option(help=f"Gallium cross section: {', '.join(MODELS)}.")]
+Prior = Annotated[str, typer.Option(help=f"The prior: {', '.join(NAMED_PRIORS)}.")]
 Overlays = Annotated[
     list[str] | None,
     typer.Option(

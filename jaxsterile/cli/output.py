@@ -3,13 +3,15 @@
 import hashlib
 import json
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from jaxsterile.errors import InputError
+from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.experiments.registry import resolve
 from jaxsterile.runs.files import written_whole
 from jaxsterile.runs.results import FORMAT_VERSION, Result, load_result
 
@@ -27,6 +29,8 @@ class Output:
     folder: Path
     identity: str
     figures: tuple[str, ...]
+    extras: tuple[str, ...]
+    """The names of any other files."""
     overwrite: bool
 
     @classmethod
@@ -38,6 +42,7 @@ class Output:
         provenance: Provenance,
         figures: Sequence[str],
         overwrite: bool,
+        extras: Sequence[str] = (),
     ) -> Self:
         """Make the folder, and check that it can be written."""
         identity = _identity(kind, provenance)
@@ -49,11 +54,13 @@ class Output:
         except OSError as error:
             cause = "it is a file" if folder.is_file() else error.strerror
             raise InputError(f"cannot write to the folder {folder}: {cause}") from None
-        return cls(folder, identity, tuple(figures), overwrite)
+        return cls(folder, identity, tuple(figures), tuple(extras), overwrite)
 
     def earlier_result(self) -> Any:
         """The same result, if the folder has it. Refuses a folder that has another."""
-        taken = [name for name in self._files(self.figures) if (self.folder / name).exists()]
+        taken = [
+            name for name in _files(self.figures, self.extras) if (self.folder / name).exists()
+        ]
         if self.overwrite or not taken:
             return None
         try:
@@ -67,19 +74,29 @@ class Output:
             "choose another --out, or add --overwrite to replace it"
         )
 
-    def write(self, result: Result, summary: dict[str, Any], figures: Iterable["Figure"]) -> None:
-        """Write the result, its summary, and a figure for each of this output's names."""
+    def write(
+        self,
+        result: Result,
+        summary: dict[str, Any],
+        figures: Iterable["Figure"],
+        extras: Sequence[Callable[[Path], None]] = (),
+    ) -> None:
+        """Write the result, its summary, and a figure or a file for each of this output's names."""
         import matplotlib.pyplot as plt
 
+        plt.switch_backend("agg")
         # Look again: another run may have finished here meanwhile.
         if self.earlier_result() is None:
-            self._remove_earlier_figures()
+            self._remove_earlier_files()
             result.save(self.folder / _RESULT)
-        summary = {"format_version": FORMAT_VERSION, **summary, "figures": self.figures}
+        files = {"figures": self.figures, "other_files": self.extras}
+        summary = {"format_version": FORMAT_VERSION, **summary, **files}
         with written_whole(self.folder / _SUMMARY) as draft:
             draft.write_text(
                 json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8"
             )
+        for name, save in zip(self.extras, extras, strict=True):
+            save(self.folder / name)
         for name, figure in zip(self.figures, figures, strict=True):
             for suffix in _FIGURE_FORMATS:
                 with written_whole(self.folder / f"{name}.{suffix}") as draft:
@@ -87,22 +104,29 @@ class Output:
                 figure.set_layout_engine("none")  # Laying out is slow, and once is enough.
             plt.close(figure)
 
-    def _remove_earlier_figures(self) -> None:
+    def _remove_earlier_files(self) -> None:
         try:
-            figures = json.loads((self.folder / _SUMMARY).read_bytes())["figures"]
+            summary = json.loads((self.folder / _SUMMARY).read_bytes())
+            earlier = set(_files(summary["figures"], summary["other_files"])) - {_RESULT, _SUMMARY}
         except (OSError, ValueError, KeyError, TypeError):
             return
         for path in self.folder.iterdir():
-            if path.stem in figures and path.suffix[1:] in _FIGURE_FORMATS:
+            if path.name in earlier:
                 path.unlink()
 
-    @staticmethod
-    def _files(figures: Sequence[str]) -> list[str]:
-        return [
-            _RESULT,
-            _SUMMARY,
-            *(f"{f}.{suffix}" for f in figures for suffix in _FIGURE_FORMATS),
-        ]
+
+def point_to_all_seven(experiment: Experiment, command: str) -> None:
+    """After a result of the built-in experiments, say what it lacks."""
+    if set(experiment.names) == set(resolve("builtin")):
+        print(
+            "\nThis leaves out PROSPECT, which needs a download and disfavours 7.4 eV^2.\n"
+            f"For the result of all seven experiments, run: jaxsterile {command} nue"
+        )
+
+
+def _files(figures: Sequence[str], extras: Sequence[str]) -> list[str]:
+    drawn = [f"{figure}.{suffix}" for figure in figures for suffix in _FIGURE_FORMATS]
+    return [_RESULT, _SUMMARY, *extras, *drawn]
 
 
 def _identity(kind: str, provenance: Provenance) -> str:

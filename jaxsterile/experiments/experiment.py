@@ -126,6 +126,8 @@ class Experiment(eqx.Module):
             raise InputError(f"data must be an array of {self.n_bins} numbers") from None
         if array.shape[-1:] != (self.n_bins,):
             raise InputError(f"data must have {self.n_bins} bins, but have shape {array.shape}")
+        if not array.size:
+            raise InputError("data must hold at least one data set")
         if not isinstance(array, jax.core.Tracer):
             for each, span in zip(self.measurements, self.slices.values(), strict=True):
                 _check_values(each, np.asarray(array)[..., span])

@@ -94,6 +94,11 @@ class GaussianBlock(eqx.Module):
         return len(self.relative_pulls) == 0
 
     @property
+    def degrees_of_freedom(self) -> int:
+        """Those of the chi2 distribution that `chi2` follows at the true point."""
+        return len(self.whiten)
+
+    @property
     def random_numbers(self) -> int:
         """How many standard normal numbers make a pseudoexperiment."""
         return len(self.bins) + len(self.relative_pulls)
@@ -155,6 +160,10 @@ class GaussianBlock(eqx.Module):
         scale_chi2 = jnp.sum((log_scale / sigma + sigma / 2) ** 2)
         log_jacobian = jnp.sum(self.membership.sum(axis=0) * log_scale)
         return self.log_density_offset - log_jacobian - (chi2 + log_det + scale_chi2) / 2
+
+    def log_det(self, point: Sterile) -> Scalar:
+        """All of -2 `log_likelihood` that depends on the point and is not `chi2`."""
+        return _absorbed_directions(self._pull_directions(self.expected(point)))[1]
 
     def statistics(self, x: Bins) -> Float[Array, " terms"]:
         """T(x) in chi2 = T(x) . coefficients(point): one, whitened data, and their products."""

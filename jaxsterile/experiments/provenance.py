@@ -27,8 +27,7 @@ class Provenance:
     @classmethod
     def of(cls, experiment: Experiment, data: ArrayLike | None = None, **settings: Any) -> Self:
         """The record of an analysis that is run now."""
-        if not isinstance(experiment, Experiment):
-            raise InputError(f"expected an experiment from jaxsterile.load, not {experiment!r}")
+        checked_experiment(experiment)
         versions = version("jaxsterile"), version("jax")
         return cls(experiment.sources, experiment.fingerprint, data is None, settings, *versions)
 
@@ -44,6 +43,13 @@ class Provenance:
             lines.append(f"  {source.name:{width}}  {source.description}")
             lines += [f"  {'':{width}}  {source.caveat}"] if source.caveat else []
         return "\n".join(lines)
+
+
+def checked_experiment(experiment: Experiment) -> Experiment:
+    """Refuse a name, or anything else, in place of an experiment."""
+    if not isinstance(experiment, Experiment):
+        raise InputError(f"expected an experiment from jaxsterile.load, not {experiment!r}")
+    return experiment
 
 
 def one_data_set(experiment: Experiment, data: ArrayLike | None) -> Float[np.ndarray, " bins"]:

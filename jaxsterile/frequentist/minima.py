@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from jaxsterile.errors import JaxsterileError
+from jaxsterile.errors import ConvergenceError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, one_data_set
 from jaxsterile.frequentist.scanning import exact_chi2
@@ -86,7 +86,7 @@ def best_fit(experiment: Experiment, data: ArrayLike | None = None) -> BestFit:
     data = one_data_set(experiment, data)
     found = compile_kernel(experiment).local_minima(data)
     if not found.converged[found.objective.argmin()]:
-        raise JaxsterileError("the fit did not converge: the data are far from every prediction")
+        raise ConvergenceError("the fit did not converge: the data are far from every prediction")
     # No oscillation comes first, so it wins a tie.
     dm2 = np.clip(np.exp(np.r_[0.0, found.log_dm2[found.converged]]), *DM2_RANGE_EV2)
     amplitude = np.clip(np.r_[0.0, found.amplitude[found.converged]], 0, 1)

@@ -19,7 +19,7 @@ from jaxsterile.runs.random import standard_normals, stream_key
 from jaxsterile.runs.workers import in_threads
 
 PACKET = 64
-_CPU_CALL = (8, 8)  # Blocks, and packets in a block: a block stays in the cache.
+_CPU_CALL = (32, 8)  # Blocks, and packets in a block: a block stays in the cache.
 _ACCELERATOR_CALL = (1, 1024)
 
 Chunk = tuple[Float[np.ndarray, " trials"], Bool[np.ndarray, " trials"]]

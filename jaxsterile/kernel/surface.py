@@ -53,18 +53,10 @@ class Surface(eqx.Module):
     ) -> Self:
         """The spline through signals at the axes' nodes."""
         coefficients = along_both(log_dm2.spline().c, amplitude.spline().c, signals)
-        cells = (len(log_dm2.basis), len(amplitude.basis))
-        anchors, distances = np.zeros((*cells, signals.shape[-1])), np.zeros((*cells, 7, 7))
-        for column, amplitude_basis in enumerate(amplitude.basis):
-            strip = amplitude_basis @ coefficients[:, column : column + 4, :positions]
-            windows = np.lib.stride_tricks.sliding_window_view(strip, 4, axis=0)
-            powers = log_dm2.basis @ np.moveaxis(windows, -1, 1).reshape(cells[0], 4, -1)
-            powers = powers.reshape(cells[0], 16, positions)
-            anchors[:, column, :positions] = powers[:, 0]
-            powers[:, 0] = 0
-            products = (powers @ powers.swapaxes(1, 2)).reshape(-1, 4, 4, 4, 4)
-            for p, q in np.ndindex(4, 4):
-                distances[:, column, p : p + 4, q : q + 4] += products[:, p, q]
+        corners, distances = cell_distances(
+            log_dm2, amplitude, coefficients[..., :positions], from_corner=True
+        )
+        anchors = np.pad(corners, ((0, 0), (0, 0), (0, signals.shape[-1] - positions)))
         return cls(log_dm2, amplitude, coefficients, anchors, distances, positions)
 
     def signal(
@@ -116,6 +108,32 @@ class Surface(eqx.Module):
             dua=total[1, 1] / (width * height),
             daa=total[0, 2] / height**2,
         )
+
+
+def cell_distances(
+    log_dm2: Axis,
+    amplitude: Axis,
+    coefficients: Float[np.ndarray, "dm2 amplitude positions"],
+    *,
+    from_corner: bool,
+) -> tuple[
+    Float[np.ndarray, "dm2_cells amplitude_cells positions"],
+    Float[np.ndarray, "dm2_cells amplitude_cells 7 7"],
+]:
+    """A spline's value at each cell's lower corner, and its squared distance from there or from 0."""
+    cells, positions = (len(log_dm2.basis), len(amplitude.basis)), coefficients.shape[-1]
+    corners, distances = np.zeros((*cells, positions)), np.zeros((*cells, 7, 7))
+    for column, amplitude_basis in enumerate(amplitude.basis):
+        strip = amplitude_basis @ coefficients[:, column : column + 4]
+        windows = np.stack([strip[row : row + cells[0]] for row in range(4)], axis=1)
+        powers = log_dm2.basis @ windows.reshape(cells[0], 4, 4 * positions)
+        powers = powers.reshape(cells[0], 16, positions)
+        corners[:, column] = powers[:, 0]
+        powers[:, 0] *= not from_corner
+        products = (powers @ powers.swapaxes(1, 2)).reshape(-1, 4, 4, 4, 4)
+        for p, q in np.ndindex(4, 4):
+            distances[:, column, p : p + 4, q : q + 4] += products[:, p, q]
+    return corners, distances
 
 
 def _powers(t: Batch) -> Float[Array, "3 7 batch"]:

@@ -1,13 +1,19 @@
 """Figures of results. Each function draws on the `Axes` that it is given, or on a new one."""
 
-from jaxsterile.plots.frequentist import critical_values, null_distribution, regions
+from jaxsterile.plots.bayesian import credible_regions, marginal, nuisances, predictive_checks
+from jaxsterile.plots.frequentist import critical_values, null_distribution, outline, regions
 from jaxsterile.plots.plane import overlay_limit
 from jaxsterile.plots.spectra import spectra_figure, spectrum
 
 __all__ = [
+    "credible_regions",
     "critical_values",
+    "marginal",
+    "nuisances",
     "null_distribution",
+    "outline",
     "overlay_limit",
+    "predictive_checks",
     "regions",
     "spectra_figure",
     "spectrum",

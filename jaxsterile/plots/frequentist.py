@@ -47,7 +47,7 @@ def regions(
         label = f"{percent(level)}, Feldman-Cousins"
         ax.add_artist(Polygon(np.empty((0, 2)), color=shade, label=label))
     for position, level in enumerate(levels):
-        outline(result, ax, level, "wilks", _WILKS_COLOUR, _LINE_STYLES[position % 4])
+        outline(result, ax, level=level, method="wilks", style=_LINE_STYLES[position % 4])
     best = result.best_fit.best
     ax.plot(best.sin2_2theta_ee, best.dm2, "*", color="gold", mec="black", ms=11, label="Best fit")
 
@@ -58,8 +58,19 @@ def regions(
     return ax
 
 
-def outline(result: Fit, ax: Axes, level: float, method: Method, colour: str, style: str) -> Axes:
-    """The edge of one confidence region, as a labelled line."""
+def outline(
+    result: Fit,
+    ax: Axes | None = None,
+    *,
+    level: float = 0.95,
+    method: Method = "trials",
+    colour: str = _WILKS_COLOUR,
+    style: str = "solid",
+) -> Axes:
+    """The edge of one confidence region, as a labelled line to draw over another figure."""
+    if ax is None:
+        set_up_plane(ax := axes_or_new(None))
+        name_experiments(ax, result.provenance)
     margin = result.critical_values(level, method) - result.delta_chi2
     scan = result.scan
     ax.contour(
@@ -67,6 +78,7 @@ def outline(result: Fit, ax: Axes, level: float, method: Method, colour: str, st
     )
     name = "Wilks" if method == "wilks" else "Feldman-Cousins"
     ax.plot([], [], color=colour, linestyle=style, linewidth=0.9, label=f"{percent(level)}, {name}")
+    add_legend(ax)
     return ax
 
 

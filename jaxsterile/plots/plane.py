@@ -24,9 +24,9 @@ _LIMIT_STYLES = {
 _CHARACTERS_PER_INCH = 19
 
 
-def axes_or_new(ax: Axes | None) -> Axes:
+def axes_or_new(ax: Axes | None, height_inches: float = 6.4) -> Axes:
     """`ax`, or the axes of a new figure."""
-    return plt.subplots(figsize=(6.4, 6.4), layout="constrained")[1] if ax is None else ax
+    return plt.subplots(figsize=(6.4, height_inches), layout="constrained")[1] if ax is None else ax
 
 
 def percent(level: float) -> str:
@@ -73,7 +73,7 @@ def name_experiments(ax: Axes, provenance: Provenance) -> None:
 def add_legend(ax: Axes) -> None:
     """List everything labelled so far. It goes under the axes, where it can hide no region."""
     under = ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
-    ax.legend(
+    legend = ax.legend(
         loc="upper center",
         bbox_to_anchor=(0.5, 0),
         bbox_transform=under,
@@ -82,6 +82,8 @@ def add_legend(ax: Axes) -> None:
         frameon=False,
         columnspacing=1.2,
     )
+    for text in legend.get_texts():  # A label may hold a user's name for a prior.
+        text.set_parse_math(False)
 
 
 def _width_inches(ax: Axes) -> float:

@@ -36,8 +36,6 @@ class Result:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write an HDF5 file, which appears whole or not at all."""
-        if not Path(path).parent.is_dir():
-            raise InputError(f"cannot save {path}: there is no folder {Path(path).parent}")
         with written_whole(Path(path)) as draft, h5py.File(draft, "w") as file:
             file.attrs.update(format="jaxsterile", format_version=FORMAT_VERSION, kind=self.kind)
             _write(file, self)

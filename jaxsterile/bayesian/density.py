@@ -1,0 +1,75 @@
+"""A posterior on a grid of cells that follow its mass: for regions, marginals and plots."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from jaxtyping import Float
+from scipy import ndimage
+
+from jaxsterile.runs.checks import checked_level
+
+Values = Float[np.ndarray, " points"]
+
+
+def weighted_quantiles(values: Values, weights: Values, shares: np.ndarray) -> np.ndarray:
+    """The values below which these shares of the weight lie."""
+    distinct, which = np.unique(values, return_inverse=True)
+    mass = np.bincount(which, weights)
+    return np.interp(shares, (np.cumsum(mass) - mass / 2) / mass.sum(), distinct)
+
+
+def following_edges(
+    log10: Values, weights: Values, bounds: Float[np.ndarray, " 2"], cells: int
+) -> Float[np.ndarray, " cells+1"]:
+    """Edges from end to end of the bounds. A share is spread over them all, the rest over the mass."""
+    shares = np.linspace(0, 1, 201)
+    quantiles = weighted_quantiles(log10, weights, np.clip(shares, 1e-5, 1 - 1e-5))
+    room = 0.2 * np.ptp(quantiles)
+    support = np.clip([quantiles[0] - room, quantiles[-1] + room], *bounds)
+    at = np.unique(np.r_[bounds, support, quantiles])
+    blend = 0.2 * np.interp(at, bounds, [0, 1]) + 0.4 * np.interp(at, support, [0, 1])
+    blend += 0.4 * np.interp(at, quantiles, shares)
+    return np.interp(np.linspace(blend[0], blend[-1], cells + 1), blend, at)
+
+
+@dataclass(frozen=True, eq=False)
+class Density:
+    """The probability of each cell. Densities are per unit of log10 dm2 and of log10 ue4."""
+
+    dm2_edges: Float[np.ndarray, " dm2+1"]
+    ue4_edges: Float[np.ndarray, " ue4+1"]
+    mass: Float[np.ndarray, "dm2 ue4"]
+
+    @classmethod
+    def of_draws(
+        cls, log10: Float[np.ndarray, "draws 2"], weights: Values, edges: list[np.ndarray]
+    ) -> Self:
+        """A histogram over edges in log10, smoothed by about one cell."""
+        counts = np.histogramdd(log10, edges, weights=weights)[0]
+        area = np.outer(*map(np.diff, edges))
+        mass = area * ndimage.gaussian_filter(counts, 1) / ndimage.gaussian_filter(area, 1)
+        return cls(10 ** edges[0], 10 ** edges[1], mass / mass.sum())
+
+    @property
+    def dm2(self) -> Float[np.ndarray, " dm2"]:
+        """The cells' middles, in eV^2."""
+        return np.sqrt(self.dm2_edges[:-1] * self.dm2_edges[1:])
+
+    @property
+    def ue4(self) -> Float[np.ndarray, " ue4"]:
+        """The cells' middles."""
+        return np.sqrt(self.ue4_edges[:-1] * self.ue4_edges[1:])
+
+    @property
+    def values(self) -> Float[np.ndarray, "dm2 ue4"]:
+        """The density in each cell."""
+        return self.mass / np.outer(
+            np.diff(np.log10(self.dm2_edges)), np.diff(np.log10(self.ue4_edges))
+        )
+
+    def threshold(self, level: float) -> float:
+        """The density above which this share of the probability lies."""
+        order = np.argsort(-self.values, axis=None)
+        last = np.cumsum(self.mass.flat[order]).searchsorted(checked_level(level))
+        return float(self.values.flat[order[min(last, len(order) - 1)]])

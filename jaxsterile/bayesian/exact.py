@@ -1,0 +1,156 @@
+"""The exact posterior, for batches of data sets."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+
+from jaxsterile.bayesian.priors import MOST_SAMPLES, Prior, checked_prior, point_at
+from jaxsterile.bayesian.quadrature import Cells, Integrand
+from jaxsterile.errors import InputError
+from jaxsterile.experiments import Experiment
+from jaxsterile.experiments.provenance import checked_experiment
+from jaxsterile.kernel import LikelihoodTable
+from jaxsterile.oscillation import NULL, Sterile
+from jaxsterile.runs.checks import checked_count
+from jaxsterile.runs.compiling import jit_for_throughput
+from jaxsterile.runs.progress import progress_bar
+from jaxsterile.runs.workers import in_chunks, in_threads
+
+_FINEST_RESOLUTION = 16
+
+PerDataSet = Float[np.ndarray, "*batch"]
+
+
+class ExactPosterior:
+    """The posterior by quadrature in float64, whatever the caller's precision.
+
+    Each method takes one data set or a batch of them (default: the published data). `resolution`
+    multiplies the nodes along both parameters.
+    """
+
+    def __init__(
+        self,
+        experiment: Experiment,
+        prior: Prior | str = "log_uniform",
+        *,
+        resolution: int = 1,
+        progress: bool = True,
+    ) -> None:
+        self.experiment, self.prior = checked_experiment(experiment), checked_prior(prior)
+        self.resolution = checked_count("resolution", resolution, 1, _FINEST_RESOLUTION)
+        self.progress = progress
+        with jax.enable_x64(True):
+            self._table = LikelihoodTable.of(experiment)
+
+    def log_bayes_factor(self, data: ArrayLike | None = None) -> PerDataSet:
+        """The natural log of the evidence over the likelihood of no oscillation."""
+        return self._ratio_and_peak(data)[0]
+
+    def log_evidence(self, data: ArrayLike | None = None) -> PerDataSet:
+        """The natural log of the prior's mean of the likelihood."""
+        return self.log_bayes_factor(data) + self._log_likelihood(NULL, data)
+
+    def log_prob(self, point: Sterile, data: ArrayLike | None = None) -> PerDataSet:
+        """The normalised log-density in (log10 dm2, log10 ue4). Points broadcast against data."""
+        log_likelihood = self._log_likelihood(point, data)
+        with jax.enable_x64(True):
+            log_prior = np.asarray(self.prior.log_prob(point))
+        return log_likelihood + log_prior - self.log_evidence(data)
+
+    def map(self, data: ArrayLike | None = None) -> Sterile:
+        """The point of highest density."""
+        return point_at(self._ratio_and_peak(data)[1])
+
+    def sample(self, key: PRNGKeyArray, count: int, data: ArrayLike | None = None) -> Sterile:
+        """`count` independent draws for each data set, along a last axis."""
+        count = checked_count("count", count, 1, MOST_SAMPLES)
+        return point_at(
+            self._each(
+                lambda i, x: _draws(self._run(x)[0], jax.random.fold_in(key, i), count), data
+            )
+        )
+
+    def cells(self, data: ArrayLike | None = None) -> Cells:
+        """The quadrature's own cells."""
+        return self._each(lambda _, x: self._run(x)[0], data)
+
+    def _ratio_and_peak(
+        self, data: ArrayLike | None
+    ) -> tuple[PerDataSet, Float[np.ndarray, "*batch 2"]]:
+        log_ratio, peak, tabulated = self._each(lambda _, x: self._run(x)[1:], data)
+        # The table gives only the posterior's shape. The likelihood itself sets its height.
+        exact = self._log_likelihood(point_at(peak), data) - self._log_likelihood(NULL, data)
+        return log_ratio + exact - tabulated, peak
+
+    def _run(self, x: Float[np.ndarray, " bins"]) -> tuple[Cells, Array, Array, Array]:
+        return _integrate(self._table, x, self.prior, self.resolution)
+
+    def _log_likelihood(self, point: Sterile, data: ArrayLike | None) -> PerDataSet:
+        """In chunks, since a batch of points for each of a batch of data sets is large."""
+        with jax.enable_x64(True):
+            data = np.asarray(self.experiment.checked_data(data))
+            rows = data.reshape(-1, data.shape[-1])
+            fields = broadcast_against(point, np.arange(len(rows)).reshape(data.shape[:-1]))
+            return in_chunks(
+                lambda chunk: self.experiment.log_likelihood(Sterile(*chunk[:2]), rows[chunk[2]]),
+                [field.ravel() for field in fields],
+                size=1 if fields[0].size == 1 else 512,
+            ).reshape(fields[0].shape)
+
+    def _each(self, function: Callable[[int, np.ndarray], Any], data: ArrayLike | None) -> Any:
+        with jax.enable_x64(True):
+            data = np.asarray(self.experiment.checked_data(data))
+        rows = data.reshape(-1, data.shape[-1])
+
+        def one(index: int) -> Any:
+            with jax.enable_x64(True):  # The setting is per thread.
+                return jax.device_get(function(index, rows[index]))
+
+        results = [one(0)]  # Alone, so that it compiles once.
+        with progress_bar(
+            "Integrating", len(rows), show=self.progress and len(rows) > 1
+        ) as advance:
+            for result in in_threads(one, range(1, len(rows))):
+                results.append(result)
+                advance(1)
+        batch = data.shape[:-1]
+        return jax.tree.map(lambda *each: np.reshape(each, batch + each[0].shape), *results)
+
+
+def broadcast_against(point: Sterile, rows: Int[np.ndarray, "*batch"]) -> tuple[np.ndarray, ...]:
+    """dm2, ue4 and the numbers of the data sets, in one shape."""
+    if not isinstance(point, Sterile) or not np.size(point.dm2 * point.ue4):
+        raise InputError(f"expected one or more points, Sterile(dm2, ue4), but got {point!r}")
+    try:
+        return tuple(np.broadcast_arrays(point.dm2, point.ue4, rows))
+    except ValueError:
+        raise InputError(
+            f"points of shape {np.shape(point.dm2 * point.ue4)} do not match data sets of shape "
+            f"{rows.shape}: for several points each, pass data[:, None]"
+        ) from None
+
+
+@partial(jit_for_throughput, static_argnums=(2, 3))
+def _integrate(
+    table: LikelihoodTable, x: Array, prior: Prior, resolution: int
+) -> tuple[Cells, Array, Array, Array]:
+    """The cells, their total, the peak, and the table's log-likelihood ratio at the peak."""
+    integrand = Integrand(table, table.project(x), prior)
+    cells = integrand.cells(resolution)
+    peak = integrand.peak(cells)
+    point = point_at(peak)
+    row = table.row(integrand.projected, jnp.log(point.dm2))
+    return (
+        cells,
+        cells.log_bayes_factor,
+        peak,
+        table.evaluate(row, jnp.asarray(point.sin2_2theta_ee)),
+    )
+
+
+_draws = jax.jit(Cells.sample, static_argnums=2)

@@ -1,0 +1,104 @@
+"""Long jumps between the islands of a posterior, which NUTS alone never makes.
+
+Positions are the logits of log10 dm2 and log10 ue4 within the prior's ranges. The proposal is
+learnt from a cloud of particles, and a Metropolis-type step keeps the target exact whatever it is.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxsterile.bayesian.priors import Prior, point_at
+from jaxsterile.oscillation import Sterile
+
+Position = Float[Array, " 2"]
+LogDensity = Callable[[Array], Float[Array, ""]]
+
+_CENTRES = 96
+_NEIGHBOUR_SHARE = 48  # Each kernel takes its shape from one in this many particles.
+_WIDENING = 2.0
+_ANYWHERE = 0.15  # The share of proposals that is uniform over the ranges.
+
+
+def point_of(prior: Prior, position: Float[Array, "*batch 2"]) -> Sterile:
+    """The points at these positions."""
+    low, high = prior.log10_bounds
+    return point_at(low + (high - low) * jax.nn.sigmoid(position))
+
+
+def position_of(prior: Prior, point: Sterile) -> Float[Array, "*batch 2"]:
+    """The positions of these points."""
+    low, high = prior.log10_bounds
+    return jax.scipy.special.logit(
+        (jnp.log10(jnp.stack([point.dm2, point.ue4], -1)) - low) / (high - low)
+    )
+
+
+def log_prior_at(prior: Prior, position: Position) -> Float[Array, ""]:
+    """The prior's density per unit of position."""
+    log_area = np.log(np.ptp(prior.log10_bounds, axis=0)).sum()
+    return prior.log_prob(point_of(prior, position)) + log_area + _log_uniform(position)
+
+
+class Jumps(NamedTuple):
+    """A mixture of normal kernels, each shaped like the cloud around it, and a uniform part."""
+
+    centres: Float[Array, "centres 2"]
+    roots: Float[Array, "centres 2 2"]
+    """The Cholesky factors of the kernels' covariances."""
+
+    @classmethod
+    def around(
+        cls,
+        key: PRNGKeyArray,
+        particles: Float[Array, "particles 2"],
+        weights: Float[Array, " particles"],
+    ) -> Self:
+        """The proposal for a weighted cloud."""
+        centres = jax.random.choice(key, particles, (_CENTRES,), p=weights)
+        # Quartiles, since a few far particles must not set the scale of a narrow peak.
+        scale = jnp.diff(jnp.quantile(particles, jnp.array([0.25, 0.75]), axis=0), axis=0)[0] + 1e-9
+        offsets = particles - centres[:, None]
+        distances = jnp.sum((offsets / scale) ** 2, axis=-1)
+        _, nearest = jax.lax.top_k(-distances, len(particles) // _NEIGHBOUR_SHARE)
+        near = jnp.take_along_axis(offsets, nearest[..., None], axis=1)
+        covariances = near.mT @ near / near.shape[1] + jnp.diag((1e-4 * scale) ** 2)
+        return cls(centres, _WIDENING * jnp.linalg.cholesky(covariances))
+
+    def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "count 2"]:
+        """Independent proposals."""
+        uniform = jax.random.uniform(key, (count, 4), minval=1e-12)
+        kernel = (uniform[:, 0] * _CENTRES).astype(int)
+        normal = jax.scipy.special.ndtri(uniform[:, 2:])
+        near = self.centres[kernel] + jnp.sum(self.roots[kernel] * normal[:, None], axis=-1)
+        return jnp.where(uniform[:, 1:2] < _ANYWHERE, jax.scipy.special.logit(uniform[:, 2:]), near)
+
+    def log_prob(self, position: Position) -> Float[Array, ""]:
+        """The proposal's density."""
+        offset, roots = position - self.centres, self.roots
+        first = offset[:, 0] / roots[:, 0, 0]
+        second = (offset[:, 1] - roots[:, 1, 0] * first) / roots[:, 1, 1]
+        kernels = jnp.exp(-(first**2 + second**2) / 2) / (
+            2 * math.pi * roots[:, 0, 0] * roots[:, 1, 1]
+        )
+        return jnp.logaddexp(
+            jnp.log((1 - _ANYWHERE) * kernels.mean()), math.log(_ANYWHERE) + _log_uniform(position)
+        )
+
+    def jump(
+        self, key: PRNGKeyArray, position: Array, log_density: LogDensity, tries: int
+    ) -> Array:
+        """Choose among staying and `tries` proposals for the first two coordinates, by weight."""
+        propose, choose = jax.random.split(key)
+        options = jnp.tile(position, (tries + 1, 1)).at[1:, :2].set(self.sample(propose, tries))
+        log_weights = jax.vmap(log_density)(options) - jax.vmap(self.log_prob)(options[:, :2])
+        return options[jax.random.categorical(choose, log_weights)]
+
+
+def _log_uniform(position: Position) -> Float[Array, ""]:
+    return jnp.sum(jax.nn.log_sigmoid(position) + jax.nn.log_sigmoid(-position))

@@ -1,0 +1,50 @@
+"""Posterior predictive checks: does each experiment look like what the posterior would produce?"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+from scipy import stats
+
+from jaxsterile.bayesian.density import weighted_quantiles
+from jaxsterile.experiments import Experiment
+from jaxsterile.oscillation import Sterile
+
+
+@dataclass(frozen=True, eq=False)
+class PredictiveCheck:
+    """One experiment's own chi2 at draws from the posterior."""
+
+    name: str
+    degrees_of_freedom: int
+    chi2: Float[np.ndarray, " draws"]
+
+    def p_value(self, weights: Float[np.ndarray, " draws"]) -> float:
+        """How often data replicated from the posterior fit worse than the real data do.
+
+        At its own point a replica's chi2 follows the chi2 distribution exactly, so none is thrown.
+        """
+        return float(np.average(stats.chi2.sf(self.chi2, self.degrees_of_freedom), weights=weights))
+
+    def quantiles(self, weights: Float[np.ndarray, "..."], shares: Sequence[float]) -> np.ndarray:
+        """Quantiles of the real data's chi2 over the posterior."""
+        return weighted_quantiles(self.chi2, weights.ravel(), np.asarray(shares))
+
+
+def predictive_checks(
+    experiment: Experiment, data: Float[np.ndarray, " bins"], draws: Sterile
+) -> tuple[PredictiveCheck, ...]:
+    """The check of each part. A stand-in for unpublished data has nothing to check."""
+    parts = [Experiment([each]) for each in experiment.measurements if each.source.is_measured]
+    own_data = [data[experiment.slices[part.names[0]]] for part in parts]
+    return tuple(
+        PredictiveCheck(part.names[0], part.blocks[0].degrees_of_freedom, np.asarray(chi2))
+        for part, chi2 in zip(parts, _each_chi2(parts, draws, own_data), strict=True)
+    )
+
+
+@jax.jit
+def _each_chi2(parts: list[Experiment], draws: Sterile, data: list[Array]) -> list[Array]:
+    return [part.chi2(draws, x) for part, x in zip(parts, data, strict=True)]

@@ -1,0 +1,139 @@
+"""Priors on the mass splitting and the mixing.
+
+Every density here and in a posterior is per unit of log10 dm2 and of log10 ue4.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from scipy import special
+
+from jaxsterile.errors import InputError
+from jaxsterile.oscillation import DM2_RANGE_EV2, UE4_RANGE, Sterile
+from jaxsterile.runs.checks import checked_count
+
+Range = tuple[float, float]
+
+MOST_SAMPLES = 10**8
+_NODES = 2000
+_SMALLEST_SHARE = 1e-4  # Of its ranges that a prior must fill, for the nodes to resolve it.
+_ROUNDING = 1e-6
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A prior that is `exp(log_density(point))` within its ranges, up to a constant.
+
+    `log_density` is written with `jax.numpy`, acts on each point of a batch, and may be -inf.
+
+    >>> light = Prior(lambda point: -point.dm2 / 10, name="light")
+    >>> round(float(light.log_prob(Sterile(1.0, 0.1)) - light.log_prob(Sterile(11.0, 0.1))), 3)
+    1.0
+    """
+
+    log_density: Callable[[Sterile], ArrayLike]
+    name: str = "custom"
+    dm2_range: Range = DM2_RANGE_EV2
+    ue4_range: Range = UE4_RANGE
+
+    def __post_init__(self) -> None:
+        for name, lowest, highest in (
+            ("dm2_range", *DM2_RANGE_EV2),
+            ("ue4_range", 1e-8, UE4_RANGE[1]),
+        ):
+            low, high = map(float, getattr(self, name))
+            if not lowest <= low < high <= highest * (1 + _ROUNDING):
+                raise InputError(
+                    f"{name} must rise within {lowest:g} to {highest:g}, not ({low:g}, {high:g})"
+                )
+            object.__setattr__(self, name, (low, min(high, highest)))
+
+    @classmethod
+    def log_uniform(cls, dm2_range: Range = DM2_RANGE_EV2, ue4_range: Range = UE4_RANGE) -> Self:
+        """Uniform in log dm2 and in log ue4: the default."""
+        return cls(_constant, "log_uniform", dm2_range, ue4_range)
+
+    @classmethod
+    def flat_amplitude(cls, dm2_range: Range = DM2_RANGE_EV2, ue4_range: Range = UE4_RANGE) -> Self:
+        """Uniform in log dm2 and in sin^2 2theta_ee."""
+        return cls(_log_amplitude_slope, "flat_amplitude", dm2_range, ue4_range)
+
+    @property
+    def log10_bounds(self) -> Float[np.ndarray, "2 2"]:
+        """The lowest and the highest (log10 dm2, log10 ue4)."""
+        return np.log10([self.dm2_range, self.ue4_range]).T
+
+    def log_prob(self, point: Sterile) -> Float[Array, "..."]:
+        """The normalised log-density, which is -inf outside the ranges."""
+        inside = jnp.ones((), bool)
+        for value, (low, high) in ((point.dm2, self.dm2_range), (point.ue4, self.ue4_range)):
+            inside &= (value >= low * (1 - _ROUNDING)) & (value <= high * (1 + _ROUNDING))
+        return jnp.where(inside, jnp.asarray(self.log_density(point)) - self._survey[0], -jnp.inf)
+
+    def sample(self, key: PRNGKeyArray, count: int) -> Sterile:
+        """Independent draws, by rejection. It runs on the host, so not under `jit`."""
+        count = checked_count("count", count, 1, MOST_SAMPLES)
+        generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+        low, high = self.log10_bounds
+        kept, needed = [], count
+        while needed > 0:
+            proposed = generator.uniform(low, high, (2**16, 2))
+            headroom = self._survey[1] - self._unnormalised(point_at(proposed))
+            kept.append(proposed[generator.exponential(size=len(proposed)) > headroom])
+            needed -= len(kept[-1])
+        return point_at(np.concatenate(kept)[:count])
+
+    def _unnormalised(self, points: Sterile) -> Float[np.ndarray, "..."]:
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            values = np.asarray(self.log_density(points), float)
+        return np.broadcast_to(values, np.broadcast(points.dm2, points.ue4).shape)
+
+    @cached_property
+    def _survey(self) -> tuple[float, float]:
+        """The log of the density's integral, and a bound on the log-density."""
+        low, high = self.log10_bounds
+        dm2, ue4 = 10 ** (low + (high - low) * (np.arange(_NODES)[:, None] + 0.5) / _NODES).T
+        values = self._unnormalised(Sterile(dm2[:, None], ue4))
+        if not np.isfinite(values.max()):
+            raise InputError(
+                f"the log-density of the prior {self.name!r} must be finite somewhere and never NaN or +inf"
+            )
+        log_mean = special.logsumexp(values) - math.log(values.size)
+        if log_mean - values.max() < math.log(_SMALLEST_SHARE):
+            raise InputError(
+                f"the prior {self.name!r} is too narrow for its ranges: narrow them too"
+            )
+        return float(log_mean + np.log(high - low).sum()), float(values.max() + 0.05)
+
+
+NAMED_PRIORS = {"log_uniform": Prior.log_uniform, "flat_amplitude": Prior.flat_amplitude}
+
+
+def checked_prior(prior: Prior | str) -> Prior:
+    """A prior, or the prior of that name."""
+    if isinstance(prior, Prior):
+        return prior
+    if (name := str(prior).lower().replace("-", "_")) not in NAMED_PRIORS:
+        raise InputError(f"unknown prior {prior!r}: choose from {', '.join(NAMED_PRIORS)}")
+    return NAMED_PRIORS[name]()
+
+
+def point_at(log10: Float[Array, "*batch 2"] | Float[np.ndarray, "*batch 2"]) -> Sterile:
+    """The points at (log10 dm2, log10 ue4)."""
+    return Sterile(10 ** log10[..., 0], 10 ** log10[..., 1])
+
+
+def _constant(point: Sterile) -> float:
+    return 0.0
+
+
+def _log_amplitude_slope(point: Sterile) -> Float[Array, "..."]:
+    # The floor keeps the log finite where rounding puts ue4 just past maximal mixing.
+    return jnp.log(point.ue4**2 * jnp.maximum(1 - 2 * point.ue4**2, 1e-30))

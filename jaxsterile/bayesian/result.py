@@ -1,0 +1,273 @@
+"""The posterior of one data set, by whichever method."""
+
+import textwrap
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Bool, Float
+
+from jaxsterile.bayesian.density import Density, weighted_quantiles
+from jaxsterile.bayesian.predictive import PredictiveCheck
+from jaxsterile.bayesian.priors import Prior, checked_prior
+from jaxsterile.errors import InputError
+from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.oscillation import Sterile
+from jaxsterile.runs.files import written_whole
+from jaxsterile.runs.results import FORMAT_VERSION, Result
+
+if TYPE_CHECKING:
+    import xarray
+
+LEVELS = (0.68, 0.9, 0.95, 0.99)
+PARAMETERS = ("dm2", "ue4", "sin2_2theta_ee")
+
+_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+_JEFFREYS_SCALE = ((5.0, "strong"), (2.5, "moderate"), (1.0, "weak"))
+_FEWEST_EFFECTIVE_REWEIGHTED = 100
+
+
+def jeffreys_verdict(log_bayes_factor: float) -> str:
+    """The words for a natural-log Bayes factor of oscillation against none.
+
+    >>> jeffreys_verdict(-3.0)
+    'moderate evidence against oscillation'
+    """
+    for threshold, strength in _JEFFREYS_SCALE:
+        if abs(log_bayes_factor) >= threshold:
+            return f"{strength} evidence {'for' if log_bayes_factor > 0 else 'against'} oscillation"
+    return "inconclusive"
+
+
+def prior_settings(prior: Prior) -> dict[str, Any]:
+    """What a result records of its prior."""
+    return {
+        "name": prior.name,
+        "dm2_range": list(prior.dm2_range),
+        "ue4_range": list(prior.ue4_range),
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class Weighted:
+    """Weighted points, each with the log of the prior's density there."""
+
+    dm2: Float[np.ndarray, "..."]
+    ue4: Float[np.ndarray, "..."]
+    weight: Float[np.ndarray, "..."]
+    log_prior: Float[np.ndarray, "..."]
+
+    @property
+    def point(self) -> Sterile:
+        """The points, as one batch."""
+        return Sterile(self.dm2, self.ue4)
+
+    def under(self, prior: Prior) -> tuple["Weighted", Float[np.ndarray, "..."]]:
+        """The points weighted for another prior, and that prior over the old one at each."""
+        with jax.enable_x64(True):
+            log_prior = np.asarray(prior.log_prob(self.point))
+        is_possible = np.isfinite(self.log_prior)
+        ratio = np.exp(log_prior - np.where(is_possible, self.log_prior, np.inf))
+        weight = self.weight * ratio
+        return replace(self, weight=weight / (weight.sum() or 1), log_prior=log_prior), ratio
+
+
+@dataclass(frozen=True, eq=False)
+class Nuisance:
+    """The draws of a parameter other than dm2 and ue4."""
+
+    name: str
+    values: Float[np.ndarray, "chains draws"]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Posterior(Result, kind="posterior"):
+    """A posterior that has converged."""
+
+    method: str
+    map_dm2: float
+    map_ue4: float
+    log_bayes_factor: float | None
+    """Against no oscillation, as a natural log. NUTS gives none."""
+    diagnostics: dict[str, float]
+    nodes: Weighted
+    """What probabilities are summed over: the quadrature's cells, or a sampler's draws."""
+    draws: Weighted
+    """Draws, as (chains, draws). Their weights are equal unless the result is reweighted."""
+    nuisances: tuple[Nuisance, ...]
+    checks: tuple[PredictiveCheck, ...]
+    density: Density
+    density_log_prior: Float[np.ndarray, "dm2 ue4"]
+    data: Float[np.ndarray, " bins"]
+    provenance: Provenance
+
+    @property
+    def map(self) -> Sterile:
+        """The point of highest density in (log10 dm2, log10 ue4)."""
+        return Sterile(self.map_dm2, self.map_ue4)
+
+    @property
+    def description(self) -> str:
+        """The method and the prior."""
+        return f"{self.method}, {self.provenance.settings['prior']['name']} prior"
+
+    @property
+    def predictive_p_values(self) -> dict[str, float]:
+        """For each measured experiment, how often replicated data fit worse than the real data."""
+        return {check.name: check.p_value(self.draws.weight.ravel()) for check in self.checks}
+
+    def probability(self, holds: Callable[[Sterile], ArrayLike]) -> float:
+        """The probability of a condition, such as `lambda point: point.dm2 > 10`."""
+        return float(np.sum(self.nodes.weight * np.asarray(holds(self.nodes.point))))
+
+    def quantiles(self, parameter: str, shares: ArrayLike = _QUANTILES) -> np.ndarray:
+        """Quantiles of `dm2`, `ue4`, `sin2_2theta_ee`, or a nuisance parameter of NUTS."""
+        nuisances = {each.name: each.values for each in self.nuisances}
+        if not np.all((np.asarray(shares) >= 0) & (np.asarray(shares) <= 1)):
+            raise InputError(f"shares must lie between 0 and 1, not {shares}")
+        if parameter in nuisances:
+            values, weights = nuisances[parameter], self.draws.weight
+        else:
+            values, weights = getattr(self.nodes.point, _checked(parameter)), self.nodes.weight
+        return weighted_quantiles(values.ravel(), weights.ravel(), np.asarray(shares))
+
+    def marginal(
+        self, parameter: str
+    ) -> tuple[Float[np.ndarray, " cells+1"], Float[np.ndarray, " cells"]]:
+        """Edges in `dm2`, `ue4` or `sin2_2theta_ee`, and the density per decade between them."""
+        corners = Sterile(self.density.dm2_edges[:, None], self.density.ue4_edges)
+        edges = getattr(corners, _checked(parameter)).ravel()
+        return edges, self.density.mass.sum(axis=int(parameter == "dm2")) / np.diff(np.log10(edges))
+
+    def region(self, level: float) -> Bool[np.ndarray, "dm2 ue4"]:
+        """Which cells of `density` lie in the highest-density region."""
+        return self.density.values >= self.density.threshold(level)
+
+    def reweighted(self, prior: Prior | str) -> Self:
+        """The posterior under another prior. Refused where this result has too little to go on."""
+        prior, old = checked_prior(prior), self.provenance.settings["prior"]
+        cells = Weighted(
+            *np.broadcast_arrays(self.density.dm2[:, None], self.density.ue4),
+            self.density.mass,
+            self.density_log_prior,
+        )
+        (nodes, ratio), (draws, _), (cells, _) = (
+            w.under(prior) for w in (self.nodes, self.draws, cells)
+        )
+        is_wider = any(
+            new[0] < old[name][0] or new[1] > old[name][1]
+            for name, new in (("dm2_range", prior.dm2_range), ("ue4_range", prior.ue4_range))
+        )
+        if is_wider or (np.isfinite(cells.log_prior) & ~np.isfinite(self.density_log_prior)).any():
+            raise InputError(
+                f"the prior {prior.name!r} allows points that {old['name']!r} does not"
+            )
+        # Kish's share of the draws that still count.
+        kept = 1 / np.sum(draws.weight**2) / draws.weight.size if draws.weight.any() else 0.0
+        before = self.diagnostics.get("effective_samples", self.draws.weight.size)
+        if (effective := before * kept) < _FEWEST_EFFECTIVE_REWEIGHTED:
+            raise InputError(
+                f"under the prior {prior.name!r} only {effective:.0f} effective samples remain: "
+                "compute its posterior afresh"
+            )
+
+        density = replace(self.density, mass=cells.weight)
+        row, column = np.unravel_index(density.values.argmax(), density.mass.shape)
+        change = float(np.log(np.sum(self.nodes.weight * ratio)))
+        settings = {
+            **self.provenance.settings,
+            "prior": prior_settings(prior),
+            "reweighted_from": old,
+        }
+        return replace(
+            self,
+            map_dm2=float(density.dm2[row]),
+            map_ue4=float(density.ue4[column]),
+            log_bayes_factor=None
+            if self.log_bayes_factor is None
+            else self.log_bayes_factor + change,
+            diagnostics={**self.diagnostics, "effective_samples_reweighted": float(effective)},
+            nodes=nodes,
+            draws=draws,
+            density=density,
+            density_log_prior=cells.log_prior,
+            provenance=replace(self.provenance, settings=settings),
+        )
+
+    def to_xarray(self) -> "xarray.Dataset":
+        """Equally weighted draws over (chain, draw), as ArviZ takes them."""
+        import xarray
+
+        columns = {name: getattr(self.draws.point, name) for name in PARAMETERS}
+        columns |= {each.name: each.values for each in self.nuisances}
+        # Systematic resampling, which leaves equally weighted draws as they are.
+        shape, weights = self.draws.weight.shape, self.draws.weight.ravel()
+        chosen = np.cumsum(weights).searchsorted((np.arange(weights.size) + 0.5) / weights.size)
+        return xarray.Dataset(
+            {
+                name: (("chain", "draw"), values.flat[chosen].reshape(shape))
+                for name, values in columns.items()
+            },
+            coords={"chain": range(shape[0]), "draw": range(shape[1])},
+            attrs={"method": self.method, "provenance": str(self.provenance)},
+        )
+
+    def save_samples(self, path: str | PathLike[str]) -> None:
+        """Write `to_xarray` as a NetCDF file that `arviz.from_netcdf` opens."""
+        samples = self.to_xarray().assign_attrs(format_version=FORMAT_VERSION)
+        with written_whole(Path(path)) as draft:
+            samples.to_netcdf(draft, group="posterior", engine="h5netcdf")
+
+    def summary(self) -> dict[str, Any]:
+        """The figures that `summary.json` holds."""
+        log_ratio = self.log_bayes_factor
+        return {
+            "experiments": self.provenance.names,
+            "method": self.method,
+            "map": {name: float(getattr(self.map, name)) for name in PARAMETERS},
+            "log_bayes_factor": log_ratio,
+            "jeffreys": None if log_ratio is None else jeffreys_verdict(log_ratio),
+            **{f"{name}_quantiles": self._named_quantiles(name) for name in PARAMETERS},
+            "nuisance_quantiles": {n.name: self._named_quantiles(n.name) for n in self.nuisances},
+            "probability_dm2_above_10": self.probability(lambda point: point.dm2 > 10),
+            "predictive_p_values": self.predictive_p_values,
+            "diagnostics": self.diagnostics,
+            "provenance": asdict(self.provenance),
+        }
+
+    def __str__(self) -> str:
+        summary = self.summary()
+        header = f"{'':17}{'MAP':>10}" + "".join(f"{share:>10.0%}" for share in _QUANTILES)
+        table = [
+            f"{label:17}"
+            + "".join(f"{v:10.4g}" for v in (summary["map"][name], *self.quantiles(name)))
+            for name, label in zip(PARAMETERS, ("dm2 [eV^2]", "|Ue4|", "sin^2 2theta"), strict=True)
+        ]
+        rows = {
+            "P(dm2 > 10)": f"{summary['probability_dm2_above_10']:.3f}",
+            "ln Bayes factor": "not given by nuts"
+            if self.log_bayes_factor is None
+            else f"{self.log_bayes_factor:.2f}: {summary['jeffreys']} (Jeffreys scale)",
+            "Predictive p": ", ".join(f"{k} {p:.2g}" for k, p in self.predictive_p_values.items()),
+            "Diagnostics": ", ".join(f"{k} {v:.5g}" for k, v in self.diagnostics.items()),
+        }
+        lines = [
+            textwrap.fill(f"{k:17}{v}", 100, subsequent_indent=" " * 17)
+            for k, v in rows.items()
+            if v
+        ]
+        title = f"Posterior ({self.description})"
+        return "\n".join([str(self.provenance), "", title, header, *table, "", *lines])
+
+    def _named_quantiles(self, parameter: str) -> dict[str, float]:
+        return dict(zip(map(str, _QUANTILES), self.quantiles(parameter).tolist(), strict=True))
+
+
+def _checked(parameter: str) -> str:
+    if parameter not in PARAMETERS:
+        raise InputError(f"unknown parameter {parameter!r}: choose from {', '.join(PARAMETERS)}")
+    return parameter

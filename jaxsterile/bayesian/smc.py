@@ -1,0 +1,118 @@
+"""Tempered sequential Monte Carlo over (dm2, ue4), with the pulls marginalised."""
+
+import math
+from functools import partial
+from typing import Any
+
+import blackjax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from blackjax.smc import adaptive_tempered, resampling, tempered
+from jaxtyping import Array, Float, PRNGKeyArray
+from scipy import special
+
+from jaxsterile.bayesian.chains import Chains
+from jaxsterile.bayesian.jumps import Jumps, LogDensity, log_prior_at, point_of, position_of
+from jaxsterile.bayesian.numpyro_model import PARAMETER_SITES
+from jaxsterile.bayesian.priors import Prior
+from jaxsterile.errors import ConvergenceError
+from jaxsterile.experiments import Experiment
+from jaxsterile.runs.progress import progress_bar
+from jaxsterile.runs.workers import in_threads
+
+_PARTICLES = 2048
+_FEWEST_POPULATIONS = 4
+_SURVIVAL = 0.6  # The share of effective particles that each drop in temperature leaves.
+_JUMP_TRIES = 3
+_MOST_DOUBLINGS = 2
+_ACCEPTANCE = 0.9
+_FINAL_STAGES = 2  # At the posterior itself, to even out the weights and separate the copies.
+_MOST_STAGES = 100
+
+
+def run_smc(
+    experiment: Experiment,
+    data: Float[np.ndarray, " bins"],
+    prior: Prior,
+    key: PRNGKeyArray,
+    effective_samples: int,
+    progress: bool,
+) -> tuple[Chains, float, float]:
+    """Independent populations as chains, and the log-evidence with its standard error."""
+
+    def population(number: int) -> tuple[np.ndarray, float, int, int]:
+        with jax.enable_x64(True):  # The setting is per thread.
+            start, steps = jax.random.split(jax.random.fold_in(key, number))
+            state = tempered.init(position_of(prior, prior.sample(start, _PARTICLES)))
+            state = state._replace(tempering_param=np.zeros(()))
+            step_size, log_evidence, divergences, final = np.array(0.3), 0.0, 0, 0
+            for stage in range(_MOST_STAGES):
+                final += int(state.tempering_param >= 1 - 1e-12)
+                state, step_size, increment, diverged = _stage(
+                    experiment, data, prior, jax.random.fold_in(steps, stage), state, step_size
+                )
+                log_evidence, divergences = (
+                    log_evidence + float(increment),
+                    divergences + int(diverged),
+                )
+                if final == _FINAL_STAGES:
+                    point = point_of(prior, state.particles)
+                    return np.log10([point.dm2, point.ue4]), log_evidence, divergences, stage + 1
+        raise ConvergenceError(f"smc did not reach the posterior in {_MOST_STAGES} stages")
+
+    count, runs = max(math.ceil(2 * effective_samples / _PARTICLES), _FEWEST_POPULATIONS), []
+    with progress_bar("SMC populations", count, show=progress) as advance:
+        for run in in_threads(population, range(count)):
+            runs.append(run)
+            advance(1)
+    draws, log_evidences, divergences, stages = map(np.array, zip(*runs, strict=True))
+    # Resampling keeps relatives side by side, so autocorrelation counts them as it should.
+    by_name = dict(zip(PARAMETER_SITES, draws.swapaxes(0, 1), strict=True))
+    chains = Chains(by_name, int(divergences.sum()), int(stages.sum()) * _PARTICLES)
+    log_evidence = special.logsumexp(log_evidences) - math.log(count)
+    return chains, float(log_evidence), float(log_evidences.std(ddof=1) / math.sqrt(count))
+
+
+@partial(jax.jit, static_argnums=2)
+def _stage(
+    experiment: Experiment,
+    data: Array,
+    prior: Prior,
+    key: PRNGKeyArray,
+    state: tempered.TemperedSMCState,
+    step_size: Array,
+) -> tuple[tempered.TemperedSMCState, Array, Array, Array]:
+    """Resample, move every particle by a jump and a NUTS trajectory, and lower the temperature."""
+    fit, step = jax.random.split(key)
+    jumps = Jumps.around(fit, state.particles, state.weights)
+
+    def log_prior(position: Array) -> Array:
+        return log_prior_at(prior, position)
+
+    def log_likelihood(position: Array) -> Array:
+        return experiment.log_likelihood(point_of(prior, position), data)
+
+    # The mean curvature sets the scale. The particles' spread would measure the islands' distance.
+    tempered_slope = jax.grad(lambda z: log_prior(z) + state.tempering_param * log_likelihood(z))
+    slopes = jax.vmap(tempered_slope)(jumps.centres)
+    inverse_mass = jnp.linalg.inv(slopes.T @ slopes / len(slopes))
+    nuts = blackjax.nuts.build_kernel()
+
+    def move(key: PRNGKeyArray, position: Any, log_density: LogDensity) -> tuple[Any, Any]:
+        jump, travel = jax.random.split(key)
+        landed = jumps.jump(jump, position.position, log_density, _JUMP_TRIES)
+        start = blackjax.nuts.init(landed, log_density)
+        return nuts(travel, start, log_density, step_size, inverse_mass, _MOST_DOUBLINGS)
+
+    def at_rest(position: Array, _: LogDensity) -> Any:
+        # `move` jumps first, so the density and the slope here would never be used.
+        return blackjax.mcmc.hmc.HMCState(position, jnp.zeros(()), jnp.zeros(2))
+
+    kernel = adaptive_tempered.build_kernel(
+        log_prior, log_likelihood, move, at_rest, resampling.systematic, _SURVIVAL
+    )
+    state, info = kernel(step, state, 1, {})
+    moves: Any = info.update_info
+    step_size *= jnp.exp(2 * (moves.acceptance_rate.mean() - _ACCEPTANCE))
+    return state, step_size, jnp.asarray(info.log_likelihood_increment), moves.is_divergent.sum()

@@ -1,0 +1,84 @@
+"""The log-likelihood ratio to no oscillation, anywhere in the plane, for the cost of a polynomial."""
+
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsterile.experiments import Experiment
+from jaxsterile.experiments.gaussian import GaussianBlock
+from jaxsterile.kernel.axis import Axis, along_both
+from jaxsterile.kernel.features import Features
+from jaxsterile.kernel.surface import cell_distances
+from jaxsterile.kernel.tables import compile_kernel
+from jaxsterile.oscillation import Sterile
+from jaxsterile.runs.precision import matmul
+
+Spline = Float[Array, "dm2 amplitude"]
+Row = Float[Array, "amplitude_cells 7"]
+
+
+class LikelihoodTable(eqx.Module):
+    """A kernel's surface with the pulls marginalised. Build and use it under `jax.enable_x64`.
+
+    Work is done once a data set (`project`), once a mass splitting (`row`) and once an amplitude.
+    """
+
+    features: Features
+    log_dm2: Axis
+    amplitude: Axis
+    slopes: Float[np.ndarray, "dm2 amplitude rank"]
+    """The spline of what multiplies the statistics."""
+    constants: Float[np.ndarray, "dm2_cells 7 amplitude_cells 7"]
+    """-|s|^2 / 2 in each cell, as powers of the position within it."""
+
+    @classmethod
+    def of(cls, experiment: Experiment) -> Self:
+        """The table of an experiment."""
+        kernel = jax.tree.map(_widened, compile_kernel(experiment))
+        surface, positions = kernel.surface, kernel.surface.positions
+        axes = surface.log_dm2, surface.amplitude
+        _, squares = cell_distances(*axes, surface.coefficients[..., :positions], from_corner=False)
+        slopes = surface.coefficients.copy()
+        slopes[..., positions:] *= -0.5
+
+        dm2, amplitude = np.meshgrid(np.exp(axes[0].nodes), axes[1].nodes, indexing="ij")
+        points = Sterile.from_amplitude(dm2.ravel(), amplitude.ravel(), np.zeros(dm2.size))
+        log_det = np.reshape(_log_dets(kernel.features.other_blocks, points), (*dm2.shape, 1))
+        log_det = along_both(*(axis.spline().c for axis in axes), log_det - log_det[0, 0])
+        slopes[..., positions] -= log_det[..., 0] / 2  # That statistic is always 1.
+        return jax.device_put(cls(kernel.features, *axes, slopes, -squares.swapaxes(1, 2) / 2))
+
+    def project(self, data: Float[Array, " bins"]) -> Spline:
+        """The part that depends on the data, as a spline."""
+        return matmul(self.slopes, self.features.statistics(data))
+
+    def row(self, projected: Spline, log_dm2: Float[Array, ""]) -> Row:
+        """The log-likelihood ratio at one mass splitting, as a polynomial in each amplitude cell."""
+        cell, t, _ = self.log_dm2.locate(log_dm2)
+        along = jnp.polyval(jnp.asarray(self.log_dm2.basis)[cell, ::-1], t)
+        spline = sum(along[k] * projected[cell + k] for k in range(4))
+        basis = jnp.asarray(self.amplitude.basis)
+        linear = sum(basis[..., k] * spline[k : k + len(basis), None] for k in range(4))
+        constants = sum(jnp.asarray(self.constants)[cell, k] * t**k for k in range(7))
+        return constants + jnp.pad(linear, ((0, 0), (0, 3)))
+
+    def evaluate(self, row: Row, amplitude: Float[Array, "..."]) -> Float[Array, "..."]:
+        """The log-likelihood ratio along a row."""
+        cell, v, _ = self.amplitude.locate(amplitude)
+        total = row[cell, 6]
+        for power in reversed(range(6)):
+            total = total * v + row[cell, power]
+        return total
+
+
+def _widened(leaf: Array) -> np.ndarray:
+    return np.asarray(leaf, float if leaf.dtype.kind == "f" else None)
+
+
+@jax.jit
+def _log_dets(blocks: tuple[GaussianBlock, ...], points: Sterile) -> Float[Array, " points"]:
+    return jax.vmap(lambda point: sum((b.log_det(point) for b in blocks), jnp.zeros(())))(points)
