@@ -20,6 +20,20 @@ from jaxsterile.frequentist import (
     run_trials,
     scan,
 )
+from jaxsterile.neural import (
+    Comparison,
+    Estimator,
+    NetworkFit,
+    NetworkStatistic,
+    Simulations,
+    Simulator,
+    UnfamiliarDataWarning,
+    compare,
+    cross_validate,
+    network_fit,
+    simulate,
+    train,
+)
 from jaxsterile.oscillation import NULL, Sterile, probability
 from jaxsterile.runs.results import load_result
 
@@ -27,30 +41,42 @@ __version__ = version("jaxsterile")
 __all__ = [
     "NULL",
     "BestFit",
+    "Comparison",
     "ConvergenceError",
     "DataUnavailableError",
+    "Estimator",
     "ExactPosterior",
     "Experiment",
     "FeldmanCousins",
     "Fit",
     "InputError",
     "JaxsterileError",
+    "NetworkFit",
+    "NetworkStatistic",
     "Posterior",
     "Prior",
     "Scan",
+    "Simulations",
+    "Simulator",
     "Sterile",
     "Trials",
+    "UnfamiliarDataWarning",
     "bayesian",
     "best_fit",
     "combine",
+    "compare",
+    "cross_validate",
     "feldman_cousins",
     "fit",
     "load",
     "load_result",
+    "network_fit",
     "posterior",
     "probability",
     "run_trials",
     "scan",
+    "simulate",
+    "train",
 ]
 
 

@@ -81,6 +81,14 @@ def main() -> None:
         by_trials, by_wilks = coverage(nue, construction, js.Sterile(dm2, ue4), 20_000)
         print(f"90% coverage at ({dm2}, {ue4}): trials {by_trials:.1%}, Wilks {by_wilks:.1%}")
 
+    anywhere = js.Prior.log_uniform().sample(jax.random.key(3), 100)
+    fresh = np.asarray(js.run_trials(nue, anywhere, trials=10_000, seed=1).delta_chi2)
+    covered = np.mean(fresh <= construction.critical_values(0.9, at=anywhere)[:, None], axis=1)
+    print(
+        f"at 100 random points: mean {covered.mean():.1%}, standard deviation {covered.std():.1%}, "
+        f"from {covered.min():.1%} to {covered.max():.1%}"
+    )
+
     ours, official = stereo_critical_values(1, 2000)
     print(
         f"STEREO's critical values: median |difference| {np.median(abs(ours - official)):.2f}, "

@@ -65,3 +65,8 @@ def float64():
 @pytest.fixture(scope="session")
 def small_fit():
     return js.fit(js.load("gallium"), trials=200, grid=6, null_trials=500, progress=False)
+
+
+@pytest.fixture(scope="session")
+def small_posterior():
+    return js.posterior(js.load("gallium"))

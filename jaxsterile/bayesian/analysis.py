@@ -2,19 +2,19 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float, PRNGKeyArray
-from scipy import special
+from jaxtyping import ArrayLike, PRNGKeyArray
+from scipy import stats
 
 from jaxsterile.bayesian import numpyro_model
-from jaxsterile.bayesian.density import Density, following_edges
+from jaxsterile.bayesian.description import Found, Log10, described
 from jaxsterile.bayesian.exact import ExactPosterior
-from jaxsterile.bayesian.predictive import predictive_checks
-from jaxsterile.bayesian.priors import Prior, checked_prior, point_at
-from jaxsterile.bayesian.result import Nuisance, Posterior, Weighted, prior_settings
+from jaxsterile.bayesian.priors import Prior, checked_prior, log10_of, point_at
+from jaxsterile.bayesian.quadrature import Cells
+from jaxsterile.bayesian.result import Nuisance, Posterior, prior_settings
 from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, one_data_set
@@ -30,22 +30,8 @@ METHODS = ("exact", "nuts", "smc")
 _RESOLUTIONS = (2, 4, 8)
 _LARGEST_CHANGE = 0.01  # Of the log-evidence, when the quadrature's resolution doubles.
 _LARGEST_EVIDENCE_ERROR = 0.2
-_EXACT_CHAINS = 4
+_EXACT_CHAINS, _EXACT_NODES = 4, 2**16
 _EXACT_CELLS, _SAMPLED_CELLS = (600, 200), (150, 40)
-
-Log10 = Float[np.ndarray, "... 2"]
-
-
-class _Found(NamedTuple):
-    """What a method hands back, in (log10 dm2, log10 ue4)."""
-
-    nodes: Log10
-    weights: Float[np.ndarray, "..."]
-    draws: Log10
-    diagnostics: dict[str, float]
-    log_bayes_factor: float | None
-    nuisances: tuple[Nuisance, ...] = ()
-    peak: Log10 | None = None
 
 
 def posterior_settings(
@@ -75,8 +61,8 @@ def posterior(
 ) -> Posterior:
     """The posterior of `data` (default: the published) by `exact`, `nuts` or `smc`.
 
-    `samples` is the number of effective samples to reach. `model` is a NumPyro model for `nuts` that
-    calls `jaxsterile.bayesian.model` with the same experiment, prior and data, and adds to it.
+    `samples` is the number of effective samples to reach. `model` is a NumPyro model for `nuts`:
+    it calls `jaxsterile.bayesian.model` with the same experiment, prior and data, and adds to it.
     A run that does not converge raises `ConvergenceError`.
     """
     settings = posterior_settings(method=method, prior=prior, samples=samples, seed=seed)
@@ -104,35 +90,24 @@ def posterior(
             built_in = partial(numpyro_model.model, experiment, prior, x)
             found = _by_nuts(model or built_in, experiment, x, prior, key, samples, progress)
 
-        density = _density(found, prior, log_posterior if method == "exact" else None)
-        centres = np.log10(np.stack(np.meshgrid(density.dm2, density.ue4, indexing="ij"), -1))
-        flat_draws = found.draws.reshape(-1, 2)
-        if found.peak is not None:
-            peak = found.peak
-        elif model is None:
-            peak = flat_draws[log_posterior(flat_draws).argmax()]
-        else:  # The other parameters of a user's model can only be summed out by the histogram.
-            peak = centres.reshape(-1, 2)[density.values.argmax()]
-        return Posterior(
-            method=method,
-            map_dm2=float(10 ** peak[0]),
-            map_ue4=float(10 ** peak[1]),
-            log_bayes_factor=found.log_bayes_factor,
-            diagnostics=found.diagnostics,
-            nodes=_weighted(found.nodes, found.weights, prior),
-            draws=_weighted(found.draws, np.ones(found.draws.shape[:-1]), prior),
-            nuisances=found.nuisances,
-            checks=predictive_checks(experiment, x, point_at(flat_draws)),
-            density=density,
-            density_log_prior=np.asarray(prior.log_prob(point_at(centres))),
-            data=x,
-            provenance=provenance,
+        # The other parameters of a user's model can only be summed out by the histogram.
+        if found.peak is None and model is None:
+            draws = found.draws.reshape(-1, 2)
+            found = found._replace(peak=draws[log_posterior(draws).argmax()])
+        return described(
+            found,
+            prior,
+            x,
+            provenance,
+            experiment=experiment,
+            log_density=log_posterior if method == "exact" else None,
+            cells=_EXACT_CELLS if method == "exact" else _SAMPLED_CELLS,
         )
 
 
 def _by_quadrature(
     experiment: Experiment, x: np.ndarray, prior: Prior, key: PRNGKeyArray, samples: int
-) -> _Found:
+) -> Found:
     exact = ExactPosterior(experiment, prior)
     log_ratio = float(exact.log_bayes_factor(x))
     for resolution in _RESOLUTIONS:
@@ -143,14 +118,15 @@ def _by_quadrature(
     else:
         raise ConvergenceError(f"the quadrature still changes by {change:.3f}: smooth the prior")
     cells, peak = exact.cells(x), exact.map(x)
+    evenly = stats.qmc.Sobol(3, seed=0).random(_EXACT_NODES)
     drawn = exact.sample(key, -(-samples // _EXACT_CHAINS) * _EXACT_CHAINS, x)
-    return _Found(
-        nodes=np.stack(np.broadcast_arrays(cells.x[:, None], cells.y), axis=-1),
-        weights=special.softmax(cells.log_mass),
-        draws=np.log10([drawn.dm2, drawn.ue4]).T.reshape(_EXACT_CHAINS, -1, 2),
+    return Found(
+        nodes=np.asarray(jax.jit(Cells.spread)(cells, evenly)),
+        weights=np.ones(_EXACT_NODES),
+        draws=log10_of(drawn).reshape(_EXACT_CHAINS, -1, 2),
         diagnostics={"cells": cells.y.size, "log_evidence_change_on_doubling": change},
         log_bayes_factor=log_ratio,
-        peak=np.log10([peak.dm2, peak.ue4]),
+        peak=log10_of(peak),
     )
 
 
@@ -162,7 +138,7 @@ def _by_nuts(
     key: PRNGKeyArray,
     samples: int,
     progress: bool,
-) -> _Found:
+) -> Found:
     from jaxsterile.bayesian.nuts import run_nuts  # BlackJAX and NumPyro are slow to import.
 
     return _converged(
@@ -177,7 +153,7 @@ def _by_smc(
     key: PRNGKeyArray,
     samples: int,
     progress: bool,
-) -> _Found:
+) -> Found:
     from jaxsterile.bayesian.smc import run_smc
 
     chains, log_evidence, error = run_smc(experiment, x, prior, key, samples, progress)
@@ -192,40 +168,16 @@ def _by_smc(
     )
 
 
-def _converged(method: str, chains: "Chains", samples: int) -> _Found:
+def _converged(method: str, chains: "Chains", samples: int) -> Found:
     from jaxsterile.bayesian.chains import faults
 
     diagnostics = chains.diagnostics()
     if problems := faults(diagnostics, samples):
         raise ConvergenceError(
-            f"{method} did not converge ({'; '.join(problems)}): ask for more samples, or use the method 'exact'"
+            f"{method} did not converge ({'; '.join(problems)}): "
+            "ask for more samples, or use the method 'exact'"
         )
     others = dict(chains.draws)
     draws = np.stack([others.pop(name) for name in numpyro_model.PARAMETER_SITES], axis=-1)
     nuisances = tuple(Nuisance(name, values) for name, values in others.items())
-    return _Found(draws, np.ones(draws.shape[:-1]), draws, diagnostics, None, nuisances)
-
-
-def _density(
-    found: _Found, prior: Prior, log_posterior: Callable[[Log10], np.ndarray] | None
-) -> Density:
-    """The posterior evaluated on a fine grid, or else a histogram of the draws."""
-    nodes, weights = found.nodes.reshape(-1, 2), found.weights.ravel()
-    shape = _SAMPLED_CELLS if log_posterior is None else _EXACT_CELLS
-    edges = [
-        following_edges(values, weights, bounds, cells)
-        for values, bounds, cells in zip(nodes.T, prior.log10_bounds.T, shape, strict=True)
-    ]
-    if log_posterior is None:
-        return Density.of_draws(nodes, weights, edges)
-    middles = np.meshgrid(*((each[:-1] + each[1:]) / 2 for each in edges), indexing="ij")
-    log_mass = log_posterior(np.stack(middles, axis=-1)) + np.log(np.outer(*map(np.diff, edges)))
-    return Density(10 ** edges[0], 10 ** edges[1], special.softmax(log_mass))
-
-
-def _weighted(log10: Log10, weights: np.ndarray, prior: Prior) -> Weighted:
-    point = point_at(log10)
-    log_prior = np.asarray(prior.log_prob(point))
-    return Weighted(
-        np.asarray(point.dm2), np.asarray(point.ue4), weights / weights.sum(), log_prior
-    )
+    return Found(draws, np.ones(draws.shape[:-1]), draws, diagnostics, None, nuisances)

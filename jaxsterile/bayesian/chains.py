@@ -13,7 +13,7 @@ _FEWEST_EFFECTIVE_OF_OTHERS = 400
 
 
 class Chains(NamedTuple):
-    """Draws of `log10_dm2`, `log10_ue4` and any other parameters, with the NUTS moves behind them."""
+    """Draws of `log10_dm2`, `log10_ue4` and any other parameters, and the moves behind them."""
 
     draws: dict[str, Float[np.ndarray, "chains draws"]]
     divergences: int

@@ -22,7 +22,7 @@ def weighted_quantiles(values: Values, weights: Values, shares: np.ndarray) -> n
 def following_edges(
     log10: Values, weights: Values, bounds: Float[np.ndarray, " 2"], cells: int
 ) -> Float[np.ndarray, " cells+1"]:
-    """Edges from end to end of the bounds. A share is spread over them all, the rest over the mass."""
+    """Edges across the bounds. A share is spread evenly, and the rest follows the mass."""
     shares = np.linspace(0, 1, 201)
     quantiles = weighted_quantiles(log10, weights, np.clip(shares, 1e-5, 1 - 1e-5))
     room = 0.2 * np.ptp(quantiles)
@@ -72,4 +72,4 @@ class Density:
         """The density above which this share of the probability lies."""
         order = np.argsort(-self.values, axis=None)
         last = np.cumsum(self.mass.flat[order]).searchsorted(checked_level(level))
-        return float(self.values.flat[order[min(last, len(order) - 1)]])
+        return float(self.values.flat[order.take(last, mode="clip")])

@@ -83,12 +83,9 @@ class Jumps(NamedTuple):
         offset, roots = position - self.centres, self.roots
         first = offset[:, 0] / roots[:, 0, 0]
         second = (offset[:, 1] - roots[:, 1, 0] * first) / roots[:, 1, 1]
-        kernels = jnp.exp(-(first**2 + second**2) / 2) / (
-            2 * math.pi * roots[:, 0, 0] * roots[:, 1, 1]
-        )
-        return jnp.logaddexp(
-            jnp.log((1 - _ANYWHERE) * kernels.mean()), math.log(_ANYWHERE) + _log_uniform(position)
-        )
+        scales = (1 - _ANYWHERE) / (2 * math.pi * _CENTRES * roots[:, 0, 0] * roots[:, 1, 1])
+        near = jax.nn.logsumexp(jnp.log(scales) - (first**2 + second**2) / 2)
+        return jnp.logaddexp(near, math.log(_ANYWHERE) + _log_uniform(position))
 
     def jump(
         self, key: PRNGKeyArray, position: Array, log_density: LogDensity, tries: int

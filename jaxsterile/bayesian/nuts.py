@@ -14,10 +14,11 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.infer.util import constrain_fn, potential_energy
 
 from jaxsterile.bayesian.chains import Chains, faults
-from jaxsterile.bayesian.jumps import Jumps, LogDensity, log_prior_at, point_of, position_of
+from jaxsterile.bayesian.jumps import Jumps, LogDensity
 from jaxsterile.bayesian.numpyro_model import PARAMETER_SITES
 from jaxsterile.bayesian.priors import Prior
-from jaxsterile.errors import ConvergenceError, InputError
+from jaxsterile.bayesian.scouting import scout
+from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.runs.progress import progress_bar
 
@@ -28,7 +29,6 @@ _MOST_DRAWS_PER_EFFECTIVE = 20
 _JUMP_TRIES = 15
 _ACCEPTANCE = 0.95
 _MOST_DOUBLINGS = 5
-_SCOUTS, _SCOUT_SURVIVAL, _MOST_SCOUT_ROUNDS = 8192, 0.05, 60
 
 
 class _Tuning(NamedTuple):
@@ -50,7 +50,7 @@ def run_nuts(
     """Sample until the chains have converged, or until it is clear that they will not."""
     log_density, constrain, size = _flattened(model)
     scout_key, start_key, key = jax.random.split(key, 3)
-    jumps = _scout(experiment, data, prior, scout_key)
+    jumps = scout(experiment, data, prior, scout_key)
     others = jax.random.uniform(start_key, (_CHAINS, size - 2), minval=-1)
     positions = jnp.hstack([jumps.centres[:_CHAINS], others])
     local = jnp.median(jnp.sum(jumps.roots**2, axis=-1), axis=0)
@@ -134,37 +134,6 @@ def _flattened(
     return log_density, constrain, len(vector)
 
 
-def _scout(experiment: Experiment, data: np.ndarray, prior: Prior, key: PRNGKeyArray) -> Jumps:
-    """Find the islands from the prior, by importance sampling of an ever less tempered likelihood."""
-
-    @jax.jit
-    def step(
-        experiment: Experiment, key: PRNGKeyArray, scouts: Array, log_proposal: Array
-    ) -> tuple:
-        log_base = jax.vmap(lambda z: log_prior_at(prior, z))(scouts) - log_proposal
-        log_likelihood = experiment.log_likelihood(point_of(prior, scouts), data)
-        powers = jnp.geomspace(1e-7, 1, 57)
-        weights = jax.nn.softmax(log_base + powers[:, None] * log_likelihood, axis=1)
-        survival = 1 / jnp.sum(weights**2, axis=1) / _SCOUTS
-        coldest = jnp.where(
-            survival >= jnp.minimum(_SCOUT_SURVIVAL, survival.max()), jnp.arange(57), 0
-        ).max()
-        fit, draw = jax.random.split(key)
-        jumps = Jumps.around(fit, scouts, weights[coldest])
-        scouts = jumps.sample(draw, _SCOUTS)
-        return jumps, scouts, jax.vmap(jumps.log_prob)(scouts), coldest == 56
-
-    scouts = position_of(prior, prior.sample(key, _SCOUTS))
-    log_proposal, arrivals = jax.vmap(lambda z: log_prior_at(prior, z))(scouts), 0
-    for number in range(_MOST_SCOUT_ROUNDS):
-        jumps, scouts, log_proposal, arrived = step(
-            experiment, jax.random.fold_in(key, number), scouts, log_proposal
-        )
-        if (arrivals := arrivals + int(arrived)) == 3:
-            return jumps
-    raise ConvergenceError("nuts found no starting points: use the method 'exact'")
-
-
 def _round(log_density: LogDensity) -> Callable[..., Any]:
     """A compiled round of iterations of all chains, which also adapts their common step size."""
     nuts = blackjax.nuts.build_kernel()
@@ -200,7 +169,7 @@ def _round(log_density: LogDensity) -> Callable[..., Any]:
 def _inverse_fisher(
     slopes: Float[Array, "draws chains parameters"],
 ) -> Float[Array, "parameters parameters"]:
-    """The inverse of the mean curvature. The draws' covariance would measure the islands' distance."""
+    """The inverse of the mean curvature. A covariance would measure the islands' distance."""
     flat = np.reshape(slopes, (-1, slopes.shape[-1]))
     fisher = flat.T @ flat / len(flat)
     return jnp.asarray(np.linalg.inv(fisher + 1e-3 * np.diag(np.diag(fisher))))

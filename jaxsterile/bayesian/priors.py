@@ -103,7 +103,8 @@ class Prior:
         values = self._unnormalised(Sterile(dm2[:, None], ue4))
         if not np.isfinite(values.max()):
             raise InputError(
-                f"the log-density of the prior {self.name!r} must be finite somewhere and never NaN or +inf"
+                f"the log-density of the prior {self.name!r} must be finite somewhere "
+                "and never NaN or +inf"
             )
         log_mean = special.logsumexp(values) - math.log(values.size)
         if log_mean - values.max() < math.log(_SMALLEST_SHARE):
@@ -128,6 +129,11 @@ def checked_prior(prior: Prior | str) -> Prior:
 def point_at(log10: Float[Array, "*batch 2"] | Float[np.ndarray, "*batch 2"]) -> Sterile:
     """The points at (log10 dm2, log10 ue4)."""
     return Sterile(10 ** log10[..., 0], 10 ** log10[..., 1])
+
+
+def log10_of(point: Sterile) -> Float[np.ndarray, "*batch 2"]:
+    """The (log10 dm2, log10 ue4) of points."""
+    return np.log10(np.stack(np.broadcast_arrays(point.dm2, point.ue4), axis=-1))
 
 
 def _constant(point: Sterile) -> float:

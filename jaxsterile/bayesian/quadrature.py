@@ -48,14 +48,25 @@ class Cells(NamedTuple):
         return jax.nn.logsumexp(self.log_mass)
 
     def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "count 2"]:
-        """Draws of (x, y), uniform within each cell."""
-        pick, across, up = jax.random.uniform(key, (3, count))
-        cumulative = jnp.cumsum(jax.nn.softmax(self.log_mass.ravel()))
+        """Independent draws of (x, y)."""
+        return self.spread(jax.random.uniform(key, (count, 3)))
+
+    def spread(self, uniform: Float[Array, "count 3"]) -> Float[Array, "count 2"]:
+        """Turn uniform numbers into (x, y). In a cell the density is exponential in y."""
+        heights = jnp.diff(self.y_edges)
+        rise, run = jnp.gradient(jnp.stack([self.log_density, self.y]), axis=2)
+        tilts = heights * rise / run
+        tilts = jnp.where(jnp.abs(tilts) > 1e-6, jnp.clip(tilts, -4, 4), 1e-6)
+        within_row = jax.nn.softmax(self.log_mass + jnp.log(jnp.sinh(tilts / 2) / tilts), axis=1)
+        of_row = jax.nn.softmax(jax.nn.logsumexp(self.log_mass, axis=1))
+        cumulative = jnp.cumsum(of_row[:, None] * within_row)
+
+        pick, across, up = uniform.T
         cell = jnp.searchsorted(cumulative, pick * cumulative[-1], side="right")
         row, column = jnp.divmod(cell, self.y.shape[1])
+        up = jnp.log1p(up * jnp.expm1(tilts[row, column])) / tilts[row, column]
         x = self.x_edges[row] + across * jnp.diff(self.x_edges)[row]
-        y = self.y_edges[row, column] + up * jnp.diff(self.y_edges)[row, column]
-        return jnp.stack([x, y], axis=1)
+        return jnp.stack([x, self.y_edges[row, column] + up * heights[row, column]], axis=1)
 
 
 class Integrand(NamedTuple):
@@ -73,8 +84,12 @@ class Integrand(NamedTuple):
         x = jnp.clip(jnp.interp(steps, jnp.arange(len(nodes)), nodes), low, high)
         log_marginal = jax.nn.logsumexp(self._rows(x, COLUMNS * resolution // 2)[-1], axis=1)
         x_edges = _row_edges(x, log_marginal, ROWS * resolution)
-        *rows, log_mass = self._rows((x_edges[:-1] + x_edges[1:]) / 2, COLUMNS * resolution)
-        return Cells(x_edges, *rows, log_mass + jnp.log(jnp.diff(x_edges))[:, None])
+        y_edges, y, log_density, log_mass = self._rows(
+            (x_edges[:-1] + x_edges[1:]) / 2, COLUMNS * resolution
+        )
+        return Cells(
+            x_edges, y_edges, y, log_density, log_mass + jnp.log(jnp.diff(x_edges))[:, None]
+        )
 
     def peak(self, cells: Cells) -> Float[Array, " 2"]:
         """The (x, y) of highest density, by zooming in on the best cell."""

@@ -1,7 +1,7 @@
 """The posterior of one data set, by whichever method."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -92,10 +92,10 @@ class Posterior(Result, kind="posterior"):
     map_dm2: float
     map_ue4: float
     log_bayes_factor: float | None
-    """Against no oscillation, as a natural log. NUTS gives none."""
+    """Against no oscillation, as a natural log. NUTS and the neural estimators give none."""
     diagnostics: dict[str, float]
     nodes: Weighted
-    """What probabilities are summed over: the quadrature's cells, or a sampler's draws."""
+    """What probabilities are summed over: a Sobol set from the quadrature, or the draws."""
     draws: Weighted
     """Draws, as (chains, draws). Their weights are equal unless the result is reweighted."""
     nuisances: tuple[Nuisance, ...]
@@ -113,7 +113,13 @@ class Posterior(Result, kind="posterior"):
     @property
     def description(self) -> str:
         """The method and the prior."""
-        return f"{self.method}, {self.provenance.settings['prior']['name']} prior"
+        warning = "; UNRELIABLE: data far from its simulations" * self.is_far_from_simulations
+        return f"{self.method}, {self.provenance.settings['prior']['name']} prior{warning}"
+
+    @property
+    def is_far_from_simulations(self) -> bool:
+        """Whether a neural estimator was given data unlike any that it learnt from."""
+        return self.diagnostics.get("misfit", 0) > self.diagnostics.get("largest_usual_misfit", 0)
 
     @property
     def predictive_p_values(self) -> dict[str, float]:
@@ -124,7 +130,9 @@ class Posterior(Result, kind="posterior"):
         """The probability of a condition, such as `lambda point: point.dm2 > 10`."""
         return float(np.sum(self.nodes.weight * np.asarray(holds(self.nodes.point))))
 
-    def quantiles(self, parameter: str, shares: ArrayLike = _QUANTILES) -> np.ndarray:
+    def quantiles(
+        self, parameter: str, shares: ArrayLike | Sequence[float] = _QUANTILES
+    ) -> np.ndarray:
         """Quantiles of `dm2`, `ue4`, `sin2_2theta_ee`, or a nuisance parameter of NUTS."""
         nuisances = {each.name: each.values for each in self.nuisances}
         if not np.all((np.asarray(shares) >= 0) & (np.asarray(shares) <= 1)):
@@ -150,11 +158,8 @@ class Posterior(Result, kind="posterior"):
     def reweighted(self, prior: Prior | str) -> Self:
         """The posterior under another prior. Refused where this result has too little to go on."""
         prior, old = checked_prior(prior), self.provenance.settings["prior"]
-        cells = Weighted(
-            *np.broadcast_arrays(self.density.dm2[:, None], self.density.ue4),
-            self.density.mass,
-            self.density_log_prior,
-        )
+        dm2, ue4 = np.broadcast_arrays(self.density.dm2[:, None], self.density.ue4)
+        cells = Weighted(dm2, ue4, self.density.mass, self.density_log_prior)
         (nodes, ratio), (draws, _), (cells, _) = (
             w.under(prior) for w in (self.nodes, self.draws, cells)
         )
@@ -235,6 +240,7 @@ class Posterior(Result, kind="posterior"):
             "nuisance_quantiles": {n.name: self._named_quantiles(n.name) for n in self.nuisances},
             "probability_dm2_above_10": self.probability(lambda point: point.dm2 > 10),
             "predictive_p_values": self.predictive_p_values,
+            "far_from_simulations": self.is_far_from_simulations,
             "diagnostics": self.diagnostics,
             "provenance": asdict(self.provenance),
         }
@@ -249,7 +255,7 @@ class Posterior(Result, kind="posterior"):
         ]
         rows = {
             "P(dm2 > 10)": f"{summary['probability_dm2_above_10']:.3f}",
-            "ln Bayes factor": "not given by nuts"
+            "ln Bayes factor": f"not given by {self.method}"
             if self.log_bayes_factor is None
             else f"{self.log_bayes_factor:.2f}: {summary['jeffreys']} (Jeffreys scale)",
             "Predictive p": ", ".join(f"{k} {p:.2g}" for k, p in self.predictive_p_values.items()),

@@ -1,4 +1,8 @@
-"""Tempered sequential Monte Carlo over (dm2, ue4), with the pulls marginalised."""
+"""Tempered sequential Monte Carlo over (dm2, ue4), with the pulls marginalised.
+
+Each population is tempered from a proposal that it scouts for itself. Tempered from the prior, too
+few particles meet a sharp peak before it takes over, and the evidence scatters by whole nats.
+"""
 
 import math
 from functools import partial
@@ -13,9 +17,10 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from scipy import special
 
 from jaxsterile.bayesian.chains import Chains
-from jaxsterile.bayesian.jumps import Jumps, LogDensity, log_prior_at, point_of, position_of
+from jaxsterile.bayesian.jumps import Jumps, LogDensity, log_prior_at, point_of
 from jaxsterile.bayesian.numpyro_model import PARAMETER_SITES
-from jaxsterile.bayesian.priors import Prior
+from jaxsterile.bayesian.priors import Prior, log10_of
+from jaxsterile.bayesian.scouting import scout
 from jaxsterile.errors import ConvergenceError
 from jaxsterile.experiments import Experiment
 from jaxsterile.runs.progress import progress_bar
@@ -29,6 +34,7 @@ _MOST_DOUBLINGS = 2
 _ACCEPTANCE = 0.9
 _FINAL_STAGES = 2  # At the posterior itself, to even out the weights and separate the copies.
 _MOST_STAGES = 100
+_NOTHING = -1e12  # In place of -inf, which a power of 0 would turn into NaN.
 
 
 def run_smc(
@@ -43,14 +49,21 @@ def run_smc(
 
     def population(number: int) -> tuple[np.ndarray, float, int, int]:
         with jax.enable_x64(True):  # The setting is per thread.
-            start, steps = jax.random.split(jax.random.fold_in(key, number))
-            state = tempered.init(position_of(prior, prior.sample(start, _PARTICLES)))
+            search, start, steps = jax.random.split(jax.random.fold_in(key, number), 3)
+            origin = scout(experiment, data, prior, search)
+            state = tempered.init(origin.sample(start, _PARTICLES))
             state = state._replace(tempering_param=np.zeros(()))
             step_size, log_evidence, divergences, final = np.array(0.3), 0.0, 0, 0
             for stage in range(_MOST_STAGES):
                 final += int(state.tempering_param >= 1 - 1e-12)
                 state, step_size, increment, diverged = _stage(
-                    experiment, data, prior, jax.random.fold_in(steps, stage), state, step_size
+                    experiment,
+                    data,
+                    prior,
+                    origin,
+                    jax.random.fold_in(steps, stage),
+                    state,
+                    step_size,
                 )
                 log_evidence, divergences = (
                     log_evidence + float(increment),
@@ -58,7 +71,7 @@ def run_smc(
                 )
                 if final == _FINAL_STAGES:
                     point = point_of(prior, state.particles)
-                    return np.log10([point.dm2, point.ue4]), log_evidence, divergences, stage + 1
+                    return log10_of(point).T, log_evidence, divergences, stage + 1
         raise ConvergenceError(f"smc did not reach the posterior in {_MOST_STAGES} stages")
 
     count, runs = max(math.ceil(2 * effective_samples / _PARTICLES), _FEWEST_POPULATIONS), []
@@ -79,6 +92,7 @@ def _stage(
     experiment: Experiment,
     data: Array,
     prior: Prior,
+    origin: Jumps,
     key: PRNGKeyArray,
     state: tempered.TemperedSMCState,
     step_size: Array,
@@ -87,14 +101,13 @@ def _stage(
     fit, step = jax.random.split(key)
     jumps = Jumps.around(fit, state.particles, state.weights)
 
-    def log_prior(position: Array) -> Array:
-        return log_prior_at(prior, position)
-
-    def log_likelihood(position: Array) -> Array:
-        return experiment.log_likelihood(point_of(prior, position), data)
+    def log_ratio(position: Array) -> Array:
+        log_likelihood = experiment.log_likelihood(point_of(prior, position), data)
+        log_prior = jnp.maximum(log_prior_at(prior, position), _NOTHING)
+        return log_likelihood + log_prior - origin.log_prob(position)
 
     # The mean curvature sets the scale. The particles' spread would measure the islands' distance.
-    tempered_slope = jax.grad(lambda z: log_prior(z) + state.tempering_param * log_likelihood(z))
+    tempered_slope = jax.grad(lambda z: origin.log_prob(z) + state.tempering_param * log_ratio(z))
     slopes = jax.vmap(tempered_slope)(jumps.centres)
     inverse_mass = jnp.linalg.inv(slopes.T @ slopes / len(slopes))
     nuts = blackjax.nuts.build_kernel()
@@ -110,7 +123,7 @@ def _stage(
         return blackjax.mcmc.hmc.HMCState(position, jnp.zeros(()), jnp.zeros(2))
 
     kernel = adaptive_tempered.build_kernel(
-        log_prior, log_likelihood, move, at_rest, resampling.systematic, _SURVIVAL
+        origin.log_prob, log_ratio, move, at_rest, resampling.systematic, _SURVIVAL
     )
     state, info = kernel(step, state, 1, {})
     moves: Any = info.update_info

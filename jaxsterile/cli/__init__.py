@@ -7,12 +7,15 @@ from typing import Annotated
 import typer
 
 import jaxsterile
-from jaxsterile.cli import fit, listings, posterior
+from jaxsterile.cli import compare, fit, listings, posterior, simulate, train
 from jaxsterile.errors import JaxsterileError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("fit")(fit.command)
 app.command("posterior")(posterior.command)
+app.command("simulate")(simulate.command)
+app.command("train")(train.command)
+app.command("compare")(compare.command)
 app.command("experiments")(listings.experiments)
 app.command("data")(listings.data)
 

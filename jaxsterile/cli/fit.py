@@ -33,7 +33,7 @@ def command(
         ),
     ] = None,
     overlay: options.Overlays = None,
-    gallium_model: options.GalliumModel = "bahcall",
+    gallium_model: options.GalliumModel = None,
     seed: options.Seed = 0,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
@@ -42,13 +42,13 @@ def command(
 
     If the folder has the same fit, its trials are reused and only the figures are drawn again.
     """
-    names, limits = experiments or options.DEFAULT_EXPERIMENTS, overlay or []
+    limits = overlay or []
     settings = fit_settings(trials=trials, grid=grid, null_trials=null_trials, seed=seed)
     for level in cl or []:
         check_supported(level, trials)
     for limit in limits:
         load_limit(limit)
-    experiment = js.load(*names, gallium_model=gallium_model)
+    names, experiment = options.chosen_experiments(experiments, gallium_model)
     figures = [*_FIGURES, *(f"spectra_{name}" for name in experiment.names)]
     provenance = Provenance.of(experiment, None, **settings)
     output = Output.prepare(out, js.Fit.kind, names, provenance, figures, overwrite)

@@ -13,12 +13,12 @@ from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.experiments.registry import resolve
 from jaxsterile.runs.files import written_whole
-from jaxsterile.runs.results import FORMAT_VERSION, Result, load_result
+from jaxsterile.runs.results import FORMAT_VERSION, RESULT_FILE, Result, load_result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_RESULT, _SUMMARY = "result.h5", "summary.json"
+_SUMMARY = "summary.json"
 _FIGURE_FORMATS = ("png", "pdf")
 
 
@@ -64,7 +64,7 @@ class Output:
         if self.overwrite or not taken:
             return None
         try:
-            earlier: Any = load_result(self.folder / _RESULT)
+            earlier: Any = load_result(self.folder / RESULT_FILE)
             if _identity(earlier.kind, earlier.provenance) == self.identity:
                 return earlier
         except InputError:
@@ -88,7 +88,7 @@ class Output:
         # Look again: another run may have finished here meanwhile.
         if self.earlier_result() is None:
             self._remove_earlier_files()
-            result.save(self.folder / _RESULT)
+            result.save(self.folder / RESULT_FILE)
         files = {"figures": self.figures, "other_files": self.extras}
         summary = {"format_version": FORMAT_VERSION, **summary, **files}
         with written_whole(self.folder / _SUMMARY) as draft:
@@ -107,7 +107,10 @@ class Output:
     def _remove_earlier_files(self) -> None:
         try:
             summary = json.loads((self.folder / _SUMMARY).read_bytes())
-            earlier = set(_files(summary["figures"], summary["other_files"])) - {_RESULT, _SUMMARY}
+            earlier = set(_files(summary["figures"], summary["other_files"])) - {
+                RESULT_FILE,
+                _SUMMARY,
+            }
         except (OSError, ValueError, KeyError, TypeError):
             return
         for path in self.folder.iterdir():
@@ -126,7 +129,7 @@ def point_to_all_seven(experiment: Experiment, command: str) -> None:
 
 def _files(figures: Sequence[str], extras: Sequence[str]) -> list[str]:
     drawn = [f"{figure}.{suffix}" for figure in figures for suffix in _FIGURE_FORMATS]
-    return [_RESULT, _SUMMARY, *extras, *drawn]
+    return [RESULT_FILE, _SUMMARY, *extras, *drawn]
 
 
 def _identity(kind: str, provenance: Provenance) -> str:

@@ -1,7 +1,9 @@
 """`jaxsterile posterior`."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -22,27 +24,47 @@ _SAMPLES = "samples.nc"
 
 def command(
     experiments: options.Experiments = None,
-    method: Annotated[str, typer.Option(help=f"One of {', '.join(METHODS)}.")] = "exact",
-    prior: options.Prior = "log_uniform",
+    method: Annotated[
+        str | None, typer.Option(help=f"One of {', '.join(METHODS)}. [default: exact]")
+    ] = None,
+    estimator: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Use an estimator from 'jaxsterile train' as the method."),
+    ] = None,
+    prior: options.Prior = None,
     samples: Annotated[int, typer.Option(help="Effective samples to reach.")] = 4000,
     overlay: options.Overlays = None,
-    gallium_model: options.GalliumModel = "bahcall",
+    gallium_model: options.GalliumModel = None,
     seed: options.Seed = 0,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Compute the posterior, its credible regions, and the Bayes factor against no oscillation."""
-    names, limits = experiments or options.DEFAULT_EXPERIMENTS, overlay or []
-    settings = posterior_settings(method=method, prior=prior, samples=samples, seed=seed)
+    limits = overlay or []
     for limit in limits:
         load_limit(limit)
-    experiment = js.load(*names, gallium_model=gallium_model)
+    if estimator is None:
+        method, prior = method or "exact", prior or options.DEFAULT_PRIOR
+        settings = posterior_settings(method=method, prior=prior, samples=samples, seed=seed)
+        names, experiment = options.chosen_experiments(experiments, gallium_model)
+        provenance = Provenance.of(experiment, None, **settings)
+        compute: Callable[..., js.Posterior] = partial(js.posterior, method=method)
+    else:
+        trained = js.Estimator.load(estimator.expanduser())
+        if method and method.lower() != trained.method:
+            raise js.InputError(f"the estimator's method is {trained.method}, not {method!r}")
+        names, experiment = options.chosen_experiments(
+            experiments, gallium_model, trained.provenance
+        )
+        trained.check(experiment, prior)
+        provenance = trained.posterior_provenance(experiment, True, samples, seed)
+        compute = trained.posterior
+
     figures = [*_FIGURES]
     if any(source.is_measured for source in experiment.sources):
         figures.append("predictive_checks")
-    if settings["method"] == "nuts" and any(block.pull_names for block in experiment.blocks):
+    if provenance.settings["method"] == "nuts" and any(b.pull_names for b in experiment.blocks):
         figures.append("nuisances")
-    provenance = Provenance.of(experiment, None, **settings)
     output = Output.prepare(
         out, js.Posterior.kind, names, provenance, figures, overwrite, extras=[_SAMPLES]
     )
@@ -51,11 +73,11 @@ def command(
         print(f"Reusing the posterior in {output.folder}", file=sys.stderr)
     else:
         print(f"Compiling the posterior of {experiment.n_bins} bins", file=sys.stderr)
-        result = js.posterior(experiment, method=method, prior=prior, samples=samples, seed=seed)
+        result = compute(experiment, prior=prior, samples=samples, seed=seed)
     print(result, flush=True)
     output.write(result, result.summary(), _figures(result, limits), [result.save_samples])
     print(f"\nWrote summary.json, result.h5, {_SAMPLES} and figures to {output.folder}")
-    point_to_all_seven(experiment, "posterior")
+    point_to_all_seven(experiment, "train" if estimator else "posterior")
 
 
 def _figures(result: js.Posterior, limits: Sequence[str]) -> Iterator["Figure"]:

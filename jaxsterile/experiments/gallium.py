@@ -103,3 +103,9 @@ def gallium_measurement(
 def _energies(isotope: Isotope) -> LogHistogram:
     energy_mev, branching, cross_section = np.transpose(_LINES[isotope])
     return LogHistogram.from_samples(energy_mev, branching * cross_section)
+
+
+def model_of(sources: Sequence[Source]) -> str:
+    """The cross-section model that these sources record, or the default if they have none."""
+    variants = {source.variant for source in sources}
+    return next((name for name in MODELS if f"{name} cross section" in variants), DEFAULT_MODEL)

@@ -11,7 +11,9 @@ from jaxtyping import Array, Float, Int
 
 from jaxsterile.oscillation import AveragedOscillation, Channel, Sterile
 
-Origin = Literal["official", "digitised", "rebuilt", "derived from the official map"]
+Origin = Literal[
+    "official", "digitised", "rebuilt", "derived from the official map", "the user's simulator"
+]
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.frequentist.scanning import checked_axes
-from jaxsterile.frequentist.trials import Trials, run_trials
+from jaxsterile.frequentist.trials import Statistic, Trials, run_trials
 from jaxsterile.oscillation import DM2_RANGE_EV2, UE4_RANGE, Sterile
 from jaxsterile.runs.checks import checked_count
 from jaxsterile.runs.results import Result
@@ -72,6 +72,7 @@ def feldman_cousins(
     grid: int | tuple[ArrayLike, ArrayLike] = 50,
     trials: int = 1000,
     seed: int = 0,
+    statistic: Statistic | None = None,
     progress: bool = True,
 ) -> FeldmanCousins:
     """Throw and fit `trials` pseudoexperiments at each point of a grid.
@@ -84,5 +85,7 @@ def feldman_cousins(
         raise InputError("a grid is logarithmic, so its dm2 and ue4 must be above 0")
     points = Sterile(dm2[:, None], ue4)
     return FeldmanCousins(
-        run_trials(experiment, points, trials=trials, seed=seed, progress=progress)
+        run_trials(
+            experiment, points, trials=trials, seed=seed, statistic=statistic, progress=progress
+        )
     )

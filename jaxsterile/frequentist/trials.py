@@ -1,7 +1,9 @@
 """Pseudoexperiments, thrown and fitted at given points."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any, Protocol
 
 import numpy as np
 from jaxtyping import Float
@@ -11,6 +13,7 @@ from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.frequentist.significance import TrialsPValue, critical_value
 from jaxsterile.kernel import compile_kernel, stream_trials
+from jaxsterile.kernel.stream import Chunk
 from jaxsterile.oscillation import DM2_RANGE_EV2, NULL, Sterile
 from jaxsterile.runs.checks import checked_count, checked_seed
 from jaxsterile.runs.disk_array import DiskArray
@@ -19,6 +22,19 @@ from jaxsterile.runs.results import Result
 
 MOST_TRIALS_A_POINT = 10**8
 _MOST_TRIALS = 10**10
+
+
+class Statistic(Protocol):
+    """A test statistic to use in place of the exact delta chi2."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What a result records of it."""
+
+    def stream(
+        self, experiment: Experiment, dm2: np.ndarray, ue4: np.ndarray, trials: int, seed: int
+    ) -> Iterator[Chunk]:
+        """Each trial's value and whether it converged, by point and then by trial."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -77,6 +93,7 @@ def run_trials(
     *,
     trials: int = 1000,
     seed: int = 0,
+    statistic: Statistic | None = None,
     progress: bool = True,
 ) -> Trials:
     """Throw pseudoexperiments at a point, or at each of a batch, and fit each globally.
@@ -90,10 +107,14 @@ def run_trials(
     if (outside := (dm2 < low * (1 - 1e-6)) | (dm2 > high * (1 + 1e-6))).any():
         raise InputError(f"trials need dm2 from {low:g} to {high:g} eV^2, not {dm2[outside][0]:g}")
     trials, seed = checked_trials("trials", trials, dm2.size), checked_seed(seed)
-    provenance = Provenance.of(experiment, trials=trials, seed=seed)
+    other = {} if statistic is None else {"statistic": statistic.settings}
+    provenance = Provenance.of(experiment, None, trials=trials, seed=seed, **other)
     delta_chi2 = DiskArray((*dm2.shape, trials))
 
-    chunks = stream_trials(compile_kernel(experiment), dm2.ravel(), ue4.ravel(), trials, seed)
+    if statistic is None:
+        chunks = stream_trials(compile_kernel(experiment), dm2.ravel(), ue4.ravel(), trials, seed)
+    else:
+        chunks = statistic.stream(experiment, dm2.ravel(), ue4.ravel(), trials, seed)
     failed_fits, start = 0, time.perf_counter()
     with progress_bar("Fitting pseudoexperiments", dm2.size * trials, show=progress) as advance:
         for values, converged in chunks:

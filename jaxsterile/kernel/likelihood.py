@@ -1,5 +1,6 @@
-"""The log-likelihood ratio to no oscillation, anywhere in the plane, for the cost of a polynomial."""
+"""The log-likelihood ratio to no oscillation, anywhere in the plane, as a polynomial."""
 
+from functools import reduce
 from typing import Self
 
 import equinox as eqx
@@ -48,7 +49,7 @@ class LikelihoodTable(eqx.Module):
         dm2, amplitude = np.meshgrid(np.exp(axes[0].nodes), axes[1].nodes, indexing="ij")
         points = Sterile.from_amplitude(dm2.ravel(), amplitude.ravel(), np.zeros(dm2.size))
         log_det = np.reshape(_log_dets(kernel.features.other_blocks, points), (*dm2.shape, 1))
-        log_det = along_both(*(axis.spline().c for axis in axes), log_det - log_det[0, 0])
+        log_det = along_both(axes[0].spline().c, axes[1].spline().c, log_det - log_det[0, 0])
         slopes[..., positions] -= log_det[..., 0] / 2  # That statistic is always 1.
         return jax.device_put(cls(kernel.features, *axes, slopes, -squares.swapaxes(1, 2) / 2))
 
@@ -57,12 +58,14 @@ class LikelihoodTable(eqx.Module):
         return matmul(self.slopes, self.features.statistics(data))
 
     def row(self, projected: Spline, log_dm2: Float[Array, ""]) -> Row:
-        """The log-likelihood ratio at one mass splitting, as a polynomial in each amplitude cell."""
+        """The log-likelihood ratio at one mass splitting: a polynomial in each amplitude cell."""
         cell, t, _ = self.log_dm2.locate(log_dm2)
         along = jnp.polyval(jnp.asarray(self.log_dm2.basis)[cell, ::-1], t)
-        spline = sum(along[k] * projected[cell + k] for k in range(4))
+        spline = reduce(jnp.add, (along[k] * projected[cell + k] for k in range(4)))
         basis = jnp.asarray(self.amplitude.basis)
-        linear = sum(basis[..., k] * spline[k : k + len(basis), None] for k in range(4))
+        linear = reduce(
+            jnp.add, (basis[..., k] * spline[k : k + len(basis), None] for k in range(4))
+        )
         constants = sum(jnp.asarray(self.constants)[cell, k] * t**k for k in range(7))
         return constants + jnp.pad(linear, ((0, 0), (0, 3)))
 

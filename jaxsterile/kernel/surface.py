@@ -120,7 +120,7 @@ def cell_distances(
     Float[np.ndarray, "dm2_cells amplitude_cells positions"],
     Float[np.ndarray, "dm2_cells amplitude_cells 7 7"],
 ]:
-    """A spline's value at each cell's lower corner, and its squared distance from there or from 0."""
+    """A spline's value at each cell's lower corner, and its squared distance from that or 0."""
     cells, positions = (len(log_dm2.basis), len(amplitude.basis)), coefficients.shape[-1]
     corners, distances = np.zeros((*cells, positions)), np.zeros((*cells, 7, 7))
     for column, amplitude_basis in enumerate(amplitude.basis):

@@ -2,12 +2,17 @@
 
 from jaxsterile.plots.bayesian import credible_regions, marginal, nuisances, predictive_checks
 from jaxsterile.plots.frequentist import critical_values, null_distribution, outline, regions
+from jaxsterile.plots.neural import coverage, log_scores, loss_curves, map_errors
 from jaxsterile.plots.plane import overlay_limit
 from jaxsterile.plots.spectra import spectra_figure, spectrum
 
 __all__ = [
+    "coverage",
     "credible_regions",
     "critical_values",
+    "log_scores",
+    "loss_curves",
+    "map_errors",
     "marginal",
     "nuisances",
     "null_distribution",

@@ -17,6 +17,7 @@ from jaxsterile.plots.plane import (
     DM2_LABEL,
     add_legend,
     axes_or_new,
+    label_plainly,
     name_experiments,
     percent,
     set_up_plane,
@@ -52,7 +53,7 @@ def credible_regions(
     )
     set_up_plane(ax := axes_or_new(ax))
     peak = float(result.map.sin2_2theta_ee)
-    if min(peak, result.quantiles("sin2_2theta_ee", 0.05)) < ax.get_xlim()[0]:
+    if min(peak, float(result.quantiles("sin2_2theta_ee", 0.05))) < ax.get_xlim()[0]:
         ax.set_xlim(left=amplitude[0])
 
     shades = colormaps["Blues"](np.linspace(0.85, 0.2, len(levels)))
@@ -81,6 +82,7 @@ def marginal(result: Posterior, parameter: str = "dm2", ax: Axes | None = None) 
     ax.set(xscale="log", xlabel=_LABELS[parameter], ylabel="Probability per decade", xmargin=0)
     ax.stairs(density[shown], edges[shown[0] : shown[-1] + 2], lw=1.3, label=result.description)
     ax.set_ylim(bottom=0, auto=None)
+    label_plainly(ax.xaxis)
     name_experiments(ax, result.provenance)
     add_legend(ax)
     return ax
@@ -101,7 +103,7 @@ def nuisances(result: Posterior, ax: Axes | None = None) -> Axes:
     ax.plot(quantiles[:, 2], rows, "o", color="white", mec=_COLOUR, ms=4)
     ax.set_yticks(rows, names, fontsize=8, parse_math=False)
     ax.set(xlabel="Value (a pull's is in standard deviations)", ylim=(len(names) - 0.3, -0.7))
-    name_experiments(ax, result.provenance)
+    name_experiments(ax, result.provenance, label_inches=1.0)
     add_legend(ax)
     return ax
 

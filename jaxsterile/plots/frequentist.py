@@ -9,6 +9,7 @@ from matplotlib.patches import Polygon
 
 from jaxsterile.frequentist import FeldmanCousins, Fit, wilks_critical_value
 from jaxsterile.frequentist.global_fit import Method
+from jaxsterile.neural import NetworkFit
 from jaxsterile.oscillation import Sterile
 from jaxsterile.plots.plane import (
     add_legend,
@@ -30,6 +31,7 @@ def regions(
     *,
     levels: Sequence[float] | None = None,
     zoom: bool = False,
+    wilks: bool = True,
 ) -> Axes:
     """The regions allowed by trials, filled, under those of Wilks' theorem.
 
@@ -46,7 +48,7 @@ def regions(
         ax.contourf(amplitude, dm2, margin, [0, np.inf], colors=[shade], zorder=1 - depth / 100)
         label = f"{percent(level)}, Feldman-Cousins"
         ax.add_artist(Polygon(np.empty((0, 2)), color=shade, label=label))
-    for position, level in enumerate(levels):
+    for position, level in enumerate(levels if wilks else []):
         outline(result, ax, level=level, method="wilks", style=_LINE_STYLES[position % 4])
     best = result.best_fit.best
     ax.plot(best.sin2_2theta_ee, best.dm2, "*", color="gold", mec="black", ms=11, label="Best fit")
@@ -59,7 +61,7 @@ def regions(
 
 
 def outline(
-    result: Fit,
+    result: Fit | NetworkFit,
     ax: Axes | None = None,
     *,
     level: float = 0.95,
@@ -71,12 +73,15 @@ def outline(
     if ax is None:
         set_up_plane(ax := axes_or_new(None))
         name_experiments(ax, result.provenance)
-    margin = result.critical_values(level, method) - result.delta_chi2
-    scan = result.scan
+    if isinstance(result, Fit):
+        critical = result.critical_values(level, method)
+        name = "Wilks" if method == "wilks" else "Feldman-Cousins"
+    else:
+        critical, name = result.critical_values(level), result.description
+    margin, scan = critical - result.delta_chi2, result.scan
     ax.contour(
         scan.sin2_2theta_ee, scan.dm2, margin, [0], colors=colour, linestyles=style, linewidths=0.9
     )
-    name = "Wilks" if method == "wilks" else "Feldman-Cousins"
     ax.plot([], [], color=colour, linestyle=style, linewidth=0.9, label=f"{percent(level)}, {name}")
     add_legend(ax)
     return ax

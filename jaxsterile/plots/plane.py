@@ -6,6 +6,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 from jaxtyping import Bool, Float
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 from matplotlib.transforms import ScaledTranslation
 
@@ -56,17 +57,24 @@ def zoom_to(
         edge_low, edge_high = axis.get_view_interval()
         low, high = max(values[0] / room, edge_low), min(values[-1] * room, edge_high)
         set_limits(low, high)
-        if high / low < 100:
-            axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5) if high / low > 5 else "all"))
-            axis.set_major_formatter(StrMethodFormatter("{x:g}"))
-            axis.set_minor_formatter(NullFormatter())
+        label_plainly(axis)
 
 
-def name_experiments(ax: Axes, provenance: Provenance) -> None:
-    """Title the axes with the experiments and their origins."""
+def label_plainly(axis: Axis) -> None:
+    """Put plain numbers on a logarithmic axis that spans under two decades."""
+    low, high = axis.get_view_interval()
+    if high / low < 100:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5) if high / low > 5 else "all"))
+        axis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axis.set_minor_formatter(NullFormatter())
+
+
+def name_experiments(ax: Axes, provenance: Provenance, *, label_inches: float = 0) -> None:
+    """Title the axes with the experiments and their origins, less the room that labels take."""
     names = ", ".join(f"{source.title} ({source.description})" for source in provenance.sources)
     text = names if provenance.is_published_data else f"User-supplied data in the model of {names}"
-    wrapped = textwrap.fill(text, max(round(_width_inches(ax) * _CHARACTERS_PER_INCH), 20))
+    characters = round((_width_inches(ax) - label_inches) * _CHARACTERS_PER_INCH)
+    wrapped = textwrap.fill(text, max(characters, 20))
     ax.set_title(wrapped, loc="left", fontsize=7.5, parse_math=False)
 
 

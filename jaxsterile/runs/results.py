@@ -16,12 +16,15 @@ from jaxsterile.runs.disk_array import DiskArray
 from jaxsterile.runs.files import written_whole
 
 FORMAT_VERSION = 1
+RESULT_FILE = "result.h5"
+NOT_STORED = {"stored": False}
+"""The metadata of a field that files leave out."""
 
 
 class Result:
     """The base of frozen dataclasses that hold an analysis, and that save and load.
 
-    Fields may be arrays, what JSON can hold, dataclasses, and tuples of dataclasses.
+    Fields may be arrays or dicts of them, what JSON can hold, and dataclasses or tuples of them.
     """
 
     _kinds: ClassVar[dict[str, type["Result"]]] = {}
@@ -37,12 +40,22 @@ class Result:
     def save(self, path: str | PathLike[str]) -> None:
         """Write an HDF5 file, which appears whole or not at all."""
         with written_whole(Path(path)) as draft, h5py.File(draft, "w") as file:
-            file.attrs.update(format="jaxsterile", format_version=FORMAT_VERSION, kind=self.kind)
-            _write(file, self)
+            self.to_file(file)
+
+    def to_file(self, file: h5py.File) -> None:
+        """Fill the root of an open file."""
+        file.attrs.update(format="jaxsterile", format_version=FORMAT_VERSION, kind=self.kind)
+        _write(file, self)
+
+    @classmethod
+    def from_file(cls, file: h5py.File) -> Self:
+        """The result at the root of an open file."""
+        return _read(file, cls)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        """Read a file that `save` wrote."""
+        """Read a file that `save` wrote, or the result in a folder that a command wrote."""
+        path = Path(path, RESULT_FILE) if Path(path).is_dir() else path
         try:
             with h5py.File(path, "r") as file:
                 if file.attrs["format_version"] > FORMAT_VERSION:
@@ -50,7 +63,7 @@ class Result:
                 stored = cls._kinds[file.attrs["kind"]]
                 if not issubclass(stored, cls):
                     raise InputError(f"{path} holds a {stored.__name__}, not a {cls.__name__}")
-                return _read(file, stored)
+                return stored.from_file(file)
         except FileNotFoundError:
             raise InputError(f"there is no file {path}") from None
         except (OSError, KeyError) as error:
@@ -62,11 +75,17 @@ def load_result(path: str | PathLike[str]) -> Result:
     return Result.load(path)
 
 
+def _stored_fields(record: Any) -> list[dataclasses.Field]:
+    return [field for field in dataclasses.fields(record) if field.metadata.get("stored", True)]
+
+
 def _write(group: h5py.Group, record: Any) -> None:
-    for field in dataclasses.fields(record):
+    for field in _stored_fields(record):
         value = getattr(record, field.name)
         if isinstance(value, np.ndarray):
             group[field.name] = value
+        elif field.type == dict[str, np.ndarray]:
+            group.create_group(field.name).update(value)
         elif isinstance(value, DiskArray):
             dataset = group.create_dataset(field.name, value.shape, np.float32)
             rows = itertools.chain.from_iterable(value.rows())
@@ -85,7 +104,7 @@ def _write(group: h5py.Group, record: Any) -> None:
 def _read(group: h5py.Group, record_type: Any) -> Any:
     hints = typing.get_type_hints(record_type)
     values = {}
-    for name in (field.name for field in dataclasses.fields(record_type)):
+    for name in (field.name for field in _stored_fields(record_type)):
         if name in group.attrs:
             values[name] = json.loads(group.attrs[name])
         elif hints[name] is DiskArray:
@@ -95,6 +114,8 @@ def _read(group: h5py.Group, record_type: Any) -> Any:
                 values[name].append(dataset[row])
         elif isinstance(group[name], h5py.Dataset):
             values[name] = group[name][...]
+        elif typing.get_origin(hints[name]) is dict:
+            values[name] = {key: dataset[...] for key, dataset in group[name].items()}
         elif typing.get_origin(hints[name]) is tuple:
             items, item_type = group[name], typing.get_args(hints[name])[0]
             values[name] = tuple(_read(items[str(i)], item_type) for i in range(len(items)))

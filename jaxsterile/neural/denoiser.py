@@ -1,0 +1,98 @@
+"""The network that flow matching and the score model share, and the density of its ODE.
+
+Both work on z, the unit square's coordinates made standard normal, blurred to
+`signal * z + noise * epsilon` with signal^2 + noise^2 = 1.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jax.scipy import special, stats
+from jaxtyping import Array, Float, PRNGKeyArray
+from scipy.stats import norm
+
+from jaxsterile.neural.network import Condition, Head, Network, Sizes
+from jaxsterile.neural.summary import KNOT_POSITIONS, KNOTS, Pair, Scalar
+from jaxsterile.runs.precision import matmul
+
+Field = Callable[[Scalar, Pair], Pair]
+
+_BLURS = 4  # For each simulation in each pass.
+_TOLERANCE = 5e-4
+_MOST_STEPS = 1024
+_CENTRES = norm.ppf(KNOT_POSITIONS).astype(np.float32)
+_VARIANCES = ((0.6 / KNOTS / norm.pdf(_CENTRES)) ** 2).astype(np.float32)
+
+
+class Denoiser(Network):
+    """A network that says how blurred data depart from a standard normal distribution."""
+
+    def __init__(self, sizes: Sizes, rngs: nnx.Rngs) -> None:
+        super().__init__(sizes, rngs)
+        hidden = [3 * sizes.width // 4] * 3
+        self.head = Head(sizes.width, sizes.channels + 9, [*hidden, 2], rngs)
+
+    def departure(self, condition: Condition, blurred: Pair, signal: Scalar, noise: Scalar) -> Pair:
+        """The mean of z - epsilon * signal / noise, given the blurred point.
+
+        Along dm2 it corrects that of a normal mixture at the knots, which can hold many islands.
+        """
+        variances = signal**2 * _VARIANCES + noise**2
+        offsets = blurred[0] - signal * _CENTRES
+        shares = jax.nn.softmax(
+            condition.logits - (offsets**2 / variances + jnp.log(variances)) / 2
+        )
+        along = jnp.sum(shares * (_CENTRES + signal * (_VARIANCES - 1) * offsets / variances))
+        extras = [signal, noise, jnp.log(noise + 0.03) / 2, noise * along, shares @ _CENTRES]
+        inputs = [
+            blurred,
+            jnp.tanh(2 * blurred),
+            jnp.array(extras),
+            matmul(shares, condition.knots),
+        ]
+        return 2 * self.head(condition.embedding, jnp.concatenate(inputs)) + jnp.array([along, 0])
+
+
+def mean_over_blurs(key: PRNGKeyArray, loss: Callable[[Scalar, Pair], Scalar]) -> Scalar:
+    """The mean of `loss(time, epsilon)`, with times spread over (0, 1)."""
+    normals = jax.random.normal(key, (_BLURS, 3))
+    times = (jnp.arange(_BLURS) + special.ndtr(normals[:, 0])) / _BLURS
+    return jax.vmap(loss)(times, normals[:, 1:]).mean()
+
+
+def to_normal(u: Scalar, v: Scalar) -> Pair:
+    """The z of a point of the unit square."""
+    return special.ndtri(jnp.clip(jnp.array([u, v]), 1e-6, 1 - 1e-6))
+
+
+def solve(field: Callable[[Any, Array], Array], start: float, end: float, state: Array) -> Array:
+    """The end of one path of an ODE, or NaN if the solver fails."""
+    solution = diffrax.diffeqsolve(
+        diffrax.ODETerm(lambda time, state, _: field(time, state)),
+        diffrax.Tsit5(),
+        start,
+        end,
+        (end - start) / 20,
+        state,
+        stepsize_controller=diffrax.PIDController(rtol=_TOLERANCE, atol=_TOLERANCE),
+        adjoint=diffrax.ForwardMode(),
+        max_steps=_MOST_STEPS,
+        throw=False,
+    )
+    return jnp.where(solution.result == diffrax.RESULTS.successful, solution.ys[0], jnp.nan)
+
+
+def log_density_by_ode(field: Field, data_time: float, noise_time: float, z: Pair) -> Scalar:
+    """The density on the unit square, with the exact divergence along the path to the noise."""
+
+    def with_divergence(time: Scalar, state: Float[Array, " 3"]) -> Float[Array, " 3"]:
+        velocity, along = jax.linearize(lambda point: field(time, point), state[:2])
+        return jnp.append(velocity, jnp.trace(jax.vmap(along)(jnp.eye(2))))
+
+    end = solve(with_divergence, data_time, noise_time, jnp.append(z, 0))
+    return jnp.sum(stats.norm.logpdf(end[:2]) - stats.norm.logpdf(z)) + end[2]

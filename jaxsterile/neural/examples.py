@@ -1,0 +1,111 @@
+"""Simulations as a network learns from them: summarised, with the truth on the unit square."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsterile.bayesian.priors import Prior, point_at
+from jaxsterile.neural.matched_filter import MatchedFilter
+from jaxsterile.neural.simulations import Batch, Simulations
+from jaxsterile.neural.simulator import PIECE, Model, Stream, templates_of, thrown
+from jaxsterile.neural.summary import Context, Plain, Summary
+from jaxsterile.runs.compiling import jit_for_throughput
+from jaxsterile.runs.workers import in_chunks
+
+EPOCH = 16384
+VALIDATION = 4096
+
+_ATOMS = 10
+_FOR_THE_SUMMARY = 65536
+
+
+class Examples(NamedTuple):
+    """For each simulation the truth, then any rival points, as the atoms of the SNPE-C loss."""
+
+    context: Context
+    unit: Float[Array, "count atoms 2"]
+    log_prior: Float[Array, "count atoms"]
+    """The prior's density on the unit square."""
+    is_from_prior: Float[Array, " count"]
+    misfit: Float[Array, " count"]
+
+
+def make_summary(name: str, model: Model, prior: Prior, seed: int) -> Summary:
+    """The summary of that name, tuned on simulations of its own."""
+    key, bounds = Stream.SUMMARY.key(seed), prior.log10_bounds
+    if name == "plain" or (templates := templates_of(model)) is None:
+        return Plain.of(bounds, Batch.from_prior(model, prior, key, _FOR_THE_SUMMARY).data)
+    null = np.tile([bounds[0, 0], -np.inf], (_FOR_THE_SUMMARY, 1))
+    return MatchedFilter.of(bounds, templates, thrown(model, key, null))
+
+
+@dataclass(frozen=True)
+class Supply:
+    """Each epoch's examples: fresh, or from a file whose last rows are kept for validation."""
+
+    model: Model
+    prior: Prior
+    summary: Summary
+    seed: int
+    file: Simulations | None
+
+    def validation(self) -> Examples:
+        """Examples that are never trained on."""
+        if self.file is not None:
+            return self._from_file(self.file, self.file.count - VALIDATION, VALIDATION)
+        key = Stream.VALIDATION.key(self.seed)
+        return self._prepared(Batch.from_prior(self.model, self.prior, key, VALIDATION))
+
+    def epoch(self, number: int) -> Examples:
+        """The examples of one epoch."""
+        if self.file is not None:
+            rows = self.file.part(0, self.file.count - VALIDATION)
+            return self._from_file(rows, number * EPOCH, EPOCH)
+        key = Stream.TRAINING.key(self.seed, number)
+        return self._prepared(Batch.from_prior(self.model, self.prior, key, EPOCH))
+
+    def round(self, number: int, proposed: Float[np.ndarray, "count 2"]) -> Examples:
+        """Simulations at the proposed points, topped up from the prior, each with its rivals."""
+        own, others = jax.random.split(Stream.TRAINING.key(self.seed, number))
+        rest = Batch.from_prior(self.model, self.prior, others, EPOCH - len(proposed))
+        log10 = np.concatenate([proposed, rest.log10])
+        data = np.concatenate([thrown(self.model, own, proposed), rest.data])
+        rivals = np.random.default_rng([self.seed, number]).integers(
+            EPOCH, size=(EPOCH, _ATOMS - 1)
+        )
+        atoms = log10[np.c_[np.arange(EPOCH), rivals]]
+        examples = self._prepared(Batch(atoms, data))
+        return examples._replace(is_from_prior=(jnp.arange(EPOCH) >= len(proposed)) * 1.0)
+
+    def _from_file(self, file: Simulations, start: int, count: int) -> Examples:
+        log10, data = file.read(start, count)
+        if grid := file.provenance.settings["grid"]:
+            # A network would learn that only the nodes occur. Each truth is spread over its cell.
+            low, high = self.prior.log10_bounds
+            shift = np.random.default_rng([self.seed, start]).uniform(-0.5, 0.5, log10.shape)
+            log10 = high - abs(high - low - abs(log10 + shift * (high - low) / (grid - 1) - low))
+        return self._prepared(Batch(log10, data))
+
+    def _prepared(self, batch: Batch) -> Examples:
+        atoms = batch.log10.reshape(len(batch.data), -1, 2)
+        with jax.enable_x64(False):  # The setting is per thread.
+            log_prior = np.asarray(self.prior.log_prob(point_at(atoms)))
+            arrays = (atoms, log_prior, batch.data)
+            return in_chunks(lambda chunk: _summarised(self.summary, *chunk), arrays, PIECE // 2)
+
+
+@jit_for_throughput
+def _summarised(summary: Summary, log10: Array, log_prior: Array, data: Array) -> Examples:
+    def one(log10: Array, log_prior: Array, x: Array) -> Examples:
+        reading = summary.read(x)
+        u, v, log_jacobian = jax.vmap(lambda at: summary.to_unit(reading.frame, *at))(log10)
+        unit = jnp.stack([u, v], axis=1)
+        return Examples(
+            reading.context, unit, log_prior - log_jacobian, jnp.ones(()), reading.misfit
+        )
+
+    return jax.vmap(one)(log10, log_prior, data)

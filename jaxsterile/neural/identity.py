@@ -1,0 +1,87 @@
+"""What simulations and estimators remember of their model and prior, to refuse any other."""
+
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any, Self
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from jaxsterile.bayesian.priors import NAMED_PRIORS, Prior, checked_prior, point_at
+from jaxsterile.bayesian.result import prior_settings
+from jaxsterile.errors import InputError
+from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.neural.simulator import Model, Simulator, checked_model, thrown
+
+_PRIOR_NODES = 48
+_PROBES = np.column_stack([np.linspace(-2, 2, 16), np.linspace(-0.2, -2, 16)[::-1]])
+
+
+@dataclass(frozen=True, eq=False)
+class Identity:
+    """A user's functions have no hash, so they are known by their values at fixed points."""
+
+    names: list[str]
+    fingerprint: str
+    simulated: Float[np.ndarray, "probes bins"]
+    """It has no rows for an experiment, whose fingerprint is enough."""
+    prior: dict[str, Any]
+    log_prior: Float[np.ndarray, "dm2 ue4"]
+
+    @classmethod
+    def of(cls, model: Model, prior: Prior) -> Self:
+        """The identity of a model with a prior."""
+        names = [source.name for source in checked_model(model).sources]
+        return cls(names, model.fingerprint, _probe(model), prior_settings(prior), _table(prior))
+
+    @property
+    def n_bins(self) -> int:
+        """The length of a data set."""
+        return self.simulated.shape[1]
+
+    def check_model(self, model: Model, owner: str) -> None:
+        """Refuse another model. `owner` names what was made from this one."""
+        names = [source.name for source in checked_model(model).sources]
+        if names != self.names:
+            raise InputError(f"{owner} is for {', '.join(self.names)}, not {', '.join(names)}")
+        if model.fingerprint != self.fingerprint or not _agree(_probe(model), self.simulated):
+            raise InputError(
+                f"{owner} is for another version of {', '.join(names)}: the data, the gallium "
+                "model or the simulator differ"
+            )
+
+    def own_prior(self, prior: Prior | str | None, owner: str) -> Prior:
+        """`prior` if it is the same as this one. A named prior can be left out."""
+        name, ranges = self.prior["name"], (self.prior["dm2_range"], self.prior["ue4_range"])
+        if prior is None and name not in NAMED_PRIORS:
+            raise InputError(f"{owner} has the user's prior {name!r}: pass it as prior=")
+        prior = NAMED_PRIORS[name](*ranges) if prior is None else checked_prior(prior)
+        is_same = np.allclose((prior.dm2_range, prior.ue4_range), ranges, rtol=1e-9, atol=0)
+        if not is_same or not np.allclose(_table(prior), self.log_prior, rtol=0, atol=1e-4):
+            other = "another of that name" if prior.name == name else repr(prior.name)
+            raise InputError(f"{owner} is for the prior {name!r}, not {other}")
+        return prior
+
+
+def provenance_of(model: Model, *, is_published_data: bool = True, **settings: Any) -> Provenance:
+    """`Provenance.of`, for simulators too."""
+    versions = version("jaxsterile"), version("jax")
+    sources = checked_model(model).sources
+    return Provenance(sources, model.fingerprint, is_published_data, settings, *versions)
+
+
+def _probe(model: Model) -> Float[np.ndarray, "probes bins"]:
+    return thrown(model, jax.random.key(0), _PROBES[: len(_PROBES) * isinstance(model, Simulator)])
+
+
+def _agree(new: np.ndarray, stored: np.ndarray) -> bool:
+    room = 1e-3 * np.ptp(stored, axis=0) + 1e-6 * abs(stored) if stored.size else 0
+    return new.shape == stored.shape and bool(np.all(abs(new - stored) <= room))
+
+
+def _table(prior: Prior) -> Float[np.ndarray, "dm2 ue4"]:
+    low, high = prior.log10_bounds
+    axes = (low + (high - low) * (np.arange(_PRIOR_NODES)[:, None] + 0.5) / _PRIOR_NODES).T
+    with jax.enable_x64(True):
+        return np.asarray(prior.log_prob(point_at(np.stack(np.meshgrid(*axes, indexing="ij"), -1))))

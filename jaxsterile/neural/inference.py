@@ -1,0 +1,132 @@
+"""A summary and a network together: the posterior of one data set, in (log10 dm2, log10 ue4)."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxsterile.neural.methods import network_class
+from jaxsterile.neural.summary import Pair, Scalar, Summary
+
+if TYPE_CHECKING:
+    from jaxsterile.neural.network import Condition, Network
+
+_SEARCH = (48, 8)
+_ZOOMS, _ZOOM_NODES = 3, 5
+
+Data = Float[Array, " bins"]
+
+
+class Conditioned(NamedTuple):
+    """The estimated posterior of one data set."""
+
+    summary: Summary
+    network: "Network"
+    frame: Any
+    condition: "Condition"
+
+    def unnormalised(self, log10: Pair) -> Scalar:
+        """The log-density, up to a constant."""
+        u, v, log_jacobian = self.summary.to_unit(self.frame, *log10)
+        return self.network.log_density(self.condition, u, v) + log_jacobian
+
+    def log_prob(self, log10: Float[Array, "points 2"]) -> Float[Array, " points"]:
+        """The normalised log-density."""
+        return jax.vmap(self.unnormalised)(log10) - self.network.log_normaliser(self.condition)
+
+    def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "count 2"]:
+        """Independent draws."""
+        return jax.vmap(self._from_unit)(self.network.sample(key, self.condition, count))
+
+    def peak(self) -> Pair:
+        """The point of highest density: the best of a lattice on the unit square, then zooms."""
+
+        def log_density(u: Scalar, v: Scalar) -> Scalar:
+            log_jacobian = self.summary.from_unit(self.frame, u, v)[2]
+            return self.network.log_density(self.condition, u, v) + log_jacobian
+
+        def best(u: Array, v: Array) -> Pair:
+            values = jax.vmap(jax.vmap(log_density, (None, 0)), (0, None))(u, v)
+            row, column = jnp.unravel_index(values.argmax(), values.shape)
+            return jnp.where(jnp.isnan(values).any(), jnp.nan, jnp.array([u[row], v[column]]))
+
+        def zoom(step: Array, centre: Pair) -> Pair:
+            reach = 2 / np.array(_SEARCH, np.float32) / 3.0 ** (step + 1)
+            offsets = jnp.linspace(-1, 1, _ZOOM_NODES)[:, None] * reach
+            return best(*jnp.clip(centre + offsets, 1e-3, 1 - 1e-3).T)
+
+        start = best(*((jnp.arange(steps) + 0.5) / steps for steps in _SEARCH))
+        return self._from_unit(jax.lax.fori_loop(0, _ZOOMS, zoom, start))
+
+    def _from_unit(self, unit: Pair) -> Pair:
+        log10 = jnp.array(self.summary.from_unit(self.frame, *unit)[:2])
+        return jnp.clip(log10, *self.summary.log10_bounds)
+
+
+class Engine(eqx.Module):
+    """A pytree of everything that inference needs. Use it with x64 off."""
+
+    summary: Summary
+    weights: Any
+    graph: Any = eqx.field(static=True)
+
+    @classmethod
+    def untrained(
+        cls, method: str, summary: Summary, n_bins: int, width: int, key: PRNGKeyArray
+    ) -> Self:
+        """A network of random weights that fits the summary."""
+        from flax import nnx
+
+        from jaxsterile.neural.network import Sizes
+
+        summary = jax.device_put(summary)
+        context = jax.eval_shape(lambda x: summary.read(x).context, jnp.zeros(n_bins))
+        sizes = Sizes(len(context.features), context.knots.shape[1], width)
+        graph, weights = nnx.split(network_class(method)(sizes, nnx.Rngs(key)))
+        return cls(summary, weights, graph)
+
+    @property
+    def network(self) -> "Network":
+        """The network with these weights."""
+        from flax import nnx
+
+        return nnx.merge(self.graph, self.weights)
+
+    def with_weights(self, weights: Any) -> Self:
+        """The same network with other weights."""
+        return type(self)(self.summary, weights, self.graph)
+
+    def given(self, data: Data) -> Conditioned:
+        """The posterior of one data set."""
+        reading, network = self.summary.read(data), self.network
+        return Conditioned(self.summary, network, reading.frame, network.condition(reading.context))
+
+
+@jax.jit
+def log_probs(engine: Engine, data: Array, log10: Array) -> Float[Array, "data_sets points"]:
+    """The log-density of each data set at its own points."""
+    return jax.vmap(lambda x, at: engine.given(x).log_prob(at))(data, log10)
+
+
+@partial(jax.jit, static_argnums=3)
+def draws(
+    engine: Engine, data: Array, keys: Array, count: int
+) -> Float[Array, "data_sets count 2"]:
+    """Draws for each data set."""
+    return jax.vmap(lambda x, key: engine.given(x).sample(key, count))(data, keys)
+
+
+@jax.jit
+def peaks(engine: Engine, data: Array) -> Float[Array, "data_sets 2"]:
+    """The MAP of each data set."""
+    return jax.vmap(lambda x: engine.given(x).peak())(data)
+
+
+@jax.jit
+def misfits(summary: Summary, data: Array) -> Float[Array, " data_sets"]:
+    """The misfit of each data set."""
+    return jax.vmap(lambda x: summary.read(x).misfit)(data)

@@ -1,0 +1,290 @@
+"""A summary from Asimov templates, with coordinates that magnify the place where they match.
+
+Posteriors run from flat to a thousandth of the prior's width, which plain networks cannot follow.
+In these coordinates each is a broad bump. The noise is whitened by simulations of no oscillation,
+so nothing here knows the likelihood.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsterile.experiments import Experiment
+from jaxsterile.kernel.axis import Axis, along_both
+from jaxsterile.kernel.features import leading_basis
+from jaxsterile.kernel.screen import screen_nodes
+from jaxsterile.neural.summary import KNOT_POSITIONS, Context, Reading, Scalar, Summary, whitening
+from jaxsterile.oscillation import NULL, Sterile
+from jaxsterile.runs.precision import matmul
+from jaxsterile.runs.workers import in_chunks
+
+_SPLINE_ERROR = 0.05  # In standard deviations.
+_LOST_SHARE = 0.05  # Of a template's length, from cutting the rank.
+_TYPICAL_SIGMAS = 5.0  # Each filter has the shape of a signal this strong.
+_AMPLITUDES = np.linspace(0, 1, 17)
+_PEAK_STEPS, _AMPLITUDE_STEPS = 5, 2
+_FARTHEST_NODES = 6
+_COMPONENTS = 8
+_DEEPEST = 24.0
+
+Whitened = Float[Array, " rank"]
+
+
+class Warp(NamedTuple):
+    """Maps a range onto (0, 1): linearly within `width` of `centre`, and logarithmically beyond."""
+
+    centre: Scalar
+    width: Scalar
+    ends: Float[Array, " 2"]
+
+    @classmethod
+    def around(cls, centre: Scalar, width: Scalar, bounds: Any) -> Self:
+        """The warp of the range `bounds`."""
+        centre, width = jnp.clip(centre, *bounds), jnp.maximum(width, 2e-5)
+        return cls(centre, width, jnp.arcsinh((bounds - centre) / width))
+
+    def forward(self, value: Array) -> Array:
+        """From the range to (0, 1)."""
+        return (jnp.arcsinh((value - self.centre) / self.width) - self.ends[0]) / jnp.ptp(self.ends)
+
+    def inverse(self, unit: Array) -> Array:
+        """From (0, 1) to the range."""
+        return self.centre + self.width * jnp.sinh(self.ends[0] + unit * jnp.ptp(self.ends))
+
+    def log_slope(self, value: Array) -> Array:
+        """The log of the derivative of `forward`."""
+        return -jnp.log(jnp.hypot(self.width, value - self.centre) * jnp.ptp(self.ends))
+
+
+class Frame(NamedTuple):
+    """A whitened data set, the amplitude of its best match, and the warp of log10 dm2."""
+
+    whitened: Whitened
+    amplitude: Scalar
+    warp: Warp
+
+
+class _Match(NamedTuple):
+    """The best template so far, the error of its x, and the next step in x and in the amplitude."""
+
+    x: Scalar
+    amplitude: Scalar
+    spread: Scalar
+    residual: Whitened
+    move: Scalar
+    change: Scalar
+
+
+class MatchedFilter(Summary):
+    """Whitened templates: a spline over the plane, and a bank of filters along dm2."""
+
+    null: Float[np.ndarray, " bins"]
+    whiten: Float[np.ndarray, "bins bins"]
+    """Its first columns span the templates."""
+    log10_dm2: Axis
+    amplitude: Axis
+    spline: Float[np.ndarray, "dm2 amplitude rank"]
+    nodes: Float[np.ndarray, " nodes"]
+    node_at_step: Float[np.ndarray, " steps"]
+    """The fractional number of the node, at even steps through the range."""
+    filters: Float[np.ndarray, "rank nodes"]
+    responses: Float[np.ndarray, "nodes amplitudes"]
+    """Each filter's output on its own Asimov data."""
+
+    @classmethod
+    def of(
+        cls,
+        bounds: Float[np.ndarray, "2 2"],
+        templates: Experiment,
+        null_data: Float[np.ndarray, "count bins"],
+    ) -> Self:
+        """The filter for these templates, in the noise of these simulations."""
+        whiten = whitening(null_data)
+        with jax.enable_x64(True):
+            null = np.asarray(templates.expected(NULL))
+
+        def signals(x: np.ndarray, amplitude: np.ndarray) -> np.ndarray:
+            grid = np.stack(np.meshgrid(10**x, amplitude, indexing="ij"), -1)
+            with jax.enable_x64(True):
+                asimov = in_chunks(
+                    lambda at: templates.expected(Sterile.from_amplitude(*at.T)),
+                    grid.reshape(-1, 2),
+                )
+            return ((asimov - null) @ whiten).reshape(len(x), len(amplitude), -1)
+
+        x_probes, amplitude_probes = (
+            np.linspace(bounds[0, 0], bounds[1, 0], 4097),
+            np.linspace(0, 1, 129),
+        )
+        along_x = signals(x_probes, np.array([0.3, 1.0]))
+        along_amplitude = signals(x_probes[::256], amplitude_probes).swapaxes(0, 1)
+        x_axis = Axis.following(x_probes, along_x, _SPLINE_ERROR)
+        amplitude_axis = Axis.following(amplitude_probes, along_amplitude, _SPLINE_ERROR)
+        table = signals(x_axis.nodes, amplitude_axis.nodes)
+        rows = table.reshape(-1, len(null))
+        basis = leading_basis(
+            rows / np.hypot(np.linalg.norm(rows, axis=1), 1)[:, None], _LOST_SHARE
+        )
+        if not basis.size:
+            basis = np.eye(len(null), 1)
+        table, rest = table @ basis, np.linalg.svd(basis)[0][:, basis.shape[1] :]
+
+        nodes = screen_nodes(x_probes, along_x)
+        curves = along_both(x_axis.spline()(nodes), amplitude_axis.spline()(_AMPLITUDES), table)
+        strength = np.linalg.norm(curves[:, 1:], axis=-1)
+        typical = abs(strength - _TYPICAL_SIGMAS).argmin(axis=1)
+        filters = curves[np.arange(len(nodes)), 1 + typical]
+        filters /= np.linalg.norm(filters, axis=1, keepdims=True) + 1e-30
+        responses = np.maximum.accumulate(np.einsum("nar,nr->na", curves, filters), axis=1)
+        return cls(
+            bounds,
+            null,
+            whiten @ np.c_[basis, rest],
+            x_axis,
+            amplitude_axis,
+            along_both(x_axis.spline().c, amplitude_axis.spline().c, table),
+            nodes,
+            np.interp(x_probes, nodes, np.arange(len(nodes))),
+            filters.T,
+            responses + 1e-6 * _AMPLITUDES,
+        )
+
+    def read(self, data: Float[Array, " bins"]) -> Reading:
+        """The profile along dm2, its peak, and the peak's width."""
+        whitened, unmatched = jnp.split(matmul(data - self.null, self.whiten), [len(self.filters)])
+        sigmas = matmul(whitened, self.filters)
+        depths = _depth(sigmas, self.responses[:, -1])
+        best = depths.argmax()
+        x, amplitude, spread, residual, *_ = self._peak(whitened, best, sigmas[best])
+        strength = jnp.sqrt(jnp.maximum(depths[best], 0))
+        # A peak that noise could have made is not worth magnifying.
+        width = 1.5 * spread + 2 * jnp.exp(-(strength**2) / 4)
+        frame = Frame(whitened, amplitude, Warp.around(x, width, self.log10_bounds[:, 0]))
+
+        at = frame.warp.inverse(jnp.asarray(KNOT_POSITIONS))
+        knot_sigmas, reach = self._between_nodes(at, sigmas, self.responses[:, -1])
+        depth = _depth(knot_sigmas, jnp.abs(reach))
+        knots = [
+            jnp.maximum(depth - depth.max(), -_DEEPEST) / 8,
+            jnp.arcsinh(knot_sigmas) / 2,
+            jnp.log1p(jnp.abs(reach)) / 2 - 1,
+            at / 2,
+            -frame.warp.log_slope(at) / 2,
+            jnp.maximum(-(((at - x) / spread) ** 2), -_DEEPEST) / 8,
+        ]
+        misfit = jnp.sum(residual**2) + jnp.sum(unmatched**2)
+        misfit /= 1 + (_LOST_SHARE * strength) ** 2 / len(data)  # What the cut rank leaves over.
+        mixing = self._mixing_warp(frame, x)
+        features = [
+            x / 2,
+            *(jnp.sin(x * 2.0**octave + phase) for octave in range(1, 5) for phase in (0, 1.57)),
+            jnp.log(spread) / 3 + 1,
+            jnp.log(width) / 3 + 1,
+            jnp.arcsinh(strength) - 2,
+            jnp.tanh(strength - 4),
+            2 * amplitude - 1,
+            mixing.centre + 1,
+            jnp.log(mixing.width) / 2 + 1,
+            jnp.log(misfit / len(data) + 0.1),
+        ]
+        components = jnp.arcsinh(residual[:_COMPONENTS])
+        context = Context(jnp.r_[jnp.array(features), components], jnp.stack(knots, axis=1))
+        return Reading(context, misfit, frame)
+
+    def to_unit(self, frame: Frame, x: Scalar, y: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+        """Warp dm2, then the mixing given dm2."""
+        mixing = self._mixing_warp(frame, x)
+        return (
+            frame.warp.forward(x),
+            mixing.forward(y),
+            frame.warp.log_slope(x) + mixing.log_slope(y),
+        )
+
+    def from_unit(self, frame: Frame, u: Scalar, v: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+        """Undo both warps."""
+        x = frame.warp.inverse(u)
+        mixing = self._mixing_warp(frame, x)
+        y = mixing.inverse(v)
+        return x, y, frame.warp.log_slope(x) + mixing.log_slope(y)
+
+    def _template(self, x: Scalar, amplitude: Scalar) -> Float[Array, "3 rank"]:
+        """The template, and its derivatives in x and in the amplitude."""
+        (row, along_x, x_slope), (column, along_a, a_slope) = (
+            _weights(self.log10_dm2, x),
+            _weights(self.amplitude, amplitude),
+        )
+        rank = self.spline.shape[-1]
+        stencil = jax.lax.dynamic_slice(self.spline, (row, column, 0 * row), (4, 4, rank))
+        pairs = ((along_x, along_a), (x_slope, along_a), (along_x, a_slope))
+        weights = jnp.stack([jnp.outer(*pair).ravel() for pair in pairs])
+        return matmul(weights, stencil.reshape(16, rank))
+
+    def _peak(self, whitened: Whitened, node: Array, sigmas: Scalar) -> _Match:
+        """Gauss-Newton steps from a node. A step that makes the match worse is cut back."""
+        nodes = jnp.asarray(self.nodes)
+        reach = _FARTHEST_NODES * jnp.gradient(nodes)[node]
+
+        def step(_: Array, best: _Match) -> _Match:
+            x, amplitude = best.x + best.move, best.amplitude + best.change
+            template, along_x, along_a = self._template(x, amplitude)
+            residual = whitened - template
+            xx, xa, aa = along_x @ along_x + 1, along_x @ along_a, along_a @ along_a + 1e-6
+            curvature = jnp.maximum(xx - xa**2 / aa, 1)
+            move = jnp.clip((along_x - along_a * xa / aa) @ residual / curvature, -reach, reach)
+            wanted = amplitude + (along_a @ residual - xa * move) / aa
+            change = jnp.clip(wanted, amplitude / 4, 1) - amplitude
+            move = jnp.clip((along_x @ residual - xa * change) / xx, -reach, reach)
+            move = jnp.clip(x + move, *self.log10_bounds[:, 0]) - x
+            tried = _Match(x, amplitude, curvature**-0.5, residual, move, change)
+            retry = best._replace(move=best.move / 3, change=best.change / 3)
+            is_better = residual @ residual < best.residual @ best.residual
+            return jax.tree.map(partial(jnp.where, is_better), tried, retry)
+
+        amplitude = jnp.interp(jnp.maximum(sigmas, 0.5), self.responses[node], _AMPLITUDES)
+        start = _Match(nodes[node], amplitude, reach, whitened + jnp.inf, 0 * reach, 0 * reach)
+        return jax.lax.fori_loop(0, _PEAK_STEPS, step, start)
+
+    def _mixing_warp(self, frame: Frame, x: Scalar) -> Warp:
+        """Centred on the amplitude that matches at x, or on its upper limit if none does."""
+        amplitude = frame.amplitude
+        for _ in range(_AMPLITUDE_STEPS):
+            amplitude = jnp.clip(amplitude, 0, 1)
+            template, _, slope = self._template(x, amplitude)
+            error = (slope @ slope + 1e-4) ** -0.5
+            amplitude += slope @ (frame.whitened - template) * error**2
+        sigmas = jnp.exp(jnp.arcsinh(amplitude / error / 2))  # Always positive.
+        top = jnp.minimum(sigmas * error, 1)
+        lower = top / (1 + jax.lax.rsqrt(1 + sigmas**2))
+        centre, below = jnp.log10(Sterile.from_amplitude(1.0, jnp.array([top, lower])).ue4)
+        width = (centre - below) * (1.5 + 5 / (1 + sigmas**2))
+        return Warp.around(centre, width, self.log10_bounds[:, 1])
+
+    def _between_nodes(self, x: Array, *tables: Any) -> list[Any]:
+        """Parabolic interpolation of values at the nodes."""
+        low, high = self.log10_bounds[:, 0]
+        node_at_step = jnp.asarray(self.node_at_step)
+        position = (x - low) / (high - low) * (len(node_at_step) - 1)
+        step = jnp.clip(position.astype(jnp.int32), 0, len(node_at_step) - 2)
+        before = node_at_step[step]
+        position = before + (position - step) * (node_at_step[step + 1] - before)
+        node = jnp.clip(jnp.rint(position).astype(jnp.int32), 1, len(self.nodes) - 2)
+        t = position - node
+        weights = {-1: t * (t - 1) / 2, 0: 1 - t**2, 1: t * (t + 1) / 2}
+        return [sum(w * table[node + k] for k, w in weights.items()) for table in tables]
+
+
+def _depth(sigmas: Array, reach: Any) -> Array:
+    """How much of the squared residual a filter removes, with an amplitude from 0 to 1."""
+    matched = jnp.clip(sigmas, 0, reach)
+    return matched * (2 * sigmas - matched)
+
+
+def _weights(axis: Axis, value: Scalar) -> tuple[Array, Array, Array]:
+    """The cell of a value, its four B-splines there, and their slopes."""
+    cell, t, width = axis.locate(value)
+    c0, c1, c2, c3 = jnp.asarray(axis.basis)[cell]
+    return cell, c0 + t * (c1 + t * (c2 + t * c3)), (c1 + t * (2 * c2 + 3 * t * c3)) / width

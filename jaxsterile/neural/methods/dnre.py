@@ -1,0 +1,73 @@
+"""Direct ratio estimation: a classifier d(x, theta, theta') of which point the data came from.
+
+Cobb et al., "Direct Amortized Likelihood Ratio Estimation". Its logit is f(theta) - f(theta'),
+which gives it the antisymmetry of a true log-ratio. The rival theta' is uniform on the unit square:
+drawn from the prior, it would hardly ever come near a sharp posterior.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxsterile.neural.network import Condition, Head, Network, Sizes, nearness
+from jaxsterile.neural.summary import KNOTS, Pair, Scalar
+
+_RIVALS = 7
+_LATTICE = (2 * KNOTS, 40)
+_OCTAVES = np.array([3, 6, 12], np.float32)
+
+
+class RatioClassifier(Network):
+    """The classifier, and the posterior that follows from it."""
+
+    epochs, passes = 80, 3
+
+    def __init__(self, sizes: Sizes, rngs: nnx.Rngs) -> None:
+        super().__init__(sizes, rngs)
+        inputs = sizes.channels + 2 + 4 * len(_OCTAVES)
+        self.head = Head(sizes.width, inputs, [*[sizes.width // 2] * 3, 1], rngs)
+
+    def log_density(self, condition: Condition, u: Scalar, v: Scalar) -> Scalar:
+        """f."""
+        point = jnp.array([u, v])
+        phases = (point[:, None] * _OCTAVES).ravel()
+        inputs = jnp.concatenate(
+            [condition.near(u), 4 * point - 2, jnp.sin(phases), jnp.cos(phases)]
+        )
+        return nearness(u) @ condition.logits + 4 * self.head(condition.embedding, inputs)[0]
+
+    def logit(self, condition: Condition, point: Pair, rival: Pair) -> Scalar:
+        """ln(d / (1 - d))."""
+        return self.log_density(condition, *point) - self.log_density(condition, *rival)
+
+    def loss(self, key: PRNGKeyArray, condition: Condition, u: Scalar, v: Scalar) -> Scalar:
+        """Binary cross-entropy. The swapped pair, with label 0, has the same."""
+        rivals = jax.random.uniform(key, (_RIVALS, 2))
+        logits = jax.vmap(self.logit, (None, None, 0))(condition, jnp.array([u, v]), rivals)
+        return jax.nn.softplus(-logits).mean()
+
+    def log_normaliser(self, condition: Condition) -> Scalar:
+        """The posterior is the harmonic mean of the ratios to M rivals, here an even lattice."""
+        values = self._on_lattice(condition)
+        return jax.nn.logsumexp(values) - np.log(values.size)
+
+    def sample(
+        self, key: PRNGKeyArray, condition: Condition, count: int
+    ) -> Float[Array, "count 2"]:
+        """A cell of the lattice by its weight, and a uniform point within it."""
+        choose, place = jax.random.split(key)
+        weights = jax.nn.softmax(self._on_lattice(condition).ravel())
+        cells = jnp.divmod(
+            jax.random.choice(choose, len(weights), (count,), p=weights), _LATTICE[1]
+        )
+        return (jnp.stack(cells, 1) + jax.random.uniform(place, (count, 2))) / np.array(_LATTICE)
+
+    def _on_lattice(self, condition: Condition) -> Float[Array, "u v"]:
+        u, v = ((jnp.arange(steps) + 0.5) / steps for steps in _LATTICE)
+        row = jax.vmap(self.log_density, (None, None, 0))
+        return jax.lax.map(lambda u: row(condition, u, v), u, batch_size=4)
+
+
+NETWORK = RatioClassifier

@@ -1,0 +1,102 @@
+"""What a network sees of a data set, and the coordinates in which it sees the parameters.
+
+A summary maps (log10 dm2, log10 ue4) onto the unit square, in a way that may depend on the data.
+Networks learn densities on that square, so they cannot leave the prior's ranges.
+"""
+
+from abc import abstractmethod
+from typing import Any, NamedTuple, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsterile.runs.precision import matmul
+
+KNOTS = 64
+KNOT_POSITIONS = ((np.arange(KNOTS) + 0.5) / KNOTS).astype(np.float32)
+"""Even steps along the unit square's first axis."""
+
+Pair = Float[Array, " 2"]
+Scalar = Float[Array, ""]
+
+
+class Context(NamedTuple):
+    """A network's input."""
+
+    features: Float[Array, " features"]
+    knots: Float[Array, "knots channels"]
+    """What the data say about the mass splitting at each of `KNOT_POSITIONS`."""
+
+
+class Reading(NamedTuple):
+    """One data set, summarised."""
+
+    context: Context
+    misfit: Scalar
+    """A squared distance from anything that the simulator usually returns."""
+    frame: Any
+    """What the summary needs for this data set's coordinates."""
+
+
+class Summary(eqx.Module):
+    """Arrays alone, so that an estimator's file holds all of it."""
+
+    log10_bounds: Float[np.ndarray, "2 2"]
+
+    @abstractmethod
+    def read(self, data: Float[Array, " bins"]) -> Reading:
+        """Summarise one data set."""
+
+    @abstractmethod
+    def to_unit(self, frame: Any, x: Scalar, y: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+        """The two coordinates of x = log10 dm2 and y = log10 ue4, and the log of the Jacobian."""
+
+    @abstractmethod
+    def from_unit(self, frame: Any, u: Scalar, v: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+        """The inverse of `to_unit`, and the same log-Jacobian."""
+
+
+class Plain(Summary):
+    """The standardised bins themselves, and coordinates that ignore the data."""
+
+    mean: Float[np.ndarray, " bins"]
+    scale: Float[np.ndarray, " bins"]
+    whiten: Float[np.ndarray, "bins bins"]
+
+    @classmethod
+    def of(cls, bounds: Float[np.ndarray, "2 2"], data: Float[np.ndarray, "count bins"]) -> Self:
+        """The summary for these simulations from the prior."""
+        return cls(bounds, data.mean(axis=0, dtype=float), _spread(data), whitening(data))
+
+    def read(self, data: Float[Array, " bins"]) -> Reading:
+        """Summarise one data set."""
+        # The arcsinh keeps a heavy tail from swamping the gradients.
+        features = 3 * jnp.arcsinh((data - self.mean) / self.scale / 3)
+        misfit = jnp.sum(matmul(data - self.mean, self.whiten) ** 2)
+        return Reading(Context(features, jnp.asarray(2 * KNOT_POSITIONS[:, None] - 1)), misfit, ())
+
+    def to_unit(self, frame: Any, x: Scalar, y: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+        """Rescale the ranges."""
+        low, high = self.log10_bounds
+        span = high - low
+        return (x - low[0]) / span[0], (y - low[1]) / span[1], -jnp.log(span).sum()
+
+    def from_unit(self, frame: Any, u: Scalar, v: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+        """Rescale back."""
+        low, high = self.log10_bounds
+        span = high - low
+        return low[0] + u * span[0], low[1] + v * span[1], -jnp.log(span).sum()
+
+
+def whitening(data: Float[np.ndarray, "count bins"]) -> Float[np.ndarray, "bins bins"]:
+    """A matrix that gives these data unit covariance. It copes with bins that never vary."""
+    spread = _spread(data)
+    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(data / spread, rowvar=False)))
+    return axes / np.sqrt(np.maximum(variances, 1e-6)) / spread[:, None]
+
+
+def _spread(data: Float[np.ndarray, "count bins"]) -> Float[np.ndarray, " bins"]:
+    spread = data.std(axis=0, dtype=float)
+    return np.where(spread > 0, spread, 1)

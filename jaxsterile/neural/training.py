@@ -1,0 +1,226 @@
+"""Training an estimator, in epochs that can be resumed."""
+
+import time
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike
+
+from jaxsterile.bayesian.priors import Prior, checked_prior, log10_of
+from jaxsterile.bayesian.result import prior_settings
+from jaxsterile.errors import ConvergenceError, InputError
+from jaxsterile.neural.estimator import SUMMARIES, Estimator
+from jaxsterile.neural.examples import EPOCH, VALIDATION, Examples, Supply, make_summary
+from jaxsterile.neural.identity import Identity, provenance_of
+from jaxsterile.neural.inference import Engine
+from jaxsterile.neural.methods import checked_method, network_class
+from jaxsterile.neural.simulations import Simulations
+from jaxsterile.neural.simulator import Model, Stream, checked_model, templates_of
+from jaxsterile.neural.stored import Arrays, filled, named_arrays
+from jaxsterile.runs.checks import checked_count, checked_seed
+from jaxsterile.runs.progress import progress_bar
+from jaxsterile.runs.results import Result
+from jaxsterile.runs.workers import in_threads
+
+_MOST_READINGS = 10  # Of a file, by default: more would only memorise it.
+_ROUND_RATE = 0.1  # Of the peak learning rate.
+_SECONDS_BETWEEN_CHECKPOINTS = 5.0
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Checkpoint(Result, kind="checkpoint"):
+    """Training so far: the best estimator yet, and the optimiser's own weights and moments."""
+
+    estimator: Estimator
+    weights: Arrays
+    moments: Arrays
+
+    def __str__(self) -> str:
+        return f"Checkpoint of\n{self.estimator}"
+
+
+def training_settings(
+    model: Model,
+    method: str,
+    *,
+    prior: Prior | str,
+    summary: str | None,
+    simulations: Simulations | None,
+    epochs: int | None,
+    rounds: int,
+    width: int,
+    seed: int,
+) -> dict[str, Any]:
+    """The settings of `train`, checked, with their defaults filled in."""
+    method, prior = checked_method(method), checked_prior(prior)
+    has_templates = templates_of(checked_model(model)) is not None
+    summary = str(summary or ("matched_filter" if has_templates else "plain"))
+    if (summary := summary.lower().replace("-", "_")) not in SUMMARIES:
+        raise InputError(f"unknown summary {summary!r}: choose from {', '.join(SUMMARIES)}")
+    if summary != "plain" and not has_templates:
+        raise InputError("the matched filter needs a simulator with templates")
+    if checked_count("rounds", rounds, 0, 1000) and method != "npe":
+        raise InputError(f"rounds need the method 'npe', not {method!r}")
+    if not np.isfinite(Identity.of(model, prior).log_prior).all():
+        raise InputError(
+            f"a network cannot learn that the prior {prior.name!r} is zero in places: "
+            "narrow its ranges instead"
+        )
+    usual_epochs, file = network_class(method).epochs, None
+    if simulations is not None:
+        simulations.identity.check_model(model, str(simulations.path))
+        simulations.identity.own_prior(prior, str(simulations.path))
+        if simulations.count < 2 * VALIDATION:
+            raise InputError(
+                f"training needs {2 * VALIDATION:,} simulations, not {simulations.count:,}"
+            )
+        usual_epochs = min(usual_epochs, _MOST_READINGS * simulations.count // EPOCH)
+        file = {**simulations.provenance.settings, "rows": [simulations.first, simulations.count]}
+    return {
+        "method": method,
+        "prior": prior_settings(prior),
+        "summary": summary,
+        "simulations": file,
+        "epochs": checked_count("epochs", usual_epochs if epochs is None else epochs, 1, 10**6),
+        "rounds": int(rounds),
+        "width": checked_count("width", width, 4, 2048),
+        "seed": checked_seed(seed),
+    }
+
+
+def train(
+    model: Model,
+    method: str = "npe",
+    *,
+    prior: Prior | str = "log_uniform",
+    summary: str | None = None,
+    simulations: Simulations | str | PathLike[str] | None = None,
+    epochs: int | None = None,
+    rounds: int = 0,
+    data: ArrayLike | None = None,
+    width: int = 128,
+    seed: int = 0,
+    checkpoint: str | PathLike[str] | None = None,
+    progress: bool = True,
+) -> Estimator:
+    """Train `npe`, `fmpe`, `npse` or `dnre` on an experiment or a `Simulator`.
+
+    An epoch is 16,384 simulations, made as needed or read from the file `simulations`. Each of
+    `rounds` is one more epoch of SNPE-C, aimed at `data` (default: the published). Training is
+    saved to the file `checkpoint` as it goes, and the same call resumes from it.
+    """
+    begun = time.perf_counter()
+    if simulations is not None and not isinstance(simulations, Simulations):
+        simulations = Simulations.load(simulations)
+    settings = training_settings(
+        model,
+        method,
+        prior=prior,
+        summary=summary,
+        simulations=simulations,
+        epochs=epochs,
+        rounds=rounds,
+        width=width,
+        seed=seed,
+    )
+    prior, epochs = checked_prior(prior), settings["epochs"]
+    path = None if checkpoint is None else Path(checkpoint)
+    blank = _blank(model, prior, settings)
+    if rounds:
+        target = blank.one_data_set(data)
+        if data is not None:
+            settings["data"] = target.tolist()
+    elif data is not None:
+        raise InputError("data are only for rounds: an amortised estimator needs none")
+
+    from jaxsterile.neural import descent
+
+    with jax.enable_x64(False):
+        if path is not None and path.exists():
+            state = _resumed(path, model, prior, settings)
+        else:
+            state = _fresh(blank, model, prior)
+            if path is not None:
+                state.save(path)
+        best, begun = state.estimator, begun - state.estimator.train_seconds
+        engine = best.engine.with_weights(filled(best.engine.weights, state.weights))
+        moments = filled(descent.OPTIMISER.init(engine.weights), state.moments)
+        supply = Supply(model, prior, engine.summary, seed, simulations)
+        validation, passes = supply.validation(), engine.network.passes
+        best = replace(best, largest_misfit=_largest_misfit(validation))
+        done, saved = len(best.training_loss), time.perf_counter()
+        fresh = in_threads(supply.epoch, range(done, epochs))
+
+        with progress_bar(f"Training {method}", epochs + rounds, show=progress) as advance:
+            advance(done)
+            for epoch in range(done, epochs + rounds):
+                if epoch < epochs:
+                    examples, schedule = next(fresh), (epoch, epochs, descent.PEAK_RATE)
+                else:
+                    if epoch == epochs:
+                        engine = best.engine
+                    proposed = best.sample(Stream.PROPOSAL.key(seed, epoch), EPOCH // 2, target)
+                    examples = supply.round(epoch, log10_of(proposed))
+                    schedule = (epoch - epochs, rounds, _ROUND_RATE * descent.PEAK_RATE)
+                engine, moments, loss = descent.one_epoch(
+                    engine, moments, examples, [seed, epoch], passes, *schedule
+                )
+                checked = float(descent.mean_loss(engine, Stream.NETWORK.key(seed), validation))
+                if not np.isfinite(checked):
+                    raise ConvergenceError(f"the loss is {checked} after epoch {epoch + 1}")
+                # Rounds trade the average data set, which validation measures, for one.
+                is_best = epoch >= epochs or checked <= best.validation_loss.min(initial=np.inf)
+                best = replace(
+                    best,
+                    weights=named_arrays(engine.weights) if is_best else best.weights,
+                    training_loss=np.append(best.training_loss, loss),
+                    validation_loss=np.append(best.validation_loss, checked),
+                    train_seconds=time.perf_counter() - begun,
+                )
+                is_due = time.perf_counter() - saved > _SECONDS_BETWEEN_CHECKPOINTS
+                if path is not None and (is_due or epoch + 1 == epochs + rounds):
+                    Checkpoint(best, named_arrays(engine.weights), named_arrays(moments)).save(path)
+                    saved = time.perf_counter()
+                advance(1)
+    return best
+
+
+def _blank(model: Model, prior: Prior, settings: dict[str, Any]) -> Estimator:
+    templates, nothing = templates_of(model), np.zeros(0)
+    observed = nothing if templates is None else np.asarray(templates.observed, np.float32)
+    identity, provenance = Identity.of(model, prior), provenance_of(model)
+    provenance = replace(provenance, settings=settings)
+    return Estimator({}, {}, 0.0, nothing, nothing, 0.0, observed, identity, provenance)
+
+
+def _fresh(blank: Estimator, model: Model, prior: Prior) -> Checkpoint:
+    from jaxsterile.neural.descent import OPTIMISER
+
+    settings = blank.provenance.settings
+    summary = make_summary(settings["summary"], model, prior, settings["seed"])
+    key = Stream.NETWORK.key(settings["seed"])
+    engine = Engine.untrained(blank.method, summary, model.n_bins, settings["width"], key)
+    weights, moments = map(named_arrays, (engine.weights, OPTIMISER.init(engine.weights)))
+    return Checkpoint(
+        replace(blank, weights=weights, tables=named_arrays(summary)), weights, moments
+    )
+
+
+def _resumed(path: Path, model: Model, prior: Prior, settings: dict[str, Any]) -> Checkpoint:
+    state, owner = Checkpoint.load(path), f"the checkpoint {path}"
+    state.estimator.identity.check_model(model, owner)
+    state.estimator.identity.own_prior(prior, owner)
+    earlier = state.estimator.provenance.settings
+    if changed := [name for name in earlier | settings if earlier.get(name) != settings.get(name)]:
+        raise InputError(f"{owner} was made with another {changed[0]!r}")
+    return state
+
+
+def _largest_misfit(validation: Examples) -> float:
+    """Twice as far above the median as the worst thousandth of the validation set."""
+    median, rare = np.quantile(validation.misfit, [0.5, 0.999])
+    return float(2 * rare - median)
