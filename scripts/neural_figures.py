@@ -70,7 +70,7 @@ class Study:
         print("Table 2")
         with tempfile.TemporaryDirectory() as scratch:
             file = js.simulate(nue, Path(scratch, "simulations.h5"), FOLD_FILE)
-            for method in METHODS:
+            for method in ("exact", *METHODS):
                 if not (path := self.folder / f"folds_{method}.json").exists():
                     table = js.cross_validate(
                         nue, method, file, test_size=FOLD_TESTS, epochs=FOLD_EPOCHS

@@ -1,6 +1,8 @@
 """Shared fixtures. No test may download anything."""
 
+import os
 import socket
+import tempfile
 
 import jax
 import matplotlib
@@ -18,6 +20,20 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--require-data", action="store_true", help="fail where files are missing")
+
+
+def pytest_configure(config):
+    """Most of the tests' time goes to compiling. Workers and notebooks inherit these settings."""
+    if hasattr(config, "workerinput"):
+        return
+    cache = tempfile.TemporaryDirectory()
+    config.add_cleanup(cache.cleanup)
+    os.environ.update(
+        JAX_COMPILATION_CACHE_DIR=cache.name,
+        JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.05",
+        XLA_FLAGS="--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true",
+        OPENBLAS_NUM_THREADS="1",
+    )
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -11,6 +11,7 @@ from scipy import special, stats
 import jaxsterile as js
 from jaxsterile.bayesian.priors import log10_of, point_at
 from jaxsterile.neural.methods import METHODS
+from jaxsterile.neural.methods.npse import ScoreModel
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SIGMA = np.array([0.15, 0.25])
@@ -54,6 +55,8 @@ def test_density_is_normalised_and_near_the_truth(estimator, grid):
 
 def test_draws_follow_the_density(estimator, grid):
     centres, log_prob, _ = grid
+    # A score model's SDE and ODE agree only for a perfect score, which has its own test.
+    slack = 0.01 if estimator.method == "npse" else 0
     drawn, mass = (
         log10_of(estimator.sample(jax.random.key(0), 4096, DATA)),
         special.softmax(log_prob),
@@ -64,8 +67,28 @@ def test_draws_follow_the_density(estimator, grid):
         lambda p: p[..., 1],
     ):
         error = moment(drawn).std() / np.sqrt(len(drawn))
-        assert moment(drawn).mean() == pytest.approx(np.sum(mass * moment(centres)), abs=4 * error)
+        expected = np.sum(mass * moment(centres))
+        assert moment(drawn).mean() == pytest.approx(expected, abs=4 * error + slack)
     assert np.mean(drawn[:, 0] > 0) == pytest.approx(0.5, abs=0.08)
+
+
+def test_a_perfect_score_gives_the_right_draws_and_density():
+    mean, sigma = np.array([0.5, -1.0]), np.array([0.2, 0.6])
+
+    class Perfect(ScoreModel):
+        def __init__(self):
+            pass
+
+        def departure(self, condition, blurred, signal, noise):
+            variance = (signal * sigma) ** 2 + noise**2
+            return mean + signal * (sigma**2 - 1) * (blurred - signal * mean) / variance
+
+    z = special.ndtri(np.asarray(Perfect().sample(jax.random.key(0), None, 10_000), float))
+    assert stats.kstest(((z - mean) / sigma).ravel(), "norm").pvalue > 1e-3
+    expected = np.sum(stats.norm(mean, sigma).logpdf(z[0]) - stats.norm.logpdf(z[0]))
+    assert float(Perfect().log_density(None, *special.ndtr(z[0]))) == pytest.approx(
+        expected, abs=0.05
+    )
 
 
 def test_map_is_at_a_mode(estimator):

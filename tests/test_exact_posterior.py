@@ -55,6 +55,16 @@ def test_a_users_prior_is_normalised_and_sampled(centre, width):
     assert stats.kstest(drawn, truth.cdf).pvalue > 1e-4
 
 
+def test_priors_are_equal_by_their_values():
+    def falling(point):
+        return -point.dm2 / scale
+
+    priors = []
+    for scale in (1, 30, 1):  # noqa: B007 - `falling` reads it.
+        priors.append(js.Prior(falling))
+    assert priors[0] == priors[2] != priors[1]
+
+
 def test_real_data_agree_with_brute_force(exact):
     points, log_mass = brute_force(exact.experiment, None)
     assert exact.log_bayes_factor() == pytest.approx(special.logsumexp(log_mass), abs=0.01)

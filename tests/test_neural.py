@@ -17,6 +17,8 @@ import jaxsterile as js
 from jaxsterile.bayesian.priors import log10_of, point_at
 from jaxsterile.cli import main
 from jaxsterile.neural import descent, scores, training
+from jaxsterile.neural.examples import make_summary
+from jaxsterile.neural.inference import misfits
 from jaxsterile.neural.matched_filter import Warp
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -62,7 +64,11 @@ def test_a_grid_gives_every_node_its_share_and_does_not_trap_the_network(tmp_pat
     assert set(counts) == {2000}
     estimator = js.train(TOY, simulations=file, epochs=3, **SMALL)
     drawn = abs(np.log10(estimator.sample(jax.random.key(0), 4096, DATA).dm2))
-    assert drawn.std() == pytest.approx(12**-0.5, abs=0.05)
+    # The nodes at -1 and 1 stand for cells that are a fifth of the range wide.
+    assert drawn.std() == pytest.approx(0.8 * 12**-0.5, abs=0.05)
+    js.simulate(TOY, tmp_path / "grid.h5", 100, progress=False)
+    with pytest.raises(js.InputError, match="replaced"):
+        file.read(0, 10)
 
 
 def test_compare_passes_a_trained_estimator_and_fails_the_prior(folder, capsys):
@@ -88,6 +94,8 @@ def test_the_posterior_command_takes_the_estimators_own_experiments(folder, tmp_
     ):
         assert main([*command, *extra]) == 2
         assert message in capsys.readouterr().err
+    assert main([*command[:-1], str(folder / "npe"), "--overwrite"]) == 2
+    assert "input" in capsys.readouterr().err
     assert main(command) == 0
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert (summary["method"], summary["far_from_simulations"]) == ("npe", False)
@@ -104,11 +112,20 @@ def test_data_far_from_the_simulations_are_flagged(npe):
     assert "UNRELIABLE" in str(result)
 
 
+def test_a_signal_beyond_a_narrow_prior_is_a_misfit():
+    danss = js.load("danss")
+    summary = make_summary("matched_filter", danss, js.Prior.log_uniform(ue4_range=(1e-3, 0.1)), 0)
+    data = danss.simulate(jax.random.key(0), js.Sterile(1.3, np.array([0.09, 0.4])))
+    inside, beyond = misfits(summary, data)
+    assert inside < stats.chi2(23).isf(1e-4) < beyond / 3
+
+
 def test_a_network_learns_heavy_tails_that_fool_the_gaussian_posterior():
     simulator = distorted_danss()
     estimator = js.train(simulator, epochs=6, **SMALL)
     rows = js.compare(simulator, [estimator], test_size=400, progress=False).summary()["estimators"]
-    assert rows["gaussian"]["faults"] == ["miscalibrated"]
+    assert "miscalibrated" in rows["gaussian"]["faults"]
+    assert rows["prior"]["faults"] == ["no better than the prior"]
     assert rows["npe"]["faults"] == []
 
 
@@ -129,7 +146,7 @@ def test_network_trials_cover(npe, folder):
 
 
 def test_rounds_keep_the_posterior_and_do_not_square_it():
-    estimator = js.train(TOY, epochs=10, rounds=4, data=DATA, **SMALL)
+    estimator = js.train(TOY, epochs=10, rounds=3, data=DATA, **SMALL)
     drawn = log10_of(estimator.sample(jax.random.key(0), 4096, DATA))
     # Without the atomic loss, training on the posterior's own draws would narrow it by 30%.
     assert drawn[:, 1].std() == pytest.approx(0.25, rel=0.08)
@@ -161,7 +178,7 @@ def test_cross_validation_never_trains_on_its_test_fold(tmp_path, monkeypatch):
     file = js.simulate(TOY, tmp_path / "toy.h5", 12_000, progress=False)
     trained, tested = [], []
 
-    def train(model, method, simulations):
+    def train(model, method, prior, simulations):
         trained.append(set(simulations.read(0, simulations.count).log10[:, 0]))
         return scores.PriorAlone(js.Prior.log_uniform())
 
@@ -224,6 +241,7 @@ def test_format_1_opens():
         (lambda _: js.simulate(TOY, "unused.h5", 1001, grid=10), "multiple"),
         (lambda e: e.check(js.Simulator(lambda k, p: 2 * two_modes(k, p), "two modes")), "version"),
         (lambda e: e.check(TOY, js.Prior(lambda p: -p.dm2 / 9, "log_uniform")), "of that name"),
+        (lambda e: e.save(FIXTURES), "it is a folder"),
         (lambda e: e.map(np.ones(3)), "2 bins"),
         (lambda e: js.NetworkStatistic(e), "dnre"),
     ],

@@ -38,6 +38,9 @@ def test_a_users_model_adds_data_and_parameters():
         offset = numpyro.sample("offset", Normal(0, 3))
         numpyro.sample("measured", Normal(point.dm2 + offset, 4), obs=30.0)
 
+    for other in ({"data": np.ones(6)}, {"prior": "flat_amplitude"}):
+        with pytest.raises(js.InputError, match="the same"):
+            js.posterior(gallium, method="nuts", model=with_a_mass_measurement, **other)
     result = js.posterior(gallium, method="nuts", model=with_a_mass_measurement, progress=False)
     equivalent = js.posterior(gallium, prior=js.Prior(lambda p: -((p.dm2 - 30) ** 2) / 50))
     median = equivalent.quantiles("dm2", 0.5)

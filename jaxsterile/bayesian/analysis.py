@@ -88,6 +88,8 @@ def posterior(
             found = _by_smc(experiment, x, prior, key, samples, progress)
         else:
             built_in = partial(numpyro_model.model, experiment, prior, x)
+            if model is not None:
+                numpyro_model.check_extends(model, built_in, prior)
             found = _by_nuts(model or built_in, experiment, x, prior, key, samples, progress)
 
         # The other parameters of a user's model can only be summed out by the histogram.

@@ -1,9 +1,16 @@
 """The experiments as a NumPyro model, with every pull a parameter."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
 import jax.numpy as jnp
-from jaxtyping import ArrayLike
+import numpy as np
+from jaxtyping import Array, ArrayLike
 
 from jaxsterile.bayesian.priors import Prior, checked_prior, point_at
+from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.oscillation import Sterile
 from jaxsterile.runs.precision import for_tracing, matmul
@@ -36,3 +43,23 @@ def model(
         )
         numpyro.sample(f"whitened_data_{number}", Normal(mean).to_event(1), obs=observed)
     return point
+
+
+def check_extends(own: Callable[[], Any], built_in: Callable[[], Any], prior: Prior) -> None:
+    """Refuse a user's model that observes other data than `built_in`, or has another prior."""
+    from numpyro import handlers
+
+    def signature(function: Callable[[], Any], log10: Array) -> list[Array]:
+        fixed = handlers.substitute(function, dict(zip(PARAMETER_SITES, log10, strict=True)))
+        trace = handlers.trace(handlers.seed(fixed, 0)).get_trace()
+        if "prior" not in trace:
+            raise InputError("the model must call jaxsterile.bayesian.model")
+        data = [site["value"] for name, site in trace.items() if name.startswith("whitened_data")]
+        return [jnp.concatenate(data), trace["prior"]["fn"].log_factor]
+
+    low, high = prior.log10_bounds
+    at = low + (high - low) * np.array([[0.1, 0.7], [0.5, 0.3], [0.9, 0.95]])
+    theirs, ours = (jax.jit(jax.vmap(partial(signature, each)))(at) for each in (own, built_in))
+    for what, left, right in zip(("experiment and data", "prior"), theirs, ours, strict=True):
+        if left.shape != right.shape or not np.allclose(left, right, atol=1e-3):
+            raise InputError(f"pass jaxsterile.bayesian.model the same {what} as posterior")

@@ -110,8 +110,6 @@ def _flattened(
         }
 
     shapes = jax.eval_shape(start)
-    if not sites.keys() >= set(PARAMETER_SITES):
-        raise InputError("the model must call jaxsterile.bayesian.model")
     names = list(dict.fromkeys([*PARAMETER_SITES, *sites]))
     vector, unravel = ravel_pytree([jnp.zeros(shapes[name].shape) for name in names])
 

@@ -11,6 +11,7 @@ from scipy import stats
 from jaxsterile.bayesian.density import weighted_quantiles
 from jaxsterile.experiments import Experiment
 from jaxsterile.oscillation import Sterile
+from jaxsterile.runs.workers import in_chunks
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +40,12 @@ def predictive_checks(
     """The check of each part. A stand-in for unpublished data has nothing to check."""
     parts = [Experiment([each]) for each in experiment.measurements if each.source.is_measured]
     own_data = [data[experiment.slices[part.names[0]]] for part in parts]
+    each_chi2 = in_chunks(
+        lambda fields: _each_chi2(parts, Sterile(*fields), own_data), (draws.dm2, draws.ue4)
+    )
     return tuple(
         PredictiveCheck(part.names[0], part.blocks[0].degrees_of_freedom, np.asarray(chi2))
-        for part, chi2 in zip(parts, _each_chi2(parts, draws, own_data), strict=True)
+        for part, chi2 in zip(parts, each_chi2, strict=True)
     )
 
 

@@ -3,11 +3,12 @@
 Every density here and in a posterior is per unit of log10 dm2 and of log10 ue4.
 """
 
+import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +28,14 @@ _SMALLEST_SHARE = 1e-4  # Of its ranges that a prior must fill, for the nodes to
 _ROUNDING = 1e-6
 
 
-@dataclass(frozen=True)
+class _Survey(NamedTuple):
+    log_integral: float
+    ceiling: float
+    """A bound on the log-density."""
+    digest: bytes
+
+
+@dataclass(frozen=True, eq=False)
 class Prior:
     """A prior that is `exp(log_density(point))` within its ranges, up to a constant.
 
@@ -42,6 +50,7 @@ class Prior:
     name: str = "custom"
     dm2_range: Range = DM2_RANGE_EV2
     ue4_range: Range = UE4_RANGE
+    _survey: _Survey = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         for name, lowest, highest in (
@@ -54,6 +63,14 @@ class Prior:
                     f"{name} must rise within {lowest:g} to {highest:g}, not ({low:g}, {high:g})"
                 )
             object.__setattr__(self, name, (low, min(high, highest)))
+        object.__setattr__(self, "_survey", self._surveyed())
+
+    # By value, since compiled code is kept for equal priors, and one function can give several.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Prior) and self._survey == other._survey
+
+    def __hash__(self) -> int:
+        return hash(self._survey)
 
     @classmethod
     def log_uniform(cls, dm2_range: Range = DM2_RANGE_EV2, ue4_range: Range = UE4_RANGE) -> Self:
@@ -75,7 +92,9 @@ class Prior:
         inside = jnp.ones((), bool)
         for value, (low, high) in ((point.dm2, self.dm2_range), (point.ue4, self.ue4_range)):
             inside &= (value >= low * (1 - _ROUNDING)) & (value <= high * (1 + _ROUNDING))
-        return jnp.where(inside, jnp.asarray(self.log_density(point)) - self._survey[0], -jnp.inf)
+        return jnp.where(
+            inside, jnp.asarray(self.log_density(point)) - self._survey.log_integral, -jnp.inf
+        )
 
     def sample(self, key: PRNGKeyArray, count: int) -> Sterile:
         """Independent draws, by rejection. It runs on the host, so not under `jit`."""
@@ -85,7 +104,7 @@ class Prior:
         kept, needed = [], count
         while needed > 0:
             proposed = generator.uniform(low, high, (2**16, 2))
-            headroom = self._survey[1] - self._unnormalised(point_at(proposed))
+            headroom = self._survey.ceiling - self._unnormalised(point_at(proposed))
             kept.append(proposed[generator.exponential(size=len(proposed)) > headroom])
             needed -= len(kept[-1])
         return point_at(np.concatenate(kept)[:count])
@@ -95,9 +114,7 @@ class Prior:
             values = np.asarray(self.log_density(points), float)
         return np.broadcast_to(values, np.broadcast(points.dm2, points.ue4).shape)
 
-    @cached_property
-    def _survey(self) -> tuple[float, float]:
-        """The log of the density's integral, and a bound on the log-density."""
+    def _surveyed(self) -> _Survey:
         low, high = self.log10_bounds
         dm2, ue4 = 10 ** (low + (high - low) * (np.arange(_NODES)[:, None] + 0.5) / _NODES).T
         values = self._unnormalised(Sterile(dm2[:, None], ue4))
@@ -111,7 +128,10 @@ class Prior:
             raise InputError(
                 f"the prior {self.name!r} is too narrow for its ranges: narrow them too"
             )
-        return float(log_mean + np.log(high - low).sum()), float(values.max() + 0.05)
+        digest = hashlib.sha256(np.r_[low, high, log_mean, values[::7, ::7].ravel()]).digest()
+        return _Survey(
+            float(log_mean + np.log(high - low).sum()), float(values.max() + 0.05), digest
+        )
 
 
 NAMED_PRIORS = {"log_uniform": Prior.log_uniform, "flat_amplitude": Prior.flat_amplitude}
@@ -123,6 +143,11 @@ def checked_prior(prior: Prior | str) -> Prior:
         return prior
     if (name := str(prior).lower().replace("-", "_")) not in NAMED_PRIORS:
         raise InputError(f"unknown prior {prior!r}: choose from {', '.join(NAMED_PRIORS)}")
+    return _named(name)
+
+
+@cache
+def _named(name: str) -> Prior:
     return NAMED_PRIORS[name]()
 
 

@@ -160,7 +160,7 @@ class Posterior(Result, kind="posterior"):
         prior, old = checked_prior(prior), self.provenance.settings["prior"]
         dm2, ue4 = np.broadcast_arrays(self.density.dm2[:, None], self.density.ue4)
         cells = Weighted(dm2, ue4, self.density.mass, self.density_log_prior)
-        (nodes, ratio), (draws, _), (cells, _) = (
+        (nodes, ratio), (draws, _), (cells, in_cells) = (
             w.under(prior) for w in (self.nodes, self.draws, cells)
         )
         is_wider = any(
@@ -171,8 +171,11 @@ class Posterior(Result, kind="posterior"):
             raise InputError(
                 f"the prior {prior.name!r} allows points that {old['name']!r} does not"
             )
-        # Kish's share of the draws that still count.
+        # Kish's share that still counts. The cells see tails that the draws may have missed.
         kept = 1 / np.sum(draws.weight**2) / draws.weight.size if draws.weight.any() else 0.0
+        if kept:
+            first, second = (np.sum(self.density.mass * in_cells**power) for power in (1, 2))
+            kept = min(kept, first**2 / second)
         before = self.diagnostics.get("effective_samples", self.draws.weight.size)
         if (effective := before * kept) < _FEWEST_EFFECTIVE_REWEIGHTED:
             raise InputError(

@@ -31,7 +31,9 @@ def command(
         prior = estimator.check(experiment, prior)
     provenance = comparison_provenance(experiment, estimators, test_size, seed)
     methods = sorted({estimator.method for estimator in estimators})
-    output = Output.prepare(out, js.Comparison.kind, methods, provenance, _FIGURES, overwrite)
+    output = Output.prepare(
+        out, js.Comparison.kind, methods, provenance, _FIGURES, overwrite, inputs=folders
+    )
 
     if result := output.earlier_result():
         print(f"Reusing the scores in {output.folder}", file=sys.stderr)

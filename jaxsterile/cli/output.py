@@ -43,11 +43,15 @@ class Output:
         figures: Sequence[str],
         overwrite: bool,
         extras: Sequence[str] = (),
+        inputs: Sequence[Path | None] = (),
     ) -> Self:
-        """Make the folder, and check that it can be written."""
+        """Make the folder, and check that it can be written and holds none of the `inputs`."""
         identity = _identity(kind, provenance)
         default = Path("results", "-".join([kind, *map(str.lower, names), identity[:6]]))
         folder = (folder or default).expanduser()
+        own = folder.resolve(), (folder / RESULT_FILE).resolve()
+        if any(each and each.expanduser().resolve() in own for each in inputs):
+            raise InputError(f"{folder} holds this command's input: choose another --out")
         try:
             folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()

@@ -66,7 +66,7 @@ def command(
     if provenance.settings["method"] == "nuts" and any(b.pull_names for b in experiment.blocks):
         figures.append("nuisances")
     output = Output.prepare(
-        out, js.Posterior.kind, names, provenance, figures, overwrite, extras=[_SAMPLES]
+        out, js.Posterior.kind, names, provenance, figures, overwrite, [_SAMPLES], [estimator]
     )
 
     if result := output.earlier_result():

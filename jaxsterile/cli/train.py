@@ -55,7 +55,9 @@ def command(
         "seed": seed,
     }
     provenance = provenance_of(experiment, **training_settings(experiment, method, **choices))
-    output = Output.prepare(out, js.Estimator.kind, names, provenance, ["loss"], overwrite)
+    output = Output.prepare(
+        out, js.Estimator.kind, names, provenance, ["loss"], overwrite, inputs=[simulations]
+    )
     # Named after the run, so that no other run's is resumed or replaced.
     checkpoint = output.folder / f"checkpoint-{output.identity[:6]}.h5"
 

@@ -8,12 +8,11 @@ from os import PathLike
 from typing import Any
 
 import jax
-import numpy as np
 from scipy import stats
 
 from jaxsterile.bayesian import ExactPosterior, Prior, posterior
 from jaxsterile.bayesian.result import LEVELS
-from jaxsterile.errors import InputError
+from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.neural.estimator import Estimator, UnfamiliarDataWarning
@@ -72,6 +71,8 @@ class Comparison(Result, kind="comparison"):
     """
 
     rows: tuple[Row, ...]
+    failures: dict[str, str]
+    """Why an estimator has no row, or why NUTS gave no reference."""
     provenance: Provenance
 
     @property
@@ -84,6 +85,7 @@ class Comparison(Result, kind="comparison"):
         return {
             "experiments": self.provenance.names,
             "estimators": {row.name: self._figures(row) for row in self.rows},
+            "failures": self.failures,
             "provenance": asdict(self.provenance),
         }
 
@@ -92,7 +94,10 @@ class Comparison(Result, kind="comparison"):
         if exact := self.scores.get("exact"):
             gaps = exact.log_scores - row.scores.log_scores
             figures |= {"gap": float(gaps.mean()), "gap_error": float(stats.sem(gaps))}
+        gains = row.scores.log_scores - self.scores["prior"].log_scores
         checks = {
+            "no better than the prior": row.name != "exact"
+            and gains.mean() <= 2 * stats.sem(gains),
             f"gap over {_LARGEST_GAP_NATS}": (figures["gap"] or 0) > _LARGEST_GAP_NATS,
             "miscalibrated": figures["rank_p"] < _SMALLEST_RANK_P,
         }
@@ -111,6 +116,7 @@ class Comparison(Result, kind="comparison"):
             table.append([name, *cells, f"{row['coverage']['0.9']:.1%}", verdict])
         widths = [max(map(len, column)) for column in zip(*table, strict=True)][:-1]
         lines = ["  ".join([*map(str.rjust, line, widths), line[-1]]).rstrip() for line in table]
+        lines += [f"{name} FAILS: {cause}" for name, cause in self.failures.items()]
         title = f"{self.provenance.settings['test_size']:,} fresh simulations"
         return "\n".join([str(self.provenance), "", title, *lines])
 
@@ -123,7 +129,7 @@ def comparison_provenance(
         raise InputError("expected a list of one or more estimators")
     return provenance_of(
         model,
-        estimators=[each.provenance.settings for each in estimators],
+        estimators=[each.record for each in estimators],
         test_size=checked_count("test size", test_size, 50, 10**6),
         seed=checked_seed(seed),
     )
@@ -160,17 +166,20 @@ def compare(
     throw, rank, reference, draw = jax.random.split(Stream.TEST.key(seed), 4)
     tests = Batch.from_prior(model, prior, throw, test_size)
     exact = nuts = None
+    failures = {}
     if on_published_data and isinstance(model, Experiment):
         exact = entrants["exact"].sample(reference, 20 * _VARIATION_DRAWS)
-        nuts = posterior(
-            model, method="nuts", prior=prior, seed=seed, progress=progress
-        ).draws.point
+        try:
+            nuts = posterior(model, method="nuts", prior=prior, seed=seed, progress=progress)
+        except ConvergenceError:
+            failures["nuts"] = "it did not converge, so there is no two-sample test"
 
     def row(name: str, entrant: Posteriors) -> Row:
         variation = c2st = None
-        if exact is not None and nuts is not None:
+        if exact is not None:
             variation = total_variation(prior, exact, entrant.sample(draw, _VARIATION_DRAWS))
-            c2st = two_sample_accuracy(nuts, entrant.sample(draw, np.size(nuts.dm2)))
+        if nuts is not None:
+            c2st = two_sample_accuracy(nuts.draws.point, entrant.sample(draw, nuts.draws.dm2.size))
         # A few honest simulations in 10,000 look unfamiliar. They are scored like the rest.
         with warnings.catch_warnings(action="ignore", category=UnfamiliarDataWarning):
             scores = Scores.of(entrant, rank, tests)
@@ -183,9 +192,12 @@ def compare(
     rows = []
     with progress_bar("Scoring", len(entrants), show=progress) as advance:
         for name, entrant in entrants.items():
-            rows.append(row(name, entrant))
+            try:
+                rows.append(row(name, entrant))
+            except ConvergenceError as error:
+                failures[name] = str(error)
             advance(1)
-    return Comparison(tuple(rows), provenance)
+    return Comparison(tuple(rows), failures, provenance)
 
 
 def cross_validate(
@@ -199,16 +211,23 @@ def cross_validate(
     """Train five times on four fifths of a file, and score on up to `test_size` of the other fifth.
 
     It returns each score's `mean` and `std` over the folds. Other arguments go to `train`.
+    The method `exact` scores the exact posterior on the same folds.
     """
     file = simulations if isinstance(simulations, Simulations) else Simulations.load(simulations)
+    file.identity.check_model(model, str(file.path))
+    prior = file.identity.own_prior(training.pop("prior", None), str(file.path))
+    if file.provenance.settings["grid"]:
+        raise InputError("ranks need truths from the prior, so a grid cannot be cross-validated")
     size, folds = file.count // FOLDS, []
     test_size = min(checked_count("test size", test_size, 50, 10**6), size)
     for fold in range(FOLDS):
-        others = file.part((fold + 1) * size, file.count - size)
-        estimator = train(model, method, simulations=others, **training)
-        # Spread through the fold, since a grid's rows go node by node.
-        rows = fold * size + np.random.default_rng(fold).choice(size, test_size, replace=False)
-        tests = Batch(*map(np.concatenate, zip(*(file.read(row, 1) for row in rows), strict=True)))
+        estimator: Posteriors
+        if method == "exact" and isinstance(model, Experiment):
+            estimator = ExactPosterior(model, prior, progress=training.get("progress", True))
+        else:
+            others = file.part((fold + 1) * size, file.count - size)
+            estimator = train(model, method, prior=prior, simulations=others, **training)
+        tests = file.read(fold * size, test_size)
         with warnings.catch_warnings(action="ignore", category=UnfamiliarDataWarning):
             folds.append(Scores.of(estimator, Stream.TEST.key(0, fold), tests))
     return mean_and_spread(folds)

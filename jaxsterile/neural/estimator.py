@@ -1,5 +1,6 @@
 """A trained estimator: the one interface of every method."""
 
+import hashlib
 import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
@@ -68,6 +69,12 @@ class Estimator(Result, kind="estimator"):
     def method(self) -> str:
         """The name of the method."""
         return self.provenance.settings["method"]
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What other results remember of it: its settings, and a hash of its weights."""
+        digest = hashlib.sha256(b"".join(self.weights[k].tobytes() for k in sorted(self.weights)))
+        return {**self.provenance.settings, "weights": digest.hexdigest()[:16]}
 
     @cached_property
     def engine(self) -> inference.Engine:
@@ -183,7 +190,7 @@ class Estimator(Result, kind="estimator"):
             prior=self.identity.prior,
             samples=checked_count("samples", samples, 1000, 200_000),
             seed=checked_seed(seed),
-            estimator=self.provenance.settings,
+            estimator=self.record,
         )
 
     def summary(self) -> dict[str, Any]:

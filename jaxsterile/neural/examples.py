@@ -86,8 +86,9 @@ class Supply:
         if grid := file.provenance.settings["grid"]:
             # A network would learn that only the nodes occur. Each truth is spread over its cell.
             low, high = self.prior.log10_bounds
-            shift = np.random.default_rng([self.seed, start]).uniform(-0.5, 0.5, log10.shape)
-            log10 = high - abs(high - low - abs(log10 + shift * (high - low) / (grid - 1) - low))
+            node = np.rint((log10 - low) / (high - low) * (grid - 1))
+            within = np.random.default_rng([self.seed, start]).uniform(size=log10.shape)
+            log10 = low + (high - low) * (node + within) / grid
         return self._prepared(Batch(log10, data))
 
     def _prepared(self, batch: Batch) -> Examples:

@@ -176,8 +176,12 @@ class MatchedFilter(Summary):
             -frame.warp.log_slope(at) / 2,
             jnp.maximum(-(((at - x) / spread) ** 2), -_DEEPEST) / 8,
         ]
-        misfit = jnp.sum(residual**2) + jnp.sum(unmatched**2)
-        misfit /= 1 + (_LOST_SHARE * strength) ** 2 / len(data)  # What the cut rank leaves over.
+        allowed = Sterile(1.0, 10 ** jnp.asarray(self.log10_bounds)[:, 1]).sin2_2theta_ee
+        nearest = self._template(x, jnp.clip(amplitude, *jnp.asarray(allowed)))[0]
+        misfit = jnp.sum((whitened - nearest) ** 2) + jnp.sum(unmatched**2)
+        misfit /= 1 + _LOST_SHARE**2 * (nearest @ nearest) / len(
+            data
+        )  # What the cut rank leaves over.
         mixing = self._mixing_warp(frame, x)
         features = [
             x / 2,

@@ -45,7 +45,7 @@ class NetworkStatistic:
     def settings(self) -> dict[str, Any]:
         """What a result records."""
         finder = self.best_fit or self.ratio
-        return {"ratio": self.ratio.provenance.settings, "best_fit": finder.provenance.settings}
+        return {"ratio": self.ratio.record, "best_fit": finder.record}
 
     def check(self, experiment: Experiment) -> None:
         """Refuse other experiments, and any prior under which a MAP is not the best fit."""

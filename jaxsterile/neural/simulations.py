@@ -70,6 +70,8 @@ class Simulations(Result, kind="simulations"):
     def read(self, start: int, count: int) -> Batch:
         """`count` rows from `start`, beginning again when they run out."""
         with h5py.File(self.path, "r") as file:
+            if self.from_file(file).provenance != self.provenance:
+                raise InputError(f"{self.path} has been replaced by other simulations")
             rows = (self.first + np.arange(start, start + count) % self.count) % len(file["dm2"])
             runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
             dm2, ue4, data = (
@@ -136,12 +138,14 @@ def simulate(
         path.resolve(),
     )
 
+    # The nodes take turns in a shuffled order, so that any run of rows covers the plane.
+    turns = np.random.default_rng(0).permutation((grid or 0) ** 2)
+
     def chunk(start: int) -> Batch:
         key, size = Stream.FILE.key(seed, start // _CHUNK), min(_CHUNK, count - start)
         if grid is None:
             return Batch.from_prior(model, prior, key, size)
-        # The nodes take turns, so that any long run of rows covers the plane.
-        node = np.column_stack(np.divmod(np.arange(start, start + size) % grid**2, grid))
+        node = np.column_stack(np.divmod(turns[np.arange(start, start + size) % grid**2], grid))
         low, high = prior.log10_bounds
         log10 = low + (high - low) * node / (grid - 1)
         return Batch(log10, thrown(model, key, log10))

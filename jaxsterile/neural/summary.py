@@ -68,7 +68,7 @@ class Plain(Summary):
     @classmethod
     def of(cls, bounds: Float[np.ndarray, "2 2"], data: Float[np.ndarray, "count bins"]) -> Self:
         """The summary for these simulations from the prior."""
-        return cls(bounds, data.mean(axis=0, dtype=float), _spread(data), whitening(data))
+        return cls(bounds, *_moments(data))
 
     def read(self, data: Float[Array, " bins"]) -> Reading:
         """Summarise one data set."""
@@ -92,11 +92,15 @@ class Plain(Summary):
 
 def whitening(data: Float[np.ndarray, "count bins"]) -> Float[np.ndarray, "bins bins"]:
     """A matrix that gives these data unit covariance. It copes with bins that never vary."""
-    spread = _spread(data)
-    variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(data / spread, rowvar=False)))
-    return axes / np.sqrt(np.maximum(variances, 1e-6)) / spread[:, None]
+    return _moments(data)[2]
 
 
-def _spread(data: Float[np.ndarray, "count bins"]) -> Float[np.ndarray, " bins"]:
-    spread = data.std(axis=0, dtype=float)
-    return np.where(spread > 0, spread, 1)
+def _moments(data: Float[np.ndarray, "count bins"]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean, the spread and the whitening matrix, in float64 without a copy of all the data."""
+    mean, covariance = data.mean(axis=0, dtype=float), np.zeros((data.shape[1],) * 2)
+    for rows in np.array_split(data, 16):
+        centred = rows - mean
+        covariance += centred.T @ centred / len(data)
+    spread = np.sqrt(np.where(np.diag(covariance) > 0, np.diag(covariance), 1))
+    variances, axes = np.linalg.eigh(covariance / np.outer(spread, spread))
+    return mean, spread, axes / np.sqrt(np.maximum(variances, 1e-6)) / spread[:, None]

@@ -13,6 +13,8 @@ def written_whole(path: Path) -> Iterator[Path]:
     """Yield a path to write to. It replaces `path` only if the block ends without an error."""
     if not path.parent.is_dir():
         raise InputError(f"cannot save {path}: there is no folder {path.parent}")
+    if path.is_dir():
+        raise InputError(f"cannot save {path}: it is a folder, so name a file")
     draft = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
     try:
         yield draft
