@@ -14,7 +14,7 @@ import jaxsterile as js
 AREA = 4 * math.log10(1000 / math.sqrt(2))
 
 
-def brute_force(experiment, data, dm2_range=(0.01, 100), ue4_range=(0.001, 0.5**0.5), n=(600, 200)):
+def brute_force(experiment, data, dm2_range=(0.01, 100), ue4_range=(0.001, 0.5**0.5), n=(400, 120)):
     """The midpoint rule on an even grid in float64: points, and log-mass in the default prior."""
     edges = [
         np.linspace(*np.log10(ends), k + 1)

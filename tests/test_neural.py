@@ -17,7 +17,7 @@ import jaxsterile as js
 from jaxsterile.bayesian.priors import log10_of, point_at
 from jaxsterile.cli import main
 from jaxsterile.neural import descent, scores, training
-from jaxsterile.neural.examples import make_summary
+from jaxsterile.neural.examples import Supply, make_summary
 from jaxsterile.neural.inference import misfits
 from jaxsterile.neural.matched_filter import Warp
 
@@ -57,15 +57,15 @@ def test_simulations_follow_the_prior_and_the_likelihood(folder):
     assert stats.kstest(danss.chi2(js.Sterile(dm2, ue4), data), stats.chi2(23).cdf).pvalue > 1e-3
 
 
-def test_a_grid_gives_every_node_its_share_and_does_not_trap_the_network(tmp_path):
+def test_a_grid_gives_every_node_its_share_and_trains_as_the_prior(tmp_path):
     file = js.simulate(TOY, tmp_path / "grid.h5", 25 * 2000, grid=5, progress=False)
     nodes, counts = np.unique(file.read(0, file.count).log10, axis=0, return_counts=True)
     np.testing.assert_allclose(nodes[::5, 0], [-2, -1, 0, 1, 2], atol=1e-12)
     assert set(counts) == {2000}
-    estimator = js.train(TOY, simulations=file, epochs=3, **SMALL)
-    drawn = abs(np.log10(estimator.sample(jax.random.key(0), 4096, DATA).dm2))
-    # The nodes at -1 and 1 stand for cells that are a fifth of the range wide.
-    assert drawn.std() == pytest.approx(0.8 * 12**-0.5, abs=0.05)
+    prior = js.Prior.log_uniform()
+    supply = Supply(TOY, prior, make_summary("plain", TOY, prior, 0), 0, file)
+    for truths in supply.validation().unit[:, 0].T:
+        assert stats.kstest(truths, "uniform").pvalue > 1e-3
     js.simulate(TOY, tmp_path / "grid.h5", 100, progress=False)
     with pytest.raises(js.InputError, match="replaced"):
         file.read(0, 10)

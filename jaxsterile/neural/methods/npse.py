@@ -17,8 +17,9 @@ from jaxsterile.neural.denoiser import Denoiser, log_density_by_ode, mean_over_b
 from jaxsterile.neural.network import Condition
 from jaxsterile.neural.summary import Pair, Scalar
 
-_LAST_ANGLE = 0.98 * math.pi / 2  # The rate is infinite where no signal at all is left.
+_LAST_ANGLE = 0.998 * math.pi / 2  # The rate is infinite where no signal at all is left.
 _SDE_STEPS = 100
+_SDE_START = 0.02  # Before it the SDE is stiff, and it forgets where it started anyway.
 
 
 class ScoreModel(Denoiser):
@@ -69,7 +70,7 @@ class ScoreModel(Denoiser):
         solution = diffrax.diffeqsolve(
             diffrax.MultiTerm(diffrax.ODETerm(drift), diffrax.ControlTerm(diffusion, brownian)),
             diffrax.Heun(),
-            0.0,
+            _SDE_START,
             1.0,
             1 / _SDE_STEPS,
             jax.random.normal(start, (count, 2)),
