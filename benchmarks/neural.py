@@ -19,7 +19,6 @@ RUNS = {
     "npse": ["--method", "npse"],
     "dnre": ["--method", "dnre"],
     "npe_plain": ["--summary", "plain"],
-    "npe_rounds": ["--rounds", "10"],
 }
 
 

@@ -3,7 +3,7 @@
 pip install ".[sbi]"
 python benchmarks/sbi_baseline.py [FOLDER of benchmarks/neural.py]
 
-They get the raw bins and the package's default networks. Their simulations are not timed.
+They get the raw bins and the package's spline flow and default vector field. Their simulations are not timed.
 """
 
 import sys
@@ -15,6 +15,7 @@ import jax
 import numpy as np
 import torch
 from sbi.inference import FMPE, NPE
+from sbi.neural_nets import NSFConfig
 from sbi.utils import BoxUniform
 from sbi.utils.tracking import TensorBoardTracker
 from scipy import stats
@@ -27,6 +28,7 @@ from jaxsterile.neural.simulator import Stream
 
 _SIMULATIONS = 100_000
 _TESTS = 2000
+_ODE_TESTS = 200  # Its FMPE solves for one density at a time.
 
 
 def log_scores(method: str, seconds: float, training: Batch, tests: Batch) -> np.ndarray:
@@ -38,7 +40,7 @@ def log_scores(method: str, seconds: float, training: Batch, tests: Batch) -> np
     )
     with tempfile.TemporaryDirectory() as logs:
         options = {"show_progress_bars": False, "tracker": TensorBoardTracker(SummaryWriter(logs))}
-        trainer = NPE(prior, "nsf", **options) if method == "npe" else FMPE(prior, **options)
+        trainer = NPE(prior, NSFConfig(), **options) if method == "npe" else FMPE(prior, **options)
         deadline, has_converged = time.perf_counter() + seconds, trainer._converged
         # The package has no limit on time. Its own check still keeps the best weights.
         trainer._converged = lambda *a, **k: (
@@ -49,7 +51,7 @@ def log_scores(method: str, seconds: float, training: Batch, tests: Batch) -> np
     if method == "npe":
         return network.log_prob(true_theta[None], test_x)[0].detach().numpy()
     posterior = trainer.build_posterior(network)
-    pairs = zip(true_theta, test_x, strict=True)
+    pairs = zip(true_theta[:_ODE_TESTS], test_x, strict=False)
     return np.array([float(posterior.log_prob(at[None], x=data[None])) for at, data in pairs])
 
 
@@ -61,7 +63,8 @@ def main(folder: Path) -> None:
     exact = js.ExactPosterior(nue).log_prob(point_at(tests.log10), tests.data)
     for method in ("npe", "fmpe"):
         seconds = js.Estimator.load(folder / method).train_seconds
-        gaps = exact - log_scores(method, seconds, training, tests)
+        scores = log_scores(method, seconds, training, tests)
+        gaps = exact[: len(scores)] - scores
         print(f"sbi's {method}: gap {gaps.mean():.2f} +- {stats.sem(gaps):.2f}", flush=True)
 
 

@@ -21,8 +21,8 @@ from posterior_figures import CLASSES, SINGLES, save_panels, stored_fit
 import jaxsterile as js
 
 METHODS = ("npe", "fmpe", "npse", "dnre")
-FOLD_FILE, FOLD_EPOCHS, FOLD_TESTS = 200_000, 10, 500
-PART_EPOCHS = 15  # For the classes and the single experiments.
+FOLD_FILE, FOLD_EPOCHS, FOLD_TESTS = 200_000, 15, 300
+PART_EPOCHS = 30  # For the classes and the single experiments.
 EXAMPLES = {"null-like": js.Sterile(1.0, 0.003), "signal-like": js.Sterile(2.0, 0.25)}
 COVERAGE_POINTS = ((0.05, 0.0041), (0.9, 0.031), (2.6, 0.09), (14.5, 0.32), (55, 0.2), (1.3, 0.25))
 COVERAGE_TRIALS = 2000

@@ -34,7 +34,7 @@ def true_log_prob(log10):
 
 @pytest.fixture(scope="module", params=METHODS)
 def estimator(request):
-    return js.train(TOY, request.param, epochs=10, width=48, progress=False)
+    return js.train(TOY, request.param, epochs=24, width=48, progress=False)
 
 
 @pytest.fixture(scope="module")

@@ -35,7 +35,7 @@ def folder(tmp_path_factory):
         "--simulations",
         str(folder / "simulations"),
         "--epochs",
-        "6",
+        "14",
         "--width",
         "48",
     ]
@@ -122,7 +122,7 @@ def test_a_signal_beyond_a_narrow_prior_is_a_misfit():
 
 def test_a_network_learns_heavy_tails_that_fool_the_gaussian_posterior():
     simulator = distorted_danss()
-    estimator = js.train(simulator, epochs=6, **SMALL)
+    estimator = js.train(simulator, epochs=12, **SMALL)
     rows = js.compare(simulator, [estimator], test_size=400, progress=False).summary()["estimators"]
     assert "miscalibrated" in rows["gaussian"]["faults"]
     assert rows["prior"]["faults"] == ["no better than the prior"]
@@ -131,7 +131,7 @@ def test_a_network_learns_heavy_tails_that_fool_the_gaussian_posterior():
 
 def test_network_trials_cover(npe, folder):
     danss = js.load("danss")
-    dnre = js.train(danss, "dnre", simulations=folder / "simulations", epochs=3, **SMALL)
+    dnre = js.train(danss, "dnre", simulations=folder / "simulations", epochs=6, **SMALL)
     result = js.network_fit(danss, dnre, npe, trials=100, grid=4, progress=False)
     assert result.best_dm2 == pytest.approx(1.34, abs=0.1)
     assert not result.allowed(0.9)[result.scan.dm2.searchsorted(1), -1]
@@ -146,7 +146,7 @@ def test_network_trials_cover(npe, folder):
 
 
 def test_rounds_keep_the_posterior_and_do_not_square_it():
-    estimator = js.train(TOY, epochs=10, rounds=3, data=DATA, **SMALL)
+    estimator = js.train(TOY, epochs=24, rounds=4, data=DATA, **SMALL)
     drawn = log10_of(estimator.sample(jax.random.key(0), 4096, DATA))
     # Without the atomic loss, training on the posterior's own draws would narrow it by 30%.
     assert drawn[:, 1].std() == pytest.approx(0.25, rel=0.08)

@@ -22,7 +22,7 @@ from jaxsterile.runs.precision import matmul
 
 Field = Callable[[Scalar, Pair], Pair]
 
-_BLURS = 4  # For each simulation in each pass.
+_BLURS = 4  # For each simulation in each step.
 _TOLERANCE = 5e-4
 _MOST_STEPS = 1024
 _CENTRES = norm.ppf(KNOT_POSITIONS).astype(np.float32)

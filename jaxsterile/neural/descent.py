@@ -18,13 +18,18 @@ BATCH = 256
 STEPS = EPOCH // BATCH
 PEAK_RATE = 3e-3
 
-OPTIMISER = optax.chain(optax.clip_by_global_norm(2.0), optax.scale_by_adam(b2=0.99))
+# Without decay the weights keep the noise of early steps, which puts ripples on a flat posterior.
+_DECAY = 0.1
+
+OPTIMISER = optax.chain(
+    optax.clip_by_global_norm(2.0), optax.scale_by_adam(b2=0.99), optax.add_decayed_weights(_DECAY)
+)
 
 
-def learning_rates(done: int, passes: int, peak: float) -> Float[np.ndarray, " steps"]:
-    """For the steps of one of so many passes: a short warm-up, then a cosine down to zero."""
+def _learning_rates(done: int, epochs: int, peak: float) -> Float[np.ndarray, " steps"]:
+    """For the steps of one of so many epochs: a short warm-up, then a cosine down to zero."""
     step = done * STEPS + np.arange(STEPS) + 0.5
-    return peak * np.minimum(step / STEPS, 1) * np.cos(math.pi / 2 * step / (passes * STEPS)) ** 2
+    return peak * np.minimum(step / STEPS, 1) * np.cos(math.pi / 2 * step / (epochs * STEPS)) ** 2
 
 
 def _mean_loss(engine: Engine, key: PRNGKeyArray, examples: Examples) -> Scalar:
@@ -48,7 +53,7 @@ mean_loss = jax.jit(_mean_loss)
 
 
 @jit_for_throughput
-def one_pass(
+def _steps(
     engine: Engine, moments: Any, key: PRNGKeyArray, examples: Examples, order: Array, rates: Array
 ) -> tuple[Any, Any, Scalar]:
     """Go once through an epoch's examples: the new weights and moments, and the mean loss."""
@@ -59,7 +64,7 @@ def one_pass(
         loss, slopes = jax.value_and_grad(lambda w: _mean_loss(engine.with_weights(w), key, batch))(
             weights
         )
-        moves, moments = OPTIMISER.update(slopes, moments)
+        moves, moments = OPTIMISER.update(slopes, moments, weights)
         return (jax.tree.map(lambda w, move: w - rate * move, weights, moves), moments), loss
 
     inputs = jax.random.split(key, STEPS), order.reshape(STEPS, BATCH), rates
@@ -72,17 +77,13 @@ def one_epoch(
     moments: Any,
     examples: Examples,
     seeds: list[int],
-    passes: int,
     number: int,
     epochs: int,
     peak_rate: float,
 ) -> tuple[Engine, Any, float]:
     """Epoch `number` of a schedule of `epochs`: the new engine and moments, and the mean loss."""
-    generator, examples, losses = np.random.default_rng(seeds), jax.device_put(examples), []
-    for done in range(number * passes, (number + 1) * passes):
-        key, order = jax.random.key(generator.integers(2**31)), generator.permutation(EPOCH)
-        rates = learning_rates(done, epochs * passes, peak_rate)
-        weights, moments, loss = one_pass(engine, moments, key, examples, order, rates)
-        engine = engine.with_weights(weights)
-        losses.append(loss)
-    return engine, moments, float(np.mean(losses))
+    generator = np.random.default_rng(seeds)
+    key, order = jax.random.key(generator.integers(2**31)), generator.permutation(EPOCH)
+    rates = _learning_rates(number, epochs, peak_rate)
+    weights, moments, loss = _steps(engine, moments, key, examples, order, rates)
+    return engine.with_weights(weights), moments, float(loss)

@@ -14,7 +14,8 @@ from jaxsterile.neural.summary import KNOT_POSITIONS, KNOTS, Context, Scalar
 from jaxsterile.runs.precision import matmul
 
 _KNOT_WIDTH = 16
-_PROFILE_CHANNELS = 2  # The leading channels of the knots also go to the encoder as a whole.
+# Smooth shapes for the logits. A free one for each knot puts ripples on a flat posterior.
+_WAVES = np.cos(np.pi * np.arange(1, 9)[:, None] * KNOT_POSITIONS).astype(np.float32) / 2
 
 
 class Sizes(NamedTuple):
@@ -77,22 +78,19 @@ class Network(nnx.Module):
 
     epochs: ClassVar[int]
     """The default length of training."""
-    passes: ClassVar[int]
-    """How often each epoch's simulations are gone through."""
 
     def __init__(self, sizes: Sizes, rngs: nnx.Rngs) -> None:
-        inputs = sizes.features + KNOTS * min(sizes.channels, _PROFILE_CHANNELS)
-        self.first = linear(inputs, sizes.width, rngs)
+        self.first = linear(sizes.features, sizes.width, rngs)
         self.second = linear(sizes.width, sizes.width, rngs)
-        self.all_logits = linear(sizes.width, KNOTS, rngs, gain=0.01)
+        self.waves = linear(sizes.width, len(_WAVES), rngs, gain=0.01)
         self.each_logit = Head(sizes.width, sizes.channels, [_KNOT_WIDTH, _KNOT_WIDTH, 1], rngs)
 
     def condition(self, context: Context) -> Condition:
         """Encode a summary."""
-        profile = context.knots[:, :_PROFILE_CHANNELS].ravel() / 4
-        embedding = jax.nn.silu(self.first(jnp.concatenate([context.features, profile])))
+        embedding = jax.nn.silu(self.first(context.features))
         embedding += jax.nn.silu(self.second(embedding))
-        logits = self.all_logits(embedding) + 4 * self.each_logit(embedding, context.knots)[:, 0]
+        logits = matmul(self.waves(embedding), _WAVES)
+        logits += 4 * self.each_logit(embedding, context.knots)[:, 0]
         return Condition(embedding, logits, context.knots)
 
     @abstractmethod

@@ -26,7 +26,7 @@ from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import Result
 from jaxsterile.runs.workers import in_threads
 
-_MOST_READINGS = 10  # Of a file, by default: more would only memorise it.
+_MOST_READINGS = 20  # Of a file, by default: more would only memorise it.
 _ROUND_RATE = 0.1  # Of the peak learning rate.
 _SECONDS_BETWEEN_CHECKPOINTS = 5.0
 
@@ -150,7 +150,7 @@ def train(
         engine = best.engine.with_weights(filled(best.engine.weights, state.weights))
         moments = filled(descent.OPTIMISER.init(engine.weights), state.moments)
         supply = Supply(model, prior, engine.summary, seed, simulations)
-        validation, passes = supply.validation(), engine.network.passes
+        validation = supply.validation()
         best = replace(best, largest_misfit=_largest_misfit(validation))
         done, saved = len(best.training_loss), time.perf_counter()
         fresh = in_threads(supply.epoch, range(done, epochs))
@@ -167,7 +167,7 @@ def train(
                     examples = supply.round(epoch, log10_of(proposed))
                     schedule = (epoch - epochs, rounds, _ROUND_RATE * descent.PEAK_RATE)
                 engine, moments, loss = descent.one_epoch(
-                    engine, moments, examples, [seed, epoch], passes, *schedule
+                    engine, moments, examples, [seed, epoch], *schedule
                 )
                 checked = float(descent.mean_loss(engine, Stream.NETWORK.key(seed), validation))
                 if not np.isfinite(checked):

@@ -22,7 +22,7 @@ _OCTAVES = np.array([3, 6, 12], np.float32)
 class RatioClassifier(Network):
     """The classifier, and the posterior that follows from it."""
 
-    epochs, passes = 80, 3
+    epochs = 130
 
     def __init__(self, sizes: Sizes, rngs: nnx.Rngs) -> None:
         super().__init__(sizes, rngs)

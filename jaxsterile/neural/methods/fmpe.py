@@ -23,7 +23,7 @@ from jaxsterile.neural.summary import Pair, Scalar
 class FlowMatching(Denoiser):
     """A velocity field that carries a standard normal distribution onto the posterior."""
 
-    epochs, passes = 80, 3
+    epochs = 260
 
     def velocity(self, condition: Condition, time: Scalar, point: Pair) -> Pair:
         """The mean of z - epsilon where `time * z + (1 - time) * epsilon` is this point."""

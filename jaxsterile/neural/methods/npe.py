@@ -21,7 +21,7 @@ _SMALLEST = 1e-6
 class SplineFlow(Network):
     """Each spline is a distribution function: of u, and of v given u."""
 
-    epochs, passes = 60, 3
+    epochs = 130
 
     def __init__(self, sizes: Sizes, rngs: nnx.Rngs) -> None:
         super().__init__(sizes, rngs)

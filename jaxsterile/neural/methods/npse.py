@@ -25,7 +25,7 @@ _SDE_START = 0.02  # Before it the SDE is stiff, and it forgets where it started
 class ScoreModel(Denoiser):
     """The slope of the blurred posterior's log-density."""
 
-    epochs, passes = 80, 3
+    epochs = 260
 
     def score(self, condition: Condition, time: Scalar, point: Pair) -> Pair:
         """The slope at one time."""
