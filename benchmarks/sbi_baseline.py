@@ -3,7 +3,8 @@
 pip install ".[sbi]"
 python benchmarks/sbi_baseline.py [FOLDER of benchmarks/neural.py]
 
-They get the raw bins and the package's spline flow and default vector field. Their simulations are not timed.
+They get the raw bins and the package's spline flow and default vector field.
+Their simulations are not timed.
 """
 
 import sys

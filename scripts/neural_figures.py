@@ -22,7 +22,8 @@ import jaxsterile as js
 
 METHODS = ("npe", "fmpe", "npse", "dnre")
 FOLD_FILE, FOLD_EPOCHS, FOLD_TESTS = 200_000, 15, 300
-PART_EPOCHS = 30  # For the classes and the single experiments.
+# For the classes and the single experiments.
+PART_EPOCHS, PART_TRIALS = 20, {"grid": 15, "trials": 200}
 EXAMPLES = {"null-like": js.Sterile(1.0, 0.003), "signal-like": js.Sterile(2.0, 0.25)}
 COVERAGE_POINTS = ((0.05, 0.0041), (0.9, 0.031), (2.6, 0.09), (14.5, 0.32), (55, 0.2), (1.3, 0.25))
 COVERAGE_TRIALS = 2000
@@ -49,9 +50,9 @@ class Study:
     def regions(self, name: str, finder: str) -> js.NetworkFit:
         """Feldman-Cousins with the DNRE ratio and this method's MAP."""
         networks = self.estimator("dnre", name), self.estimator(finder, name)
-        return self.kept(
-            f"trials_{name}_{finder}", lambda: js.network_fit(js.load(name), *networks)
-        )
+        size = {} if name == "nue" else PART_TRIALS
+        label = f"trials_{name}_{finder}"
+        return self.kept(label, lambda: js.network_fit(js.load(name), *networks, **size))
 
     def table_3_and_figure_1(self) -> None:
         """The scores on fresh simulations."""

@@ -114,7 +114,7 @@ def network_fit(
     data: ArrayLike | None = None,
     *,
     trials: int = 400,
-    grid: int = 25,
+    grid: int = 20,
     seed: int = 0,
     progress: bool = True,
 ) -> NetworkFit:
