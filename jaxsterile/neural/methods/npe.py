@@ -37,7 +37,8 @@ class SplineFlow(Network):
         slopes = 2 / (1 / padded[:-1] + 1 / padded[1:])
         # Distrax applies a softplus that is shifted to be 1 at 0.
         unconstrained = slopes + jnp.log(-jnp.expm1(-slopes)) - math.log(math.e - 1)
-        knotted = jnp.concatenate([jnp.zeros(KNOTS), condition.logits, unconstrained])
+        even_widths = 0 * condition.logits  # XLA is slow to fold a batch of constants.
+        knotted = jnp.concatenate([even_widths, condition.logits, unconstrained])
         return distrax.Chain([_spline(self.free(condition.embedding)), _spline(knotted)])
 
     def _along_mixing(self, condition: Condition, u: Scalar) -> distrax.Bijector:
