@@ -30,6 +30,8 @@ from jaxsterile.neural.simulator import Stream
 _SIMULATIONS = 100_000
 _TESTS = 2000
 _ODE_TESTS = 200  # Its FMPE solves for one density at a time.
+# Draws for the mass inside the prior: a few hundredths of a nat, in a fiftieth of the time.
+_LEAKAGE = {"num_rejection_samples": 200}
 
 
 def log_scores(method: str, seconds: float, training: Batch, tests: Batch) -> np.ndarray:
@@ -53,7 +55,12 @@ def log_scores(method: str, seconds: float, training: Batch, tests: Batch) -> np
         return network.log_prob(true_theta[None], test_x)[0].detach().numpy()
     posterior = trainer.build_posterior(network)
     pairs = zip(true_theta[:_ODE_TESTS], test_x, strict=False)
-    return np.array([float(posterior.log_prob(at[None], x=data[None])) for at, data in pairs])
+    return np.array(
+        [
+            float(posterior.log_prob(at[None], x=data[None], leakage_correction_params=_LEAKAGE))
+            for at, data in pairs
+        ]
+    )
 
 
 def main(folder: Path) -> None:
