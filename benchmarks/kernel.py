@@ -23,7 +23,8 @@ from threadpoolctl import threadpool_info
 
 import jaxsterile as js
 from jaxsterile.frequentist.neyman import grid_axes
-from jaxsterile.kernel import Kernel, compile_kernel, stream, stream_trials
+from jaxsterile.frequentist.trials import throw_and_fit, thrown
+from jaxsterile.kernel import Kernel, compile_kernel, stream
 from jaxsterile.runs.compiling import jit_for_throughput
 from jaxsterile.runs.precision import matmul
 from jaxsterile.runs.progress import progress_bar
@@ -52,8 +53,12 @@ def throwing_rates(experiment: js.Experiment, kernel: Kernel) -> dict[str, float
     """Pseudoexperiments a second: as the kernel throws them, and as full data arrays."""
     shape = stream.call_shape()
     ones = np.ones(shape, np.float32)
-    call = stream.Packets(ones, ones / 10, np.ones((*shape, 2), np.uint32), ones.astype(np.uint32))
-    reduced = jit_for_throughput(lambda k, c: jax.lax.map(lambda b: stream.throw(k, b)[0], c))
+    call = stream.Packets(
+        ones[..., None] * np.float32([1, 0.1, 0]),
+        np.ones((*shape, 2), np.uint32),
+        ones.astype(np.uint32),
+    )
+    reduced = jit_for_throughput(lambda k, c: jax.lax.map(lambda b: thrown(k, b)[0], c))
     size = ones.size * stream.PACKET
     points = js.Sterile(np.ones(size), 0.1)
     rates = {}
@@ -75,12 +80,12 @@ def product_rate() -> float:
 
 def product_operations(kernel: Kernel) -> int:
     """The operations of one fit that are matrix products."""
-    screen = kernel.screen
-    tables = (*screen.bases, *screen.templates, kernel.features.statistic_map)
+    templates = kernel.screen.templates
+    tables = (*templates.bases, *templates.shapes, kernel.parts[0].features.statistic_map)
     return 2 * sum(table.size for table in tables)
 
 
-def against_numpy(kernel: Kernel) -> dict[str, object]:
+def against_numpy(experiment: js.Experiment, kernel: Kernel) -> dict[str, object]:
     """Both rates, in alternating rounds so that a busy machine slows both alike."""
     baseline, (dm2, ue4) = NumpyKernel(kernel), grid_points(20)
     prepared = baseline.prepare(dm2, ue4)
@@ -103,7 +108,9 @@ def against_numpy(kernel: Kernel) -> dict[str, object]:
             [
                 len(dm2) * TRIALS / seconds(work)
                 for work in (
-                    lambda: [None for _ in stream_trials(kernel, dm2, ue4, TRIALS, 0)],
+                    lambda: js.run_trials(
+                        experiment, js.Sterile(dm2, ue4), trials=TRIALS, progress=False
+                    ),
                     lambda: baseline.run(prepared, TRIALS, *best),
                 )
             ]
@@ -126,7 +133,7 @@ def against_minuit(experiment: js.Experiment, kernel: Kernel, trials: int) -> di
     points = js.Sterile(*(generator.choice(axis, trials) for axis in grid_axes(50)))
     data = experiment.simulate(jax.random.key(0), points)
     fits = jax.jit(lambda k, x: k.fit(k.statistics(x)))(kernel, data)
-    found = js.Sterile.from_amplitude(np.exp(fits.log_dm2), np.clip(fits.amplitude, 0, 1))
+    found = kernel.points(fits)
     lowest, data = np.array(experiment.chi2(found, data)), np.asarray(data)
 
     with jax.default_device(jax.devices("cpu")[0]):
@@ -164,11 +171,13 @@ def main() -> None:
         "table_seconds": seconds(lambda: compile_kernel(experiment)),
     }
     kernel = compile_kernel(experiment)
-    figures["compile_seconds"] = seconds(lambda: stream_trials(kernel, *grid_points(2), 1, 0))
+    figures["compile_seconds"] = seconds(
+        stream.TrialsJob(throw_and_fit, kernel, 1, np.ones((1, 3)) / 2, 0).prepare
+    )
     js.feldman_cousins(experiment, grid=20)
     unit = 1 if sys.platform == "darwin" else 1024
     figures["peak_memory_gb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
-    figures |= throwing_rates(experiment, kernel) | against_numpy(kernel)
+    figures |= throwing_rates(experiment, kernel) | against_numpy(experiment, kernel)
     figures["product_gflops"] = (peak := product_rate()) / 1e9
     figures["share_of_product_rate"] = (
         figures["fits_per_second"] * product_operations(kernel) / peak

@@ -11,7 +11,7 @@ from scipy import special
 from threadpoolctl import threadpool_limits
 
 import jaxsterile as js
-from jaxsterile.kernel import Kernel, fitter, polish
+from jaxsterile.kernel import Kernel, fitter, polish, queue
 from jaxsterile.kernel.axis import Axis
 
 F32 = np.float32
@@ -26,16 +26,20 @@ class NumpyKernel:
 
     def __init__(self, kernel: Kernel) -> None:
         self.kernel, host = kernel, jax.device_get(kernel)
-        self.features, self.surface, self.screen = host.features, host.surface, host.screen
-        self.bases = np.concatenate(self.screen.bases, axis=1)
-        self.splits = np.cumsum([basis.shape[1] for basis in self.screen.bases])[:-1]
+        self.features, self.surface, self.screen = (
+            host.parts[0].features,
+            host.parts[0].surface,
+            host.screen,
+        )
+        self.bases = np.concatenate(self.screen.templates.bases, axis=1)
+        self.splits = np.cumsum([basis.shape[1] for basis in self.screen.templates.bases])[:-1]
         self.spacing = np.gradient(self.screen.log_dm2)
 
     def prepare(self, dm2: np.ndarray, ue4: np.ndarray) -> list:
         """What each point needs for throwing. It is left out of the timing, in NumPy's favour."""
 
         def one(dm2: jax.Array, ue4: jax.Array) -> tuple:
-            point, blocks = js.Sterile(dm2, ue4), self.kernel.features.other_blocks
+            point, blocks = js.Sterile(dm2, ue4), self.kernel.parts[0].features.other_blocks
             return self.kernel.signal(point), [
                 (b.whitened(b.expected(point)), b.shifts(point) @ b.whiten.T) for b in blocks
             ]
@@ -80,8 +84,8 @@ class NumpyKernel:
         screen, is_dense = self.screen, isinstance(nodes, slice)
         start, end, t, scratch, lowest, best = (np.zeros_like(projections[0]) for _ in range(6))
         for chord, curvature in enumerate(screen.curvatures[:, nodes]):
-            end[:] = screen.offsets[chord + 1, nodes]
-            for loading, projection in zip(screen.loadings, projections, strict=True):
+            end[:] = screen.templates.offsets[chord + 1, nodes]
+            for loading, projection in zip(screen.templates.loadings, projections, strict=True):
                 end += np.multiply(projection, loading[chord + 1, nodes], out=scratch)
             fall = np.subtract(start, end, out=scratch)
             fall += curvature
@@ -99,7 +103,7 @@ class NumpyKernel:
 
     def _screen(self, statistics: np.ndarray, first_row: int) -> tuple:
         reduced = np.split(statistics @ self.bases, self.splits, axis=1)
-        projections = list(map(np.matmul, reduced, self.screen.templates))
+        projections = list(map(np.matmul, reduced, self.screen.templates.shapes))
         profile, _ = self._profile(projections, slice(None))
         padded = np.pad(profile, ((0, 0), (1, 1)), constant_values=FAR)
         row, node = np.nonzero((profile <= padded[:, :-2]) & (profile < padded[:, 2:]))
@@ -147,7 +151,7 @@ class NumpyKernel:
     ) -> np.ndarray:
         lowest, reach, last = np.full(len(statistics), np.inf, F32), scale, np.zeros_like(u)
         edges, largest = self.surface.log_dm2.edges, polish.LARGEST_AMPLITUDE_STEP
-        for _ in range(polish.MOST_STEPS):
+        for _ in range(queue.MOST_STEPS):
             value, f_u, f_a, f_uu, f_ua, f_aa = self._expand(statistics[row], u, a)
             f_aa = np.maximum(f_aa, 1e-6)
             low, high = np.maximum(-a, -largest), np.minimum(1 - a, largest)

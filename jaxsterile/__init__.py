@@ -8,17 +8,26 @@ from jaxsterile import bayesian
 from jaxsterile.bayesian import ExactPosterior, Posterior, Prior, posterior
 from jaxsterile.errors import ConvergenceError, DataUnavailableError, InputError, JaxsterileError
 from jaxsterile.experiments import Experiment, combine, load
+from jaxsterile.experiments.toys import toy
 from jaxsterile.frequentist import (
     BestFit,
     FeldmanCousins,
     Fit,
     Scan,
+    Sensitivity,
+    Tail,
+    Tension,
     Trials,
+    WilksStudy,
     best_fit,
     feldman_cousins,
     fit,
     run_trials,
     scan,
+    sensitivity,
+    tail_trials,
+    tension,
+    wilks,
 )
 from jaxsterile.neural import (
     Comparison,
@@ -56,11 +65,15 @@ __all__ = [
     "Posterior",
     "Prior",
     "Scan",
+    "Sensitivity",
     "Simulations",
     "Simulator",
     "Sterile",
+    "Tail",
+    "Tension",
     "Trials",
     "UnfamiliarDataWarning",
+    "WilksStudy",
     "bayesian",
     "best_fit",
     "combine",
@@ -75,8 +88,13 @@ __all__ = [
     "probability",
     "run_trials",
     "scan",
+    "sensitivity",
     "simulate",
+    "tail_trials",
+    "tension",
+    "toy",
     "train",
+    "wilks",
 ]
 
 

@@ -18,7 +18,7 @@ def test_fit_writes_reuses_and_protects_its_result(tmp_path, capsys, small_fit):
     assert summary["experiments"] == ["sage_gallex", "best"]
     for key in ("best_fit", "delta_chi2_null", "wilks", "trials", "null_critical_95"):
         assert summary[key] == small_fit.summary()[key]
-    assert summary["trials"]["is_bound"]
+    assert summary["trials"]["method"] == "importance sampling"
     assert summary["fits_per_second"] > 0
     assert (tmp_path / "regions.pdf").read_bytes().startswith(b"%PDF")
     stored = (tmp_path / "result.h5").read_bytes()
@@ -61,6 +61,12 @@ def test_default_fit_needs_no_download_and_points_to_all_seven(tmp_path, monkeyp
         (["fit", "best", "--out", "summary.json"], "it is a file"),
         (["fit", "best", "--out", "summary.json/below"], "cannot write"),
         (["fit", "best", "--out", "."], "different run"),
+        (["wilks", "--toy", "cubic"], "unknown toy"),
+        (["wilks", "best", "--toy", "linear"], "not both"),
+        (["wilks", "--toy", "linear", "--bins", "0"], "bins must lie between"),
+        (["tension", "best", "sage_gallex"], "nuisance parameter 'gallium_cross_section'"),
+        (["tension", "danss+best", "danss"], "both sides hold the data of danss"),
+        (["sensitivity", "best", "--cl", "0.9999"], "needs at least 50,000 trials"),
         (["data", "moon"], "unknown name"),
         (["fti"], "No such command"),
     ],

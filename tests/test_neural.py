@@ -20,6 +20,7 @@ from jaxsterile.neural import descent, scores, training
 from jaxsterile.neural.examples import Supply, make_summary
 from jaxsterile.neural.inference import misfits
 from jaxsterile.neural.matched_filter import Warp
+from jaxsterile.oscillation import Plane
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SMALL = {"width": 48, "progress": False}
@@ -199,7 +200,7 @@ def test_distances_between_draws_have_their_closed_forms():
     variation = scores.total_variation(js.Prior.log_uniform(), first, second)
     assert variation == pytest.approx(2 * stats.norm.cdf(0.5) - 1, abs=0.02)
     first, second = (js.Sterile(each.dm2[:4000], each.ue4[:4000]) for each in (first, second))
-    assert scores.two_sample_accuracy(first, second) == pytest.approx(
+    assert scores.two_sample_accuracy(first, second, Plane()) == pytest.approx(
         stats.norm.cdf(0.5), abs=0.025
     )
 

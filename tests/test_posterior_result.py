@@ -16,7 +16,7 @@ def test_a_region_holds_its_share_of_the_draws(small_posterior, level):
     density, draws = small_posterior.density, small_posterior.draws
     cell = (
         density.dm2_edges.searchsorted(draws.dm2) - 1,
-        density.ue4_edges.searchsorted(draws.ue4) - 1,
+        density.mixing_edges.searchsorted(draws.ue4) - 1,
     )
     error = np.sqrt(level * (1 - level) / draws.dm2.size)
     assert small_posterior.region(level)[cell].mean() == pytest.approx(level, abs=4 * error)

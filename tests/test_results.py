@@ -32,6 +32,7 @@ def test_format_1_opens():
     assert result.best_fit.delta_chi2_null == pytest.approx(28.7, abs=0.05)
     assert result.feldman_cousins.trials.delta_chi2.shape == (2, 2, 50)
     assert result.allowed(0.9).shape == result.scan.chi2.shape
+    assert result.p_value.is_bound
     assert result.provenance.fingerprint == js.load("gallium").fingerprint
 
 
@@ -64,8 +65,8 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path):
 def test_disk_array_is_an_array(shape, pieces):
     values = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
     stored = DiskArray(tuple(shape))
-    for piece in np.array_split(values.ravel(), pieces):
-        stored.append(piece)
+    runs = [run for run in np.array_split(values.ravel(), pieces)[::-1] if run.size]
+    stored.write([run[0] for run in runs], runs)
     np.testing.assert_array_equal(stored, values)
     np.testing.assert_array_equal(stored[-1], values[-1])
     np.testing.assert_array_equal(

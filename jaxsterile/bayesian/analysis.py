@@ -1,6 +1,7 @@
 """The Bayesian analysis of one data set: run a method, check it, and describe what it found."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +15,12 @@ from jaxsterile.bayesian.description import Found, Log10, described
 from jaxsterile.bayesian.exact import ExactPosterior
 from jaxsterile.bayesian.priors import Prior, checked_prior, log10_of, point_at
 from jaxsterile.bayesian.quadrature import Cells
-from jaxsterile.bayesian.result import Nuisance, Posterior, prior_settings
+from jaxsterile.bayesian.result import Nuisance, Posterior, checked_samples, prior_settings
 from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance, one_data_set
+from jaxsterile.experiments.provenance import Provenance, one_data_set, plane_for
 from jaxsterile.oscillation import NULL
-from jaxsterile.runs.checks import checked_count, checked_seed
+from jaxsterile.runs.checks import checked_seed
 from jaxsterile.runs.workers import in_chunks
 
 if TYPE_CHECKING:
@@ -34,18 +35,28 @@ _EXACT_CHAINS, _EXACT_NODES = 4, 2**16
 _EXACT_CELLS, _SAMPLED_CELLS = (600, 200), (150, 40)
 
 
-def posterior_settings(
-    *, method: str, prior: Prior | str, samples: int, seed: int
-) -> dict[str, Any]:
-    """The settings of `posterior`, checked."""
+def posterior_provenance(
+    experiment: Experiment,
+    data: ArrayLike | None = None,
+    *,
+    method: str,
+    prior: Prior | str,
+    samples: int,
+    seed: int,
+) -> Provenance:
+    """What `posterior` would record, checked."""
     if str(method).lower() not in METHODS:
         raise InputError(f"unknown method {method!r}: choose from {', '.join(METHODS)}")
-    return {
-        "method": method.lower(),
-        "prior": prior_settings(checked_prior(prior)),
-        "samples": checked_count("samples", samples, 1000, 200_000),
-        "seed": checked_seed(seed),
-    }
+    prior = checked_prior(prior, plane_for(experiment, "a posterior"))
+    one_data_set(experiment, data)
+    return Provenance.of(
+        experiment,
+        data,
+        method=method.lower(),
+        prior=prior_settings(prior),
+        samples=checked_samples(samples),
+        seed=checked_seed(seed),
+    )
 
 
 def posterior(
@@ -65,18 +76,21 @@ def posterior(
     it calls `jaxsterile.bayesian.model` with the same experiment, prior and data, and adds to it.
     A run that does not converge raises `ConvergenceError`.
     """
-    settings = posterior_settings(method=method, prior=prior, samples=samples, seed=seed)
-    method, prior = settings["method"], checked_prior(prior)
+    provenance = posterior_provenance(
+        experiment, data, method=method, prior=prior, samples=samples, seed=seed
+    )
+    method, prior = provenance.settings["method"], checked_prior(prior, provenance.plane)
     if model is not None:
         if method != "nuts":
             raise InputError(f"a model of your own needs the method 'nuts', not {method!r}")
-        settings["model"] = getattr(model, "__name__", "custom")
-    provenance = Provenance.of(experiment, data, **settings)
+        named = {"model": getattr(model, "__name__", "custom")}
+        provenance = replace(provenance, settings=provenance.settings | named)
     x = one_data_set(experiment, data)
 
     def log_posterior(log10: Log10) -> np.ndarray:
         def chunk(log10: Log10) -> jax.Array:
-            return experiment.log_likelihood(point_at(log10), x) + prior.log_prob(point_at(log10))
+            point = point_at(log10, prior.plane)
+            return experiment.log_likelihood(point, x) + prior.log_prob(point)
 
         return in_chunks(chunk, log10.reshape(-1, 2)).reshape(log10.shape[:-1])
 
@@ -125,10 +139,10 @@ def _by_quadrature(
     return Found(
         nodes=np.asarray(jax.jit(Cells.spread)(cells, evenly)),
         weights=np.ones(_EXACT_NODES),
-        draws=log10_of(drawn).reshape(_EXACT_CHAINS, -1, 2),
+        draws=log10_of(drawn, prior.plane).reshape(_EXACT_CHAINS, -1, 2),
         diagnostics={"cells": cells.y.size, "log_evidence_change_on_doubling": change},
         log_bayes_factor=log_ratio,
-        peak=log10_of(peak),
+        peak=log10_of(peak, prior.plane),
     )
 
 
@@ -144,7 +158,7 @@ def _by_nuts(
     from jaxsterile.bayesian.nuts import run_nuts  # BlackJAX and NumPyro are slow to import.
 
     return _converged(
-        "nuts", run_nuts(model, experiment, x, prior, key, samples, progress), samples
+        "nuts", run_nuts(model, experiment, x, prior, key, samples, progress), prior, samples
     )
 
 
@@ -159,7 +173,7 @@ def _by_smc(
     from jaxsterile.bayesian.smc import run_smc
 
     chains, log_evidence, error = run_smc(experiment, x, prior, key, samples, progress)
-    found = _converged("smc", chains, samples)
+    found = _converged("smc", chains, prior, samples)
     if not error <= _LARGEST_EVIDENCE_ERROR:
         raise ConvergenceError(
             f"smc did not converge: its log-evidence is uncertain by {error:.2f}"
@@ -170,7 +184,7 @@ def _by_smc(
     )
 
 
-def _converged(method: str, chains: "Chains", samples: int) -> Found:
+def _converged(method: str, chains: "Chains", prior: Prior, samples: int) -> Found:
     from jaxsterile.bayesian.chains import faults
 
     diagnostics = chains.diagnostics()
@@ -180,6 +194,6 @@ def _converged(method: str, chains: "Chains", samples: int) -> Found:
             "ask for more samples, or use the method 'exact'"
         )
     others = dict(chains.draws)
-    draws = np.stack([others.pop(name) for name in numpyro_model.PARAMETER_SITES], axis=-1)
+    draws = np.stack([others.pop(name) for name in numpyro_model.parameter_sites(prior)], axis=-1)
     nuisances = tuple(Nuisance(name, values) for name, values in others.items())
     return Found(draws, np.ones(draws.shape[:-1]), draws, diagnostics, None, nuisances)

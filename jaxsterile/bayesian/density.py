@@ -1,6 +1,6 @@
 """A posterior on a grid of cells that follow its mass: for regions, marginals and plots."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
@@ -35,11 +35,11 @@ def following_edges(
 
 @dataclass(frozen=True, eq=False)
 class Density:
-    """The probability of each cell. Densities are per unit of log10 dm2 and of log10 ue4."""
+    """The probability of each cell. Densities are per unit of log10 dm2 and of log10 mixing."""
 
     dm2_edges: Float[np.ndarray, " dm2+1"]
-    ue4_edges: Float[np.ndarray, " ue4+1"]
-    mass: Float[np.ndarray, "dm2 ue4"]
+    mixing_edges: Float[np.ndarray, " mixing+1"] = field(metadata={"formerly": "ue4_edges"})
+    mass: Float[np.ndarray, "dm2 mixing"]
 
     @classmethod
     def of_draws(
@@ -57,15 +57,15 @@ class Density:
         return np.sqrt(self.dm2_edges[:-1] * self.dm2_edges[1:])
 
     @property
-    def ue4(self) -> Float[np.ndarray, " ue4"]:
+    def mixing(self) -> Float[np.ndarray, " mixing"]:
         """The cells' middles."""
-        return np.sqrt(self.ue4_edges[:-1] * self.ue4_edges[1:])
+        return np.sqrt(self.mixing_edges[:-1] * self.mixing_edges[1:])
 
     @property
-    def values(self) -> Float[np.ndarray, "dm2 ue4"]:
+    def values(self) -> Float[np.ndarray, "dm2 mixing"]:
         """The density in each cell."""
         return self.mass / np.outer(
-            np.diff(np.log10(self.dm2_edges)), np.diff(np.log10(self.ue4_edges))
+            np.diff(np.log10(self.dm2_edges)), np.diff(np.log10(self.mixing_edges))
         )
 
     def threshold(self, level: float) -> float:

@@ -56,11 +56,13 @@ def described(
     peak = centres.reshape(-1, 2)[density.values.argmax()] if found.peak is None else found.peak
 
     with jax.enable_x64(True):
-        draws = point_at(found.draws.reshape(-1, 2))
+        draws = point_at(found.draws.reshape(-1, 2), prior.plane)
+        best = point_at(peak, prior.plane)
         return Posterior(
             method=provenance.settings["method"],
-            map_dm2=float(10 ** peak[0]),
-            map_ue4=float(10 ** peak[1]),
+            map_dm2=float(best.dm2),
+            map_ue4=float(best.ue4),
+            map_umu4=float(best.umu4),
             log_bayes_factor=found.log_bayes_factor,
             diagnostics=found.diagnostics,
             nodes=_weighted(found.nodes, found.weights, prior),
@@ -68,15 +70,12 @@ def described(
             nuisances=found.nuisances,
             checks=() if experiment is None else predictive_checks(experiment, data, draws),
             density=density,
-            density_log_prior=np.asarray(prior.log_prob(point_at(centres))),
+            density_log_prior=np.asarray(prior.log_prob(point_at(centres, prior.plane))),
             data=data,
             provenance=provenance,
         )
 
 
 def _weighted(log10: Log10, weights: np.ndarray, prior: Prior) -> Weighted:
-    point = point_at(log10)
-    log_prior = np.asarray(prior.log_prob(point))
-    return Weighted(
-        np.asarray(point.dm2), np.asarray(point.ue4), weights / weights.sum(), log_prior
-    )
+    point = point_at(log10, prior.plane)
+    return Weighted.at(point, weights / weights.sum(), np.asarray(prior.log_prob(point)))

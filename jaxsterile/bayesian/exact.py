@@ -13,9 +13,10 @@ from jaxsterile.bayesian.priors import MOST_SAMPLES, Prior, checked_prior, point
 from jaxsterile.bayesian.quadrature import Cells, Integrand
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import checked_experiment
+from jaxsterile.experiments.provenance import plane_for
 from jaxsterile.kernel import LikelihoodTable
 from jaxsterile.oscillation import NULL, Sterile
+from jaxsterile.oscillation.parameters import flat_points
 from jaxsterile.runs.checks import checked_count
 from jaxsterile.runs.compiling import jit_for_throughput
 from jaxsterile.runs.progress import progress_bar
@@ -41,7 +42,10 @@ class ExactPosterior:
         resolution: int = 1,
         progress: bool = True,
     ) -> None:
-        self.experiment, self.prior = checked_experiment(experiment), checked_prior(prior)
+        self.experiment, self.prior = (
+            experiment,
+            checked_prior(prior, plane_for(experiment, "a posterior")),
+        )
         self.resolution = checked_count("resolution", resolution, 1, _FINEST_RESOLUTION)
         self.progress = progress
         with jax.enable_x64(True):
@@ -56,7 +60,7 @@ class ExactPosterior:
         return self.log_bayes_factor(data) + self._log_likelihood(NULL, data)
 
     def log_prob(self, point: Sterile, data: ArrayLike | None = None) -> PerDataSet:
-        """The normalised log-density in (log10 dm2, log10 ue4). Points broadcast against data."""
+        """The normalised log-density in (log10 dm2, log10 mixing). Points broadcast on data."""
         log_likelihood = self._log_likelihood(point, data)
         with jax.enable_x64(True):
             log_prior = np.asarray(self.prior.log_prob(point))
@@ -64,7 +68,7 @@ class ExactPosterior:
 
     def map(self, data: ArrayLike | None = None) -> Sterile:
         """The point of highest density."""
-        return point_at(self._ratio_and_peak(data)[1])
+        return point_at(self._ratio_and_peak(data)[1], self.prior.plane)
 
     def sample(self, key: PRNGKeyArray, count: int, data: ArrayLike | None = None) -> Sterile:
         """`count` independent draws for each data set, along a last axis."""
@@ -72,7 +76,8 @@ class ExactPosterior:
         return point_at(
             self._each(
                 lambda i, x: _draws(self._run(x)[0], jax.random.fold_in(key, i), count), data
-            )
+            ),
+            self.prior.plane,
         )
 
     def cells(self, data: ArrayLike | None = None) -> Cells:
@@ -84,7 +89,9 @@ class ExactPosterior:
     ) -> tuple[PerDataSet, Float[np.ndarray, "*batch 2"]]:
         log_ratio, peak, tabulated = self._each(lambda _, x: self._run(x)[1:], data)
         # The table gives only the posterior's shape. The likelihood itself sets its height.
-        exact = self._log_likelihood(point_at(peak), data) - self._log_likelihood(NULL, data)
+        exact = self._log_likelihood(point_at(peak, self.prior.plane), data) - self._log_likelihood(
+            NULL, data
+        )
         return log_ratio + exact - tabulated, peak
 
     def _run(self, x: Float[np.ndarray, " bins"]) -> tuple[Cells, Array, Array, Array]:
@@ -97,7 +104,7 @@ class ExactPosterior:
             rows = data.reshape(-1, data.shape[-1])
             fields = broadcast_against(point, np.arange(len(rows)).reshape(data.shape[:-1]))
             return in_chunks(
-                lambda chunk: self.experiment.log_likelihood(Sterile(*chunk[:2]), rows[chunk[2]]),
+                lambda chunk: self.experiment.log_likelihood(Sterile(*chunk[:3]), rows[chunk[3]]),
                 [field.ravel() for field in fields],
                 size=1 if fields[0].size == 1 else 512,
             ).reshape(fields[0].shape)
@@ -123,14 +130,13 @@ class ExactPosterior:
 
 
 def broadcast_against(point: Sterile, rows: Int[np.ndarray, "*batch"]) -> tuple[np.ndarray, ...]:
-    """dm2, ue4 and the numbers of the data sets, in one shape."""
-    if not isinstance(point, Sterile) or not np.size(point.dm2 * point.ue4):
-        raise InputError(f"expected one or more points, Sterile(dm2, ue4), but got {point!r}")
+    """dm2, ue4, umu4 and the numbers of the data sets, in one shape."""
+    _, shape = flat_points(point)
     try:
-        return tuple(np.broadcast_arrays(point.dm2, point.ue4, rows))
+        return tuple(np.broadcast_arrays(point.dm2, point.ue4, point.umu4, rows))
     except ValueError:
         raise InputError(
-            f"points of shape {np.shape(point.dm2 * point.ue4)} do not match data sets of shape "
+            f"points of shape {shape} do not match data sets of shape "
             f"{rows.shape}: for several points each, pass data[:, None]"
         ) from None
 
@@ -143,13 +149,13 @@ def _integrate(
     integrand = Integrand(table, table.project(x), prior)
     cells = integrand.cells(resolution)
     peak = integrand.peak(cells)
-    point = point_at(peak)
+    point = point_at(peak, prior.plane)
     row = table.row(integrand.projected, jnp.log(point.dm2))
     return (
         cells,
         cells.log_bayes_factor,
         peak,
-        table.evaluate(row, jnp.asarray(point.sin2_2theta_ee)),
+        table.evaluate(row, jnp.asarray(prior.plane.amplitude(point))),
     )
 
 

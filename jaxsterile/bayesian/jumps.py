@@ -28,14 +28,14 @@ _ANYWHERE = 0.15  # The share of proposals that is uniform over the ranges.
 def point_of(prior: Prior, position: Float[Array, "*batch 2"]) -> Sterile:
     """The points at these positions."""
     low, high = prior.log10_bounds
-    return point_at(low + (high - low) * jax.nn.sigmoid(position))
+    return point_at(low + (high - low) * jax.nn.sigmoid(position), prior.plane)
 
 
 def position_of(prior: Prior, point: Sterile) -> Float[Array, "*batch 2"]:
     """The positions of these points."""
     low, high = prior.log10_bounds
     return jax.scipy.special.logit(
-        (jnp.log10(jnp.stack([point.dm2, point.ue4], -1)) - low) / (high - low)
+        (jnp.log10(jnp.stack([point.dm2, prior.plane.mixing(point)], -1)) - low) / (high - low)
     )
 
 

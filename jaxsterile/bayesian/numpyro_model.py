@@ -12,10 +12,15 @@ from jaxtyping import Array, ArrayLike
 from jaxsterile.bayesian.priors import Prior, checked_prior, point_at
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
+from jaxsterile.experiments.poisson import PoissonBlock
+from jaxsterile.experiments.provenance import plane_for
 from jaxsterile.oscillation import Sterile
 from jaxsterile.runs.precision import for_tracing, matmul
 
-PARAMETER_SITES = ("log10_dm2", "log10_ue4")
+
+def parameter_sites(prior: Prior) -> tuple[str, str]:
+    """The names of the two oscillation parameters' sites."""
+    return "log10_dm2", f"log10_{prior.plane.mixing_name}"
 
 
 def model(
@@ -23,19 +28,29 @@ def model(
 ) -> Sterile:
     """Sample `log10_dm2`, `log10_ue4` and each pull by name, observe `data`, and return the point.
 
+    For muon disappearance the mixing is `log10_umu4`.
     Call it inside a model of your own to add parameters or data. Free normalisations have no site:
     the shapes that are observed do not depend on them.
     """
     import numpyro
-    from numpyro.distributions import Normal, Uniform
+    from numpyro.distributions import Normal, Poisson, Uniform
 
-    prior, x = checked_prior(prior), experiment.checked_data(data)
-    ranges = zip(PARAMETER_SITES, *prior.log10_bounds, strict=True)
-    point = point_at(jnp.array([numpyro.sample(name, Uniform(*ends)) for name, *ends in ranges]))
+    prior, x = (
+        checked_prior(prior, plane_for(experiment, "a posterior")),
+        experiment.checked_data(data),
+    )
+    ranges = zip(parameter_sites(prior), *prior.log10_bounds, strict=True)
+    point = point_at(
+        jnp.array([numpyro.sample(name, Uniform(*ends)) for name, *ends in ranges]), prior.plane
+    )
     numpyro.factor("prior", prior.log_prob(point))
 
     for number, block in enumerate(for_tracing(experiment.blocks)):
         pulls = jnp.array([numpyro.sample(name, Normal()) for name in block.pull_names])
+        if isinstance(block, PoissonBlock):
+            counts = Poisson(block.pulled(point, pulls), validate_args=False).to_event(1)
+            numpyro.sample(f"counts_{number}", counts, obs=x[block.bins])
+            continue
         prediction = block.expected(point) + matmul(pulls, block.shifts(point))
         mean, observed = (
             matmul(block.whiten_noise, shape - block.null_shape)
@@ -50,11 +65,15 @@ def check_extends(own: Callable[[], Any], built_in: Callable[[], Any], prior: Pr
     from numpyro import handlers
 
     def signature(function: Callable[[], Any], log10: Array) -> list[Array]:
-        fixed = handlers.substitute(function, dict(zip(PARAMETER_SITES, log10, strict=True)))
+        fixed = handlers.substitute(function, dict(zip(parameter_sites(prior), log10, strict=True)))
         trace = handlers.trace(handlers.seed(fixed, 0)).get_trace()
         if "prior" not in trace:
             raise InputError("the model must call jaxsterile.bayesian.model")
-        data = [site["value"] for name, site in trace.items() if name.startswith("whitened_data")]
+        data = [
+            site["value"]
+            for name, site in trace.items()
+            if name.startswith(("whitened_data_", "counts_"))
+        ]
         return [jnp.concatenate(data), trace["prior"]["fn"].log_factor]
 
     low, high = prior.log10_bounds

@@ -15,7 +15,7 @@ from numpyro.infer.util import constrain_fn, potential_energy
 
 from jaxsterile.bayesian.chains import Chains, faults
 from jaxsterile.bayesian.jumps import Jumps, LogDensity
-from jaxsterile.bayesian.numpyro_model import PARAMETER_SITES
+from jaxsterile.bayesian.numpyro_model import parameter_sites
 from jaxsterile.bayesian.priors import Prior
 from jaxsterile.bayesian.scouting import scout
 from jaxsterile.errors import InputError
@@ -48,7 +48,7 @@ def run_nuts(
     progress: bool,
 ) -> Chains:
     """Sample until the chains have converged, or until it is clear that they will not."""
-    log_density, constrain, size = _flattened(model)
+    log_density, constrain, size = _flattened(model, prior)
     scout_key, start_key, key = jax.random.split(key, 3)
     jumps = scout(experiment, data, prior, scout_key)
     others = jax.random.uniform(start_key, (_CHAINS, size - 2), minval=-1)
@@ -93,7 +93,7 @@ def run_nuts(
 
 
 def _flattened(
-    model: Callable[[], Any],
+    model: Callable[[], Any], prior: Prior
 ) -> tuple[LogDensity, Callable[[Array], dict[str, np.ndarray]], int]:
     """The model's density over one unconstrained vector, which starts with dm2 and ue4."""
     sites: dict[str, Any] = {}
@@ -110,7 +110,7 @@ def _flattened(
         }
 
     shapes = jax.eval_shape(start)
-    names = list(dict.fromkeys([*PARAMETER_SITES, *sites]))
+    names = list(dict.fromkeys([*parameter_sites(prior), *sites]))
     vector, unravel = ravel_pytree([jnp.zeros(shapes[name].shape) for name in names])
 
     def unconstrained(position: Array) -> dict[str, Array]:

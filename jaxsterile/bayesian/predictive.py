@@ -41,7 +41,8 @@ def predictive_checks(
     parts = [Experiment([each]) for each in experiment.measurements if each.source.is_measured]
     own_data = [data[experiment.slices[part.names[0]]] for part in parts]
     each_chi2 = in_chunks(
-        lambda fields: _each_chi2(parts, Sterile(*fields), own_data), (draws.dm2, draws.ue4)
+        lambda fields: _each_chi2(parts, Sterile(*fields), own_data),
+        np.broadcast_arrays(draws.dm2, draws.ue4, draws.umu4),
     )
     return tuple(
         PredictiveCheck(part.names[0], part.blocks[0].degrees_of_freedom, np.asarray(chi2))

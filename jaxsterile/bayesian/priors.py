@@ -1,12 +1,13 @@
 """Priors on the mass splitting and the mixing.
 
-Every density here and in a posterior is per unit of log10 dm2 and of log10 ue4.
+Every density here and in a posterior is per unit of log10 dm2 and of log10 of the mixing,
+which is that of the experiments' own plane: ue4 for electron disappearance.
 """
 
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple, Self
 
@@ -17,7 +18,7 @@ from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 from scipy import special
 
 from jaxsterile.errors import InputError
-from jaxsterile.oscillation import DM2_RANGE_EV2, UE4_RANGE, Sterile
+from jaxsterile.oscillation import DM2_RANGE_EV2, UE4_RANGE, Plane, Sterile
 from jaxsterile.runs.checks import checked_count
 
 Range = tuple[float, float]
@@ -26,6 +27,7 @@ MOST_SAMPLES = 10**8
 _NODES = 2000
 _SMALLEST_SHARE = 1e-4  # Of its ranges that a prior must fill, for the nodes to resolve it.
 _ROUNDING = 1e-6
+_ELECTRON_PLANE = Plane("ee")
 
 
 class _Survey(NamedTuple):
@@ -50,12 +52,17 @@ class Prior:
     name: str = "custom"
     dm2_range: Range = DM2_RANGE_EV2
     ue4_range: Range = UE4_RANGE
+    umu4_range: Range = UE4_RANGE
+    """It takes the place of `ue4_range` for muon disappearance."""
+    plane: Plane = _ELECTRON_PLANE
+    """An analysis sets it to that of its experiments."""
     _survey: _Survey = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         for name, lowest, highest in (
             ("dm2_range", *DM2_RANGE_EV2),
             ("ue4_range", 1e-8, UE4_RANGE[1]),
+            ("umu4_range", 1e-8, UE4_RANGE[1]),
         ):
             low, high = map(float, getattr(self, name))
             if not lowest <= low < high <= highest * (1 + _ROUNDING):
@@ -67,30 +74,49 @@ class Prior:
 
     # By value, since compiled code is kept for equal priors, and one function can give several.
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Prior) and self._survey == other._survey
+        return isinstance(other, Prior) and (self._survey, self.plane) == (
+            other._survey,
+            other.plane,
+        )
 
     def __hash__(self) -> int:
         return hash(self._survey)
 
     @classmethod
-    def log_uniform(cls, dm2_range: Range = DM2_RANGE_EV2, ue4_range: Range = UE4_RANGE) -> Self:
-        """Uniform in log dm2 and in log ue4: the default."""
-        return cls(_constant, "log_uniform", dm2_range, ue4_range)
+    def log_uniform(
+        cls,
+        dm2_range: Range = DM2_RANGE_EV2,
+        ue4_range: Range = UE4_RANGE,
+        umu4_range: Range = UE4_RANGE,
+    ) -> Self:
+        """Uniform in log dm2 and in the log of the mixing: the default."""
+        return cls(_constant, "log_uniform", dm2_range, ue4_range, umu4_range)
 
     @classmethod
-    def flat_amplitude(cls, dm2_range: Range = DM2_RANGE_EV2, ue4_range: Range = UE4_RANGE) -> Self:
-        """Uniform in log dm2 and in sin^2 2theta_ee."""
-        return cls(_log_amplitude_slope, "flat_amplitude", dm2_range, ue4_range)
+    def flat_amplitude(
+        cls,
+        dm2_range: Range = DM2_RANGE_EV2,
+        ue4_range: Range = UE4_RANGE,
+        umu4_range: Range = UE4_RANGE,
+    ) -> Self:
+        """Uniform in log dm2 and in the amplitude."""
+        return cls(_log_amplitude_slope, "flat_amplitude", dm2_range, ue4_range, umu4_range)
+
+    @property
+    def ranges(self) -> dict[str, Range]:
+        """The two ranges that apply, by the names of their arguments."""
+        names = "dm2_range", f"{self.plane.mixing_name}_range"
+        return {name: getattr(self, name) for name in names}
 
     @property
     def log10_bounds(self) -> Float[np.ndarray, "2 2"]:
-        """The lowest and the highest (log10 dm2, log10 ue4)."""
-        return np.log10([self.dm2_range, self.ue4_range]).T
+        """The lowest and the highest (log10 dm2, log10 mixing)."""
+        return np.log10(list(self.ranges.values())).T
 
     def log_prob(self, point: Sterile) -> Float[Array, "..."]:
         """The normalised log-density, which is -inf outside the ranges."""
-        inside = jnp.ones((), bool)
-        for value, (low, high) in ((point.dm2, self.dm2_range), (point.ue4, self.ue4_range)):
+        inside, values = jnp.ones((), bool), (point.dm2, self.plane.mixing(point))
+        for value, (low, high) in zip(values, self.ranges.values(), strict=True):
             inside &= (value >= low * (1 - _ROUNDING)) & (value <= high * (1 + _ROUNDING))
         return jnp.where(
             inside, jnp.asarray(self.log_density(point)) - self._survey.log_integral, -jnp.inf
@@ -104,20 +130,20 @@ class Prior:
         kept, needed = [], count
         while needed > 0:
             proposed = generator.uniform(low, high, (2**16, 2))
-            headroom = self._survey.ceiling - self._unnormalised(point_at(proposed))
+            headroom = self._survey.ceiling - self._unnormalised(point_at(proposed, self.plane))
             kept.append(proposed[generator.exponential(size=len(proposed)) > headroom])
             needed -= len(kept[-1])
-        return point_at(np.concatenate(kept)[:count])
+        return point_at(np.concatenate(kept)[:count], self.plane)
 
     def _unnormalised(self, points: Sterile) -> Float[np.ndarray, "..."]:
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
             values = np.asarray(self.log_density(points), float)
-        return np.broadcast_to(values, np.broadcast(points.dm2, points.ue4).shape)
+        return np.broadcast_to(values, np.broadcast(points.dm2, points.ue4, points.umu4).shape)
 
     def _surveyed(self) -> _Survey:
         low, high = self.log10_bounds
-        dm2, ue4 = 10 ** (low + (high - low) * (np.arange(_NODES)[:, None] + 0.5) / _NODES).T
-        values = self._unnormalised(Sterile(dm2[:, None], ue4))
+        dm2, mixing = 10 ** (low + (high - low) * (np.arange(_NODES)[:, None] + 0.5) / _NODES).T
+        values = self._unnormalised(self.plane.point(dm2[:, None], mixing))
         if not np.isfinite(values.max()):
             raise InputError(
                 f"the log-density of the prior {self.name!r} must be finite somewhere "
@@ -137,28 +163,35 @@ class Prior:
 NAMED_PRIORS = {"log_uniform": Prior.log_uniform, "flat_amplitude": Prior.flat_amplitude}
 
 
-def checked_prior(prior: Prior | str) -> Prior:
-    """A prior, or the prior of that name."""
-    if isinstance(prior, Prior):
-        return prior
-    if (name := str(prior).lower().replace("-", "_")) not in NAMED_PRIORS:
-        raise InputError(f"unknown prior {prior!r}: choose from {', '.join(NAMED_PRIORS)}")
-    return _named(name)
+def checked_prior(prior: Prior | str, plane: Plane) -> Prior:
+    """A prior, or the prior of that name, on this plane."""
+    if not isinstance(prior, Prior):
+        if (name := str(prior).lower().replace("-", "_")) not in NAMED_PRIORS:
+            raise InputError(f"unknown prior {prior!r}: choose from {', '.join(NAMED_PRIORS)}")
+        return _named(name, plane)
+    idle = "ue4_range" if plane.mixing_name == "umu4" else "umu4_range"
+    if getattr(prior, idle) != UE4_RANGE:
+        raise InputError(
+            f"{idle} has no effect on these experiments: set {plane.mixing_name}_range instead"
+        )
+    return prior if prior.plane == plane else replace(prior, plane=plane)
 
 
 @cache
-def _named(name: str) -> Prior:
-    return NAMED_PRIORS[name]()
+def _named(name: str, plane: Plane) -> Prior:
+    return checked_prior(NAMED_PRIORS[name](), plane)
 
 
-def point_at(log10: Float[Array, "*batch 2"] | Float[np.ndarray, "*batch 2"]) -> Sterile:
-    """The points at (log10 dm2, log10 ue4)."""
-    return Sterile(10 ** log10[..., 0], 10 ** log10[..., 1])
+def point_at(
+    log10: Float[Array, "*batch 2"] | Float[np.ndarray, "*batch 2"], plane: Plane = _ELECTRON_PLANE
+) -> Sterile:
+    """The points at (log10 dm2, log10 mixing)."""
+    return plane.point(10 ** log10[..., 0], 10 ** log10[..., 1])
 
 
-def log10_of(point: Sterile) -> Float[np.ndarray, "*batch 2"]:
-    """The (log10 dm2, log10 ue4) of points."""
-    return np.log10(np.stack(np.broadcast_arrays(point.dm2, point.ue4), axis=-1))
+def log10_of(point: Sterile, plane: Plane = _ELECTRON_PLANE) -> Float[np.ndarray, "*batch 2"]:
+    """The (log10 dm2, log10 mixing) of points."""
+    return np.log10(np.stack(np.broadcast_arrays(point.dm2, plane.mixing(point)), axis=-1))
 
 
 def _constant(point: Sterile) -> float:
@@ -166,5 +199,6 @@ def _constant(point: Sterile) -> float:
 
 
 def _log_amplitude_slope(point: Sterile) -> Float[Array, "..."]:
-    # The floor keeps the log finite where rounding puts ue4 just past maximal mixing.
-    return jnp.log(point.ue4**2 * jnp.maximum(1 - 2 * point.ue4**2, 1e-30))
+    square = jnp.where(point.ue4 > 0, point.ue4, point.umu4) ** 2  # The mixing, in any plane.
+    # The floor keeps the log finite where rounding puts it just past maximal.
+    return jnp.log(square * jnp.maximum(1 - 2 * square, 1e-30))

@@ -2,7 +2,7 @@
 
 A first pass over the likelihood's own dm2 nodes shows where the mass is. A second spends its rows
 there. Each row finds its own window in the mixing, so slanted and curved ridges cost nothing extra.
-Coordinates are x = log10 dm2 and y = log10 ue4.
+Coordinates are x = log10 dm2 and y = log10 mixing.
 """
 
 import math
@@ -16,7 +16,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxsterile.bayesian.priors import Prior
 from jaxsterile.kernel import LikelihoodTable
 from jaxsterile.kernel.likelihood import Row, Spline
-from jaxsterile.oscillation import Sterile
 
 ROWS, COLUMNS = 512, 32
 
@@ -111,8 +110,8 @@ class Integrand(NamedTuple):
         return self.table.row(self.projected, x * _LN_10)
 
     def _log_density(self, row: Row, x: Array, y: Array) -> Array:
-        point = Sterile(jnp.exp(_LN_10 * x), jnp.exp(_LN_10 * y))
-        ratio = self.table.evaluate(row, jnp.asarray(point.sin2_2theta_ee))
+        point = self.prior.plane.point(jnp.exp(_LN_10 * x), jnp.exp(_LN_10 * y))
+        ratio = self.table.evaluate(row, jnp.asarray(self.prior.plane.amplitude(point)))
         return jnp.maximum(ratio + self.prior.log_prob(point), _NOTHING)
 
     def _rows(self, x: Array, columns: int) -> tuple[Array, Array, Array, Array]:

@@ -17,6 +17,8 @@ from jaxsterile.bayesian.priors import Prior, checked_prior
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.oscillation import Sterile
+from jaxsterile.oscillation.parameters import HEADINGS
+from jaxsterile.runs.checks import checked_count
 from jaxsterile.runs.files import written_whole
 from jaxsterile.runs.results import FORMAT_VERSION, Result
 
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
     import xarray
 
 LEVELS = (0.68, 0.9, 0.95, 0.99)
-PARAMETERS = ("dm2", "ue4", "sin2_2theta_ee")
 
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _JEFFREYS_SCALE = ((5.0, "strong"), (2.5, "moderate"), (1.0, "weak"))
@@ -45,11 +46,17 @@ def jeffreys_verdict(log_bayes_factor: float) -> str:
 
 def prior_settings(prior: Prior) -> dict[str, Any]:
     """What a result records of its prior."""
-    return {
-        "name": prior.name,
-        "dm2_range": list(prior.dm2_range),
-        "ue4_range": list(prior.ue4_range),
-    }
+    return {"name": prior.name, **{name: list(ends) for name, ends in prior.ranges.items()}}
+
+
+def stored_ranges(settings: dict[str, Any]) -> dict[str, Any]:
+    """The ranges in a record from `prior_settings`."""
+    return {name: tuple(ends) for name, ends in settings.items() if name != "name"}
+
+
+def checked_samples(samples: int) -> int:
+    """A number of samples that a posterior can be described by."""
+    return checked_count("samples", samples, 1000, 200_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,11 +67,18 @@ class Weighted:
     ue4: Float[np.ndarray, "..."]
     weight: Float[np.ndarray, "..."]
     log_prior: Float[np.ndarray, "..."]
+    umu4: Float[np.ndarray, "..."] | float = 0.0
+
+    @classmethod
+    def at(cls, point: Sterile, weight: np.ndarray, log_prior: np.ndarray) -> Self:
+        """These points, with these weights."""
+        dm2, ue4, umu4 = map(np.array, np.broadcast_arrays(point.dm2, point.ue4, point.umu4))
+        return cls(dm2, ue4, weight, log_prior, umu4 if umu4.any() else 0.0)
 
     @property
     def point(self) -> Sterile:
         """The points, as one batch."""
-        return Sterile(self.dm2, self.ue4)
+        return Sterile(self.dm2, self.ue4, self.umu4)
 
     def under(self, prior: Prior) -> tuple["Weighted", Float[np.ndarray, "..."]]:
         """The points weighted for another prior, and that prior over the old one at each."""
@@ -104,11 +118,19 @@ class Posterior(Result, kind="posterior"):
     density_log_prior: Float[np.ndarray, "dm2 ue4"]
     data: Float[np.ndarray, " bins"]
     provenance: Provenance
+    map_umu4: float = 0.0
+
+    @property
+    def parameters(self) -> list[str]:
+        """dm2, the mixing if it is a physical one, and the amplitude."""
+        return list(
+            dict.fromkeys([*self.provenance.parameters, self.provenance.plane.amplitude_name])
+        )
 
     @property
     def map(self) -> Sterile:
-        """The point of highest density in (log10 dm2, log10 ue4)."""
-        return Sterile(self.map_dm2, self.map_ue4)
+        """The point of highest density in (log10 dm2, log10 mixing)."""
+        return Sterile(self.map_dm2, self.map_ue4, self.map_umu4)
 
     @property
     def description(self) -> str:
@@ -133,22 +155,24 @@ class Posterior(Result, kind="posterior"):
     def quantiles(
         self, parameter: str, shares: ArrayLike | Sequence[float] = _QUANTILES
     ) -> np.ndarray:
-        """Quantiles of `dm2`, `ue4`, `sin2_2theta_ee`, or a nuisance parameter of NUTS."""
+        """Quantiles of one of `parameters`, or of a nuisance parameter of NUTS."""
         nuisances = {each.name: each.values for each in self.nuisances}
         if not np.all((np.asarray(shares) >= 0) & (np.asarray(shares) <= 1)):
             raise InputError(f"shares must lie between 0 and 1, not {shares}")
         if parameter in nuisances:
             values, weights = nuisances[parameter], self.draws.weight
         else:
-            values, weights = getattr(self.nodes.point, _checked(parameter)), self.nodes.weight
+            values, weights = getattr(self.nodes.point, self._checked(parameter)), self.nodes.weight
         return weighted_quantiles(values.ravel(), weights.ravel(), np.asarray(shares))
 
     def marginal(
         self, parameter: str
     ) -> tuple[Float[np.ndarray, " cells+1"], Float[np.ndarray, " cells"]]:
-        """Edges in `dm2`, `ue4` or `sin2_2theta_ee`, and the density per decade between them."""
-        corners = Sterile(self.density.dm2_edges[:, None], self.density.ue4_edges)
-        edges = getattr(corners, _checked(parameter)).ravel()
+        """Edges in one of `parameters`, and the density per decade between them."""
+        corners = self.provenance.plane.point(
+            self.density.dm2_edges[:, None], self.density.mixing_edges
+        )
+        edges = getattr(corners, self._checked(parameter)).ravel()
         return edges, self.density.mass.sum(axis=int(parameter == "dm2")) / np.diff(np.log10(edges))
 
     def region(self, level: float) -> Bool[np.ndarray, "dm2 ue4"]:
@@ -157,15 +181,17 @@ class Posterior(Result, kind="posterior"):
 
     def reweighted(self, prior: Prior | str) -> Self:
         """The posterior under another prior. Refused where this result has too little to go on."""
-        prior, old = checked_prior(prior), self.provenance.settings["prior"]
-        dm2, ue4 = np.broadcast_arrays(self.density.dm2[:, None], self.density.ue4)
-        cells = Weighted(dm2, ue4, self.density.mass, self.density_log_prior)
+        plane, old = self.provenance.plane, self.provenance.settings["prior"]
+        prior, centres = (
+            checked_prior(prior, plane),
+            plane.point(self.density.dm2[:, None], self.density.mixing),
+        )
+        cells = Weighted.at(centres, self.density.mass, self.density_log_prior)
         (nodes, ratio), (draws, _), (cells, in_cells) = (
             w.under(prior) for w in (self.nodes, self.draws, cells)
         )
         is_wider = any(
-            new[0] < old[name][0] or new[1] > old[name][1]
-            for name, new in (("dm2_range", prior.dm2_range), ("ue4_range", prior.ue4_range))
+            new[0] < old[name][0] or new[1] > old[name][1] for name, new in prior.ranges.items()
         )
         if is_wider or (np.isfinite(cells.log_prior) & ~np.isfinite(self.density_log_prior)).any():
             raise InputError(
@@ -185,6 +211,7 @@ class Posterior(Result, kind="posterior"):
 
         density = replace(self.density, mass=cells.weight)
         row, column = np.unravel_index(density.values.argmax(), density.mass.shape)
+        peak = plane.point(density.dm2[row], density.mixing[column])
         change = float(np.log(np.sum(self.nodes.weight * ratio)))
         settings = {
             **self.provenance.settings,
@@ -194,7 +221,8 @@ class Posterior(Result, kind="posterior"):
         return replace(
             self,
             map_dm2=float(density.dm2[row]),
-            map_ue4=float(density.ue4[column]),
+            map_ue4=float(peak.ue4),
+            map_umu4=float(peak.umu4),
             log_bayes_factor=None
             if self.log_bayes_factor is None
             else self.log_bayes_factor + change,
@@ -210,7 +238,7 @@ class Posterior(Result, kind="posterior"):
         """Equally weighted draws over (chain, draw), as ArviZ takes them."""
         import xarray
 
-        columns = {name: getattr(self.draws.point, name) for name in PARAMETERS}
+        columns = {name: getattr(self.draws.point, name) for name in self.parameters}
         columns |= {each.name: each.values for each in self.nuisances}
         # Systematic resampling, which leaves equally weighted draws as they are.
         shape, weights = self.draws.weight.shape, self.draws.weight.ravel()
@@ -236,10 +264,10 @@ class Posterior(Result, kind="posterior"):
         return {
             "experiments": self.provenance.names,
             "method": self.method,
-            "map": {name: float(getattr(self.map, name)) for name in PARAMETERS},
+            "map": {name: float(getattr(self.map, name)) for name in self.parameters},
             "log_bayes_factor": log_ratio,
             "jeffreys": None if log_ratio is None else jeffreys_verdict(log_ratio),
-            **{f"{name}_quantiles": self._named_quantiles(name) for name in PARAMETERS},
+            **{f"{name}_quantiles": self._named_quantiles(name) for name in self.parameters},
             "nuisance_quantiles": {n.name: self._named_quantiles(n.name) for n in self.nuisances},
             "probability_dm2_above_10": self.probability(lambda point: point.dm2 > 10),
             "predictive_p_values": self.predictive_p_values,
@@ -252,9 +280,9 @@ class Posterior(Result, kind="posterior"):
         summary = self.summary()
         header = f"{'':17}{'MAP':>10}" + "".join(f"{share:>10.0%}" for share in _QUANTILES)
         table = [
-            f"{label:17}"
+            f"{HEADINGS.get(name, name):17}"
             + "".join(f"{v:10.4g}" for v in (summary["map"][name], *self.quantiles(name)))
-            for name, label in zip(PARAMETERS, ("dm2 [eV^2]", "|Ue4|", "sin^2 2theta"), strict=True)
+            for name in self.parameters
         ]
         rows = {
             "P(dm2 > 10)": f"{summary['probability_dm2_above_10']:.3f}",
@@ -275,8 +303,8 @@ class Posterior(Result, kind="posterior"):
     def _named_quantiles(self, parameter: str) -> dict[str, float]:
         return dict(zip(map(str, _QUANTILES), self.quantiles(parameter).tolist(), strict=True))
 
-
-def _checked(parameter: str) -> str:
-    if parameter not in PARAMETERS:
-        raise InputError(f"unknown parameter {parameter!r}: choose from {', '.join(PARAMETERS)}")
-    return parameter
+    def _checked(self, parameter: str) -> str:
+        if parameter not in self.parameters:
+            choices = ", ".join(self.parameters)
+            raise InputError(f"unknown parameter {parameter!r}: choose from {choices}")
+        return parameter

@@ -18,7 +18,7 @@ from scipy import special
 
 from jaxsterile.bayesian.chains import Chains
 from jaxsterile.bayesian.jumps import Jumps, LogDensity, log_prior_at, point_of
-from jaxsterile.bayesian.numpyro_model import PARAMETER_SITES
+from jaxsterile.bayesian.numpyro_model import parameter_sites
 from jaxsterile.bayesian.priors import Prior, log10_of
 from jaxsterile.bayesian.scouting import scout
 from jaxsterile.errors import ConvergenceError
@@ -71,7 +71,7 @@ def run_smc(
                 )
                 if final == _FINAL_STAGES:
                     point = point_of(prior, state.particles)
-                    return log10_of(point).T, log_evidence, divergences, stage + 1
+                    return log10_of(point, prior.plane).T, log_evidence, divergences, stage + 1
         raise ConvergenceError(f"smc did not reach the posterior in {_MOST_STAGES} stages")
 
     count, runs = max(math.ceil(2 * effective_samples / _PARTICLES), _FEWEST_POPULATIONS), []
@@ -81,7 +81,7 @@ def run_smc(
             advance(1)
     draws, log_evidences, divergences, stages = map(np.array, zip(*runs, strict=True))
     # Resampling keeps relatives side by side, so autocorrelation counts them as it should.
-    by_name = dict(zip(PARAMETER_SITES, draws.swapaxes(0, 1), strict=True))
+    by_name = dict(zip(parameter_sites(prior), draws.swapaxes(0, 1), strict=True))
     chains = Chains(by_name, int(divergences.sum()), int(stages.sum()) * _PARTICLES)
     log_evidence = special.logsumexp(log_evidences) - math.log(count)
     return chains, float(log_evidence), float(log_evidences.std(ddof=1) / math.sqrt(count))

@@ -7,11 +7,24 @@ from typing import Annotated
 import typer
 
 import jaxsterile
-from jaxsterile.cli import compare, fit, listings, posterior, simulate, train
+from jaxsterile.cli import (
+    compare,
+    fit,
+    listings,
+    posterior,
+    sensitivity,
+    simulate,
+    tension,
+    train,
+    wilks,
+)
 from jaxsterile.errors import JaxsterileError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("fit")(fit.command)
+app.command("wilks")(wilks.command)
+app.command("tension")(tension.command)
+app.command("sensitivity")(sensitivity.command)
 app.command("posterior")(posterior.command)
 app.command("simulate")(simulate.command)
 app.command("train")(train.command)

@@ -1,33 +1,37 @@
 """The arguments that every analysis takes."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+import jaxsterile as js
 from jaxsterile.bayesian.priors import NAMED_PRIORS
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment, load
 from jaxsterile.experiments.gallium import DEFAULT_MODEL, MODELS, model_of
-from jaxsterile.experiments.limits import LIMIT_NAMES
+from jaxsterile.experiments.limits import LIMIT_NAMES, load_limit
 from jaxsterile.experiments.provenance import Provenance
 
 DEFAULT_PRIOR = "log_uniform"
 
 Experiments = Annotated[
     list[str] | None,
-    typer.Argument(
-        help="Experiments or groups; 'jaxsterile experiments' lists them. [default: builtin]"
-    ),
+    typer.Argument(help="Names from 'jaxsterile experiments', or .toml files. [default: builtin]"),
+]
+Grid = Annotated[int, typer.Option(help="Grid points along dm2, and along the mixing.")]
+GridTrials = Annotated[int, typer.Option(help="Pseudoexperiments at each grid point.")]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="A Dask scheduler to run the trials. [default: run here]"),
 ]
 Seed = Annotated[int, typer.Option(help="Seed of the random numbers.")]
 Out = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Where to write. [default: a folder of its own in results/]"),
 ]
-Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="Compute afresh, and replace any result in the folder.")
-]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace any result in the folder.")]
 GalliumModel = Annotated[
     str | None,
     typer.Option(help=f"Gallium cross section: {', '.join(MODELS)}. [default: {DEFAULT_MODEL}]"),
@@ -54,3 +58,19 @@ def chosen_experiments(
         raise InputError(f"{sources[0].name!r} is a simulator of your own: use it from Python")
     names = names or [source.name for source in sources] or ["builtin"]
     return names, load(*names, gallium_model=gallium_model or model_of(sources))
+
+
+def overlaying(limits: list[str] | None, provenance: Provenance) -> Callable[..., Any]:
+    """A function that calls a plot and draws these limits over it. They are checked now."""
+    if limits and provenance.channels != ["ee"]:
+        raise InputError("the overlays are limits on electron disappearance, which this is not")
+    for limit in limits or []:
+        load_limit(limit)
+
+    def overlaid(plot: Callable[..., Any], *arguments: Any) -> Any:
+        ax, plots = plot(*arguments), js.plots
+        for limit in limits or []:
+            plots.overlay_limit(limit, ax)
+        return ax
+
+    return overlaid

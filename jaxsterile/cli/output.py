@@ -2,24 +2,30 @@
 
 import hashlib
 import json
+import re
+import sys
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.experiments.registry import resolve
-from jaxsterile.runs.files import written_whole
-from jaxsterile.runs.results import FORMAT_VERSION, RESULT_FILE, Result, load_result
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from jaxsterile.frequentist.trials import TRIAL_COUNTS, run_identity
+from jaxsterile.runs.files import held_alone, remove_drafts, written_whole
+from jaxsterile.runs.results import FORMAT_VERSION, RESULT_FILE, load_result
+from jaxsterile.runs.store import remove_other_store
 
 _SUMMARY = "summary.json"
 _FIGURE_FORMATS = ("png", "pdf")
+_LONGEST_LABEL = 80
+
+Drawing = tuple[Any, ...]
+"""A function that returns a figure or its axes, and its arguments."""
 
 
 @dataclass(frozen=True)
@@ -27,43 +33,71 @@ class Output:
     """A folder, and the one result that belongs in it."""
 
     folder: Path
-    identity: str
-    figures: tuple[str, ...]
-    extras: tuple[str, ...]
-    """The names of any other files."""
+    kind: str
+    provenance: Provenance
     overwrite: bool
+    store_folder: Path
+    files: tuple[str, ...]
+    """Patterns for the names of the figures and the other files that the command may write."""
 
-    @classmethod
-    def prepare(
-        cls,
-        folder: Path | None,
-        kind: str,
-        names: Sequence[str],
-        provenance: Provenance,
-        figures: Sequence[str],
-        overwrite: bool,
-        extras: Sequence[str] = (),
-        inputs: Sequence[Path | None] = (),
-    ) -> Self:
-        """Make the folder, and check that it can be written and holds none of the `inputs`."""
-        identity = _identity(kind, provenance)
-        default = Path("results", "-".join([kind, *map(str.lower, names), identity[:6]]))
-        folder = (folder or default).expanduser()
-        own = folder.resolve(), (folder / RESULT_FILE).resolve()
-        if any(each and each.expanduser().resolve() in own for each in inputs):
-            raise InputError(f"{folder} holds this command's input: choose another --out")
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError as error:
-            cause = "it is a file" if folder.is_file() else error.strerror
-            raise InputError(f"cannot write to the folder {folder}: {cause}") from None
-        return cls(folder, identity, tuple(figures), tuple(extras), overwrite)
+    @property
+    def identity(self) -> str:
+        """A hash of everything that decides the result."""
+        return _identity(self.kind, self.provenance)
 
-    def earlier_result(self) -> Any:
-        """The same result, if the folder has it. Refuses a folder that has another."""
+    @property
+    def store(self) -> Path:
+        """Where the trials are kept, to resume or extend the run."""
+        if self.overwrite:
+            remove_other_store(self.store_folder, run_identity(self.kind, self.provenance))
+        return self.store_folder
+
+    def result(self, what: str, compute: Callable[[], Any]) -> Any:
+        """The result, printed: the folder's own if it is the same, or else a new one, saved."""
+        if result := self._earlier_result():
+            print(f"Reusing the {what} in {self.folder}", file=sys.stderr)
+        else:
+            print(f"Preparing the {what}", file=sys.stderr)
+            result = compute()
+            result.save(self.folder / RESULT_FILE)
+            self._remove_earlier_files()
+        print(result, flush=True)
+        return result
+
+    def write(
+        self,
+        result: Any,
+        figures: Mapping[str, Drawing],
+        extras: Mapping[str, Callable[[Path], None]] | None = None,
+    ) -> None:
+        """Write the result's summary, its figures, and any other files."""
+        import matplotlib.pyplot as plt
+
+        plt.switch_backend("agg")
+        files = {"figures": list(figures), "other_files": list(extras or ())}
+        summary = {"format_version": FORMAT_VERSION, **result.summary(), **files}
+        with written_whole(self.folder / _SUMMARY) as draft:
+            draft.write_text(
+                json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8"
+            )
+        for name, save in (extras or {}).items():
+            save(self.folder / name)
+        for name, (draw, *arguments) in figures.items():
+            figure = draw(*arguments).figure
+            for suffix in _FIGURE_FORMATS:
+                with written_whole(self.folder / f"{name}.{suffix}") as draft:
+                    figure.savefig(draft, dpi=150)
+                figure.set_layout_engine("none")  # Laying out is slow, and once is enough.
+            plt.close(figure)
+        written = [_SUMMARY, RESULT_FILE, *files["other_files"], *["figures"] * bool(figures)]
+        print(f"\nWrote {', '.join(written[:-1])} and {written[-1]} to {self.folder}")
+
+    def _earlier_result(self) -> Any:
+        """The same result, if the folder has it. Refuses another, unless this run extends it."""
         taken = [
-            name for name in _files(self.figures, self.extras) if (self.folder / name).exists()
+            path.name
+            for each in (RESULT_FILE, _SUMMARY, *self.files)
+            for path in self.folder.glob(each)
         ]
         if self.overwrite or not taken:
             return None
@@ -71,55 +105,67 @@ class Output:
             earlier: Any = load_result(self.folder / RESULT_FILE)
             if _identity(earlier.kind, earlier.provenance) == self.identity:
                 return earlier
-        except InputError:
+            if self._extends(earlier):
+                return None
+        except (InputError, AttributeError):
             pass
         raise InputError(
             f"{self.folder} holds {taken[0]} from a different run: "
             "choose another --out, or add --overwrite to replace it"
         )
 
-    def write(
-        self,
-        result: Result,
-        summary: dict[str, Any],
-        figures: Iterable["Figure"],
-        extras: Sequence[Callable[[Path], None]] = (),
-    ) -> None:
-        """Write the result, its summary, and a figure or a file for each of this output's names."""
-        import matplotlib.pyplot as plt
-
-        plt.switch_backend("agg")
-        # Look again: another run may have finished here meanwhile.
-        if self.earlier_result() is None:
-            self._remove_earlier_files()
-            result.save(self.folder / RESULT_FILE)
-        files = {"figures": self.figures, "other_files": self.extras}
-        summary = {"format_version": FORMAT_VERSION, **summary, **files}
-        with written_whole(self.folder / _SUMMARY) as draft:
-            draft.write_text(
-                json.dumps(summary, indent=2, allow_nan=False) + "\n", encoding="utf-8"
-            )
-        for name, save in zip(self.extras, extras, strict=True):
-            save(self.folder / name)
-        for name, figure in zip(self.figures, figures, strict=True):
-            for suffix in _FIGURE_FORMATS:
-                with written_whole(self.folder / f"{name}.{suffix}") as draft:
-                    figure.savefig(draft, dpi=150)
-                figure.set_layout_engine("none")  # Laying out is slow, and once is enough.
-            plt.close(figure)
+    def _extends(self, earlier: Any) -> bool:
+        old, new = earlier.provenance.settings, self.provenance.settings
+        larger = {name: new[name] for name in TRIAL_COUNTS if new.get(name, 0) > old.get(name, 0)}
+        return _identity(earlier.kind, earlier.provenance, **larger) == self.identity
 
     def _remove_earlier_files(self) -> None:
         try:
             summary = json.loads((self.folder / _SUMMARY).read_bytes())
-            earlier = set(_files(summary["figures"], summary["other_files"])) - {
-                RESULT_FILE,
-                _SUMMARY,
-            }
+            drawn = (f"{name}.{end}" for name in summary["figures"] for end in _FIGURE_FORMATS)
+            earlier = {*drawn, *summary["other_files"], _SUMMARY} - {RESULT_FILE}
         except (OSError, ValueError, KeyError, TypeError):
             return
         for path in self.folder.iterdir():
             if path.name in earlier:
                 path.unlink()
+
+
+@contextmanager
+def output_to(
+    folder: Path | None,
+    kind: str,
+    names: Sequence[str],
+    provenance: Provenance,
+    overwrite: bool,
+    files: Sequence[str] = (),
+    inputs: Sequence[Path | None] = (),
+) -> Iterator[Output]:
+    """Make the folder, check that it can be written and holds none of the `inputs`, and hold it.
+
+    `files` are patterns for what the command will write: a name without a suffix is a figure's.
+    """
+    words = (re.sub(r"[^\w+]", "_", Path(name).stem.lower()) for name in names)
+    label = "-".join([kind, *words])[:_LONGEST_LABEL]
+    if folder is None:
+        folder = Path("results", f"{label}-{_identity(kind, provenance)[:6]}")
+        # Runs that differ only in their numbers of trials get their own folders, but share these.
+        store = Path("results", f"trials-{label}-{_hash(run_identity(kind, provenance))[:6]}")
+    else:
+        store = (folder := folder.expanduser()) / "trials"
+    own = folder.resolve(), (folder / RESULT_FILE).resolve()
+    if any(each and each.expanduser().resolve() in own for each in inputs):
+        raise InputError(f"{folder} holds this command's input: choose another --out")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        cause = "it is a file" if folder.is_file() else error.strerror
+        raise InputError(f"cannot write to the folder {folder}: {cause}") from None
+    with held_alone(folder / RESULT_FILE):
+        remove_drafts(folder)
+        patterns = (name if "." in name else f"{name}.p[nd][gf]" for name in files)
+        yield Output(folder, kind, provenance, overwrite, store, tuple(patterns))
 
 
 def point_to_all_seven(experiment: Experiment, command: str) -> None:
@@ -131,15 +177,10 @@ def point_to_all_seven(experiment: Experiment, command: str) -> None:
         )
 
 
-def _files(figures: Sequence[str], extras: Sequence[str]) -> list[str]:
-    drawn = [f"{figure}.{suffix}" for figure in figures for suffix in _FIGURE_FORMATS]
-    return [RESULT_FILE, _SUMMARY, *extras, *drawn]
-
-
-def _identity(kind: str, provenance: Provenance) -> str:
-    """A hash of everything that decides a result."""
+def _identity(kind: str, provenance: Provenance, **changed: int) -> str:
     data = provenance.fingerprint, provenance.is_published_data
-    text = json.dumps(
-        [kind, data, provenance.settings, provenance.jaxsterile_version], sort_keys=True
-    )
-    return hashlib.sha256(text.encode()).hexdigest()
+    return _hash([kind, data, provenance.settings | changed, provenance.jaxsterile_version])
+
+
+def _hash(record: object) -> str:
+    return hashlib.sha256(json.dumps(record, sort_keys=True).encode()).hexdigest()

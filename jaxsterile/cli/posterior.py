@@ -1,25 +1,18 @@
 """`jaxsterile posterior`."""
 
-import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import jaxsterile as js
-from jaxsterile.bayesian.analysis import METHODS, posterior_settings
+from jaxsterile.bayesian.analysis import METHODS, posterior_provenance
 from jaxsterile.cli import options
-from jaxsterile.cli.output import Output, point_to_all_seven
-from jaxsterile.experiments.limits import load_limit
-from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.cli.output import Drawing, output_to, point_to_all_seven
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
-_FIGURES = ("regions", "regions_zoom", "marginal_dm2", "marginal_sin2_2theta_ee")
-_SAMPLES = "samples.nc"
+_FILES = ("regions", "regions_zoom", "marginal_*", "predictive_checks", "nuisances", "samples.nc")
 
 
 def command(
@@ -40,14 +33,12 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Compute the posterior, its credible regions, and the Bayes factor against no oscillation."""
-    limits = overlay or []
-    for limit in limits:
-        load_limit(limit)
     if estimator is None:
         method, prior = method or "exact", prior or options.DEFAULT_PRIOR
-        settings = posterior_settings(method=method, prior=prior, samples=samples, seed=seed)
         names, experiment = options.chosen_experiments(experiments, gallium_model)
-        provenance = Provenance.of(experiment, None, **settings)
+        provenance = posterior_provenance(
+            experiment, method=method, prior=prior, samples=samples, seed=seed
+        )
         compute: Callable[..., js.Posterior] = partial(js.posterior, method=method)
     else:
         trained = js.Estimator.load(estimator.expanduser())
@@ -57,39 +48,26 @@ def command(
             experiments, gallium_model, trained.provenance
         )
         trained.check(experiment, prior)
-        provenance = trained.posterior_provenance(experiment, True, samples, seed)
+        provenance = trained.posterior_provenance(experiment, None, samples, seed)
         compute = trained.posterior
+    overlaid = options.overlaying(overlay, provenance)
 
-    figures = [*_FIGURES]
-    if any(source.is_measured for source in experiment.sources):
-        figures.append("predictive_checks")
-    if provenance.settings["method"] == "nuts" and any(b.pull_names for b in experiment.blocks):
-        figures.append("nuisances")
-    output = Output.prepare(
-        out, js.Posterior.kind, names, provenance, figures, overwrite, [_SAMPLES], [estimator]
-    )
-
-    if result := output.earlier_result():
-        print(f"Reusing the posterior in {output.folder}", file=sys.stderr)
-    else:
-        print(f"Compiling the posterior of {experiment.n_bins} bins", file=sys.stderr)
-        result = compute(experiment, prior=prior, samples=samples, seed=seed)
-    print(result, flush=True)
-    output.write(result, result.summary(), _figures(result, limits), [result.save_samples])
-    print(f"\nWrote summary.json, result.h5, {_SAMPLES} and figures to {output.folder}")
+    with output_to(
+        out, js.Posterior.kind, names, provenance, overwrite, _FILES, [estimator]
+    ) as output:
+        result = output.result(
+            "posterior", lambda: compute(experiment, prior=prior, samples=samples, seed=seed)
+        )
+        plots: Any = js.plots
+        figures: dict[str, Drawing] = {
+            "regions": (overlaid, plots.credible_regions, result),
+            "regions_zoom": (overlaid, partial(plots.credible_regions, zoom=True), result),
+        }
+        for name in ("dm2", provenance.plane.amplitude_name):
+            figures[f"marginal_{name}"] = (plots.marginal, result, name)
+        if result.checks:
+            figures["predictive_checks"] = (plots.predictive_checks, result)
+        if result.nuisances:
+            figures["nuisances"] = (plots.nuisances, result)
+        output.write(result, figures, {"samples.nc": result.save_samples})
     point_to_all_seven(experiment, "train" if estimator else "posterior")
-
-
-def _figures(result: js.Posterior, limits: Sequence[str]) -> Iterator["Figure"]:
-    plots: Any = js.plots
-    for zoom in (False, True):
-        ax = plots.credible_regions(result, zoom=zoom)
-        for limit in limits:
-            plots.overlay_limit(limit, ax)
-        yield ax.figure
-    for parameter in ("dm2", "sin2_2theta_ee"):
-        yield plots.marginal(result, parameter).figure
-    if result.checks:
-        yield plots.predictive_checks(result).figure
-    if result.nuisances:
-        yield plots.nuisances(result).figure

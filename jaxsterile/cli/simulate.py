@@ -1,15 +1,13 @@
 """`jaxsterile simulate`."""
 
-import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import jaxsterile as js
 from jaxsterile.cli import options
-from jaxsterile.cli.output import Output
-from jaxsterile.neural.identity import provenance_of
-from jaxsterile.neural.simulations import simulation_settings
+from jaxsterile.cli.output import output_to
+from jaxsterile.neural.simulations import simulation_provenance
 from jaxsterile.runs.results import RESULT_FILE
 
 
@@ -28,18 +26,18 @@ def command(
     out: options.Out = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Write parameters and pseudoexperiments to an HDF5 file, for training."""
-    prior = prior or options.DEFAULT_PRIOR
-    settings = simulation_settings(count=count, prior=prior, grid=grid, seed=seed)
+    """Write parameters and pseudoexperiments to an HDF5 file, for training. It resumes."""
     names, experiment = options.chosen_experiments(experiments, gallium_model)
-    provenance = provenance_of(experiment, **settings)
-    output = Output.prepare(out, js.Simulations.kind, names, provenance, [], overwrite)
+    settings: dict[str, Any] = {
+        "count": count,
+        "prior": prior or options.DEFAULT_PRIOR,
+        "grid": grid,
+        "seed": seed,
+    }
+    provenance = simulation_provenance(experiment, **settings)
 
-    if result := output.earlier_result():
-        print(f"Reusing the simulations in {output.folder}", file=sys.stderr)
-    else:
+    with output_to(out, js.Simulations.kind, names, provenance, overwrite) as output:
         path = output.folder / RESULT_FILE
-        result = js.simulate(experiment, path, count, prior=prior, grid=grid, seed=seed)
-    print(result, flush=True)
-    output.write(result, result.summary(), [])
-    print(f"\nWrote summary.json and result.h5 to {output.folder}")
+        output.write(
+            output.result("simulations", lambda: js.simulate(experiment, path, **settings)), {}
+        )

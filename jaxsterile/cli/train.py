@@ -8,9 +8,9 @@ import typer
 
 import jaxsterile as js
 from jaxsterile.cli import options
-from jaxsterile.cli.output import Output
+from jaxsterile.cli.output import output_to
+from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.neural.estimator import SUMMARIES
-from jaxsterile.neural.identity import provenance_of
 from jaxsterile.neural.methods import METHODS
 from jaxsterile.neural.training import training_settings
 
@@ -44,7 +44,7 @@ def command(
         experiments, gallium_model, file.provenance if file else None
     )
     choices: dict[str, Any] = {
-        "prior": file.identity.own_prior(prior, str(file.path))
+        "prior": file.identity.checked(experiment, prior, str(file.path))
         if file
         else prior or options.DEFAULT_PRIOR,
         "summary": summary,
@@ -54,22 +54,18 @@ def command(
         "width": width,
         "seed": seed,
     }
-    provenance = provenance_of(experiment, **training_settings(experiment, method, **choices))
-    output = Output.prepare(
-        out, js.Estimator.kind, names, provenance, ["loss"], overwrite, inputs=[simulations]
-    )
-    # Named after the run, so that no other run's is resumed or replaced.
-    checkpoint = output.folder / f"checkpoint-{output.identity[:6]}.h5"
+    provenance = Provenance.of(experiment, **training_settings(experiment, method, **choices))
 
-    if result := output.earlier_result():
-        print(f"Reusing the estimator in {output.folder}", file=sys.stderr)
-    else:
-        doing = f"Resuming from {checkpoint}" if checkpoint.exists() else "Compiling the network"
-        print(doing, file=sys.stderr)
-        result = js.train(experiment, method, checkpoint=checkpoint, **choices)
-    print(result, flush=True)
-    plots: Any = js.plots
-    output.write(result, result.summary(), (plots.loss_curves(each).figure for each in [result]))
-    checkpoint.unlink(missing_ok=True)
-    print(f"\nWrote summary.json, result.h5 and the loss curves to {output.folder}")
+    with output_to(
+        out, js.Estimator.kind, names, provenance, overwrite, ["loss"], [simulations]
+    ) as output:
+        # Named after the run, so that no other run's is resumed or replaced.
+        checkpoint = output.folder / f"checkpoint-{output.identity[:6]}.h5"
+        if checkpoint.exists():
+            print(f"Resuming from {checkpoint}", file=sys.stderr)
+        result = output.result(
+            "estimator", lambda: js.train(experiment, method, checkpoint=checkpoint, **choices)
+        )
+        output.write(result, {"loss": (js.plots.loss_curves, result)})
+        checkpoint.unlink(missing_ok=True)
     print(f"To see how near it is to the exact posterior, run: jaxsterile compare {output.folder}")

@@ -10,16 +10,18 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from scipy.sparse.csgraph import connected_components
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.gaussian import GaussianBlock
-from jaxsterile.experiments.measurement import Measurement, Source
-from jaxsterile.oscillation import Sterile
+from jaxsterile.experiments.measurement import Measurement, Source, joint_space
+from jaxsterile.experiments.poisson import PoissonBlock
+from jaxsterile.oscillation import Channel, Space, Sterile
 from jaxsterile.runs.precision import for_tracing
 
 Data = Float[Array, "*batch bins"]
+Block = GaussianBlock | PoissonBlock
 
 
 class Experiment(eqx.Module):
@@ -30,8 +32,9 @@ class Experiment(eqx.Module):
     """
 
     measurements: tuple[Measurement, ...]
-    blocks: tuple[GaussianBlock, ...]
+    blocks: tuple[Block, ...]
     """The statistically independent parts of the likelihood."""
+    space: Space = eqx.field(static=True)
 
     def __init__(self, measurements: Sequence[Measurement]) -> None:
         self.measurements = tuple(measurements)
@@ -39,9 +42,10 @@ class Experiment(eqx.Module):
             raise InputError("an experiment needs at least one measurement")
         if repeated := sorted({name for name in self.names if self.names.count(name) > 1}):
             raise InputError(f"{', '.join(repeated)} would be counted twice")
+        self.space = joint_space([each.prediction.space for each in measurements])
         bins = [np.arange(span.start, span.stop) for span in self.slices.values()]
         self.blocks = tuple(
-            GaussianBlock([measurements[i] for i in part], np.concatenate([bins[i] for i in part]))
+            _block([measurements[i] for i in part], np.concatenate([bins[i] for i in part]))
             for part in _independent_parts(measurements)
         )
 
@@ -73,7 +77,18 @@ class Experiment(eqx.Module):
     @property
     def observed(self) -> Float[Array, " bins"]:
         """The published data, as one flat array."""
+        self.check_has_data()
         return jnp.concatenate(for_tracing([each.observed for each in self.measurements]))
+
+    @property
+    def has_data(self) -> bool:
+        """Whether every part has observed data."""
+        return all(source.has_data for source in self.sources)
+
+    @property
+    def random_numbers(self) -> int:
+        """How many standard normal numbers `realise` takes."""
+        return sum(block.random_numbers for block in self.blocks)
 
     @property
     def fingerprint(self) -> str:
@@ -105,16 +120,46 @@ class Experiment(eqx.Module):
 
     def chi2(self, point: Sterile, data: ArrayLike | None = None) -> Float[Array, "*batch"]:
         """The collaborations' chi2 of `data` (default: the observed), with pulls profiled."""
-        return _total(
-            GaussianBlock.chi2, for_tracing(self), _checked_point(point), self.checked_data(data)
-        )
+        return _total("chi2", for_tracing(self), _checked_point(point), self.checked_data(data))
 
     def log_likelihood(
         self, point: Sterile, data: ArrayLike | None = None
     ) -> Float[Array, "*batch"]:
         """The log of the normalised density of `simulate`, with pulls marginalised."""
-        term = GaussianBlock.log_likelihood
-        return _total(term, for_tracing(self), _checked_point(point), self.checked_data(data))
+        point = _checked_point(point)
+        return _total("log_likelihood", for_tracing(self), point, self.checked_data(data))
+
+    def realise(self, point: Sterile, normals: Float[Array, " random_numbers"]) -> Data:
+        """The pseudoexperiment at one point that these standard normal numbers stand for."""
+        counts = [block.random_numbers for block in self.blocks]
+        shares = zip(self.blocks, jnp.split(normals, np.cumsum(counts)[:-1]), strict=True)
+        return _joined(self, [block.realise(point, share) for block, share in shares])
+
+    def part(self, names: Sequence[str]) -> "Experiment":
+        """The experiment of some of the measurements."""
+        if tuple(names) == self.names:
+            return self
+        return Experiment([self.measurements[self.names.index(name)] for name in names])
+
+    def names_in(self, *channels: Channel) -> list[str]:
+        """The parts that measure none but these channels."""
+        return [
+            each.source.name
+            for each in self.measurements
+            if set(each.prediction.space.channels) <= set(channels)
+        ]
+
+    def bins_of(self, names: Sequence[str]) -> Int[np.ndarray, " bins"]:
+        """Where the data of `part(names)` lie in the data array."""
+        return np.concatenate([np.arange(self.n_bins)[self.slices[name]] for name in names])
+
+    def check_has_data(self) -> None:
+        """Refuse to go on without observed data."""
+        if lacking := [source.name for source in self.sources if not source.has_data]:
+            raise InputError(
+                f"there are no observed data for {', '.join(lacking)}: supply some, or ask for "
+                "the sensitivity instead"
+            )
 
     def checked_data(self, data: ArrayLike | None) -> Data:
         """`data` as an array, or the observed data for None. Refuses what cannot be data."""
@@ -154,6 +199,14 @@ def _contents(value: Any) -> Iterator[bytes]:
         yield np.asarray(value, "<f4").tobytes()
 
 
+def _block(measurements: Sequence[Measurement], bins: Int[np.ndarray, " bins"]) -> Block:
+    counting = {each.covariance is None for each in measurements}
+    if len(counting) > 1:
+        names = ", ".join(each.source.name for each in measurements)
+        raise InputError(f"Gaussian and Poisson data cannot share a pull, as {names} do")
+    return (PoissonBlock if counting.pop() else GaussianBlock)(measurements, bins)
+
+
 def _independent_parts(measurements: Sequence[Measurement]) -> list[list[int]]:
     names = [{pull.name for pull in each.pulls} for each in measurements]
     count, part = connected_components(np.array([[bool(a & b) for b in names] for a in names]))
@@ -171,7 +224,11 @@ def _check_values(measurement: Measurement, data: Float[np.ndarray, "*batch bins
     if not np.isfinite(data).all():
         where = tuple(np.argwhere(~np.isfinite(data))[0])
         raise InputError(f"data must be finite, but bin {where[-1]} of {name} is {data[where]}")
-    if free is not None:
+    if measurement.covariance is None:
+        if (data < 0).any():
+            where = tuple(np.argwhere(data < 0)[0])
+            raise InputError(f"{name} counts events, but its bin {where[-1]} is {data[where]}")
+    elif free is not None:
         weights = free.weight * (np.unique(free.group)[:, None] == free.group)
         if (data @ weights.T <= 0).any():
             raise InputError(f"{name} is shape-only, so its data must add up to a positive rate")
@@ -215,28 +272,16 @@ def _fitted(experiment: Experiment, point: Sterile, data: Data) -> Data:
 
 @jax.jit
 def _simulate(experiment: Experiment, key: PRNGKeyArray, point: Sterile) -> Data:
-    counts = [block.random_numbers for block in experiment.blocks]
     batch = jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(point)))
     # Always float32, so that a key gives the same pseudoexperiment with and without x64.
-    normals = jax.random.normal(key, (*batch, sum(counts)), jnp.float32).astype(float)
-
-    def one(point: Sterile, normals: Array) -> Array:
-        shares = zip(experiment.blocks, jnp.split(normals, np.cumsum(counts)[:-1]), strict=True)
-        return _joined(experiment, [block.realise(point, share) for block, share in shares])
-
-    return _over_points(one, ",(r)->(n)", point, normals)
+    normals = jax.random.normal(key, (*batch, experiment.random_numbers), jnp.float32)
+    return _over_points(experiment.realise, ",(r)->(n)", point, normals.astype(float))
 
 
 @partial(jax.jit, static_argnums=0)
-def _total(
-    term: Callable[[GaussianBlock, Sterile, Array], Array],
-    experiment: Experiment,
-    point: Sterile,
-    data: Data,
-) -> Float[Array, "*batch"]:
+def _total(term: str, experiment: Experiment, point: Sterile, data: Data) -> Float[Array, "*batch"]:
     def one(point: Sterile, x: Array) -> Array:
-        return sum(
-            (term(block, point, x[block.bins]) for block in experiment.blocks), jnp.zeros(())
-        )
+        terms = (getattr(block, term)(point, x[block.bins]) for block in experiment.blocks)
+        return sum(terms, jnp.zeros(()))
 
     return _over_points(one, ",(n)->()", point, data)

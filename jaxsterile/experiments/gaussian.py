@@ -1,7 +1,6 @@
 """The likelihood of measurements with normal errors, derived from their declarations.
 
-Data x and prediction are both reduced to their *shape*: each free-normalisation group is divided
-by its own weighted sum, in units of the observed one. The shape is whitened to a vector
+Data x and prediction are both reduced to their shape, which is whitened to a vector
 
     u(x) = m(point) + V(point) pulls + noise,        pulls, noise ~ N(0, 1).
 
@@ -12,60 +11,34 @@ Everything is linear in the pulls, so both profiling and marginalising them are 
 import math
 from collections.abc import Sequence
 
-import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import linalg
 
-from jaxsterile.errors import InputError
-from jaxsterile.experiments.measurement import Measurement, Prediction, Pull
-from jaxsterile.oscillation import NULL, Sterile
+from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.model import Bins, Model, Scalar
+from jaxsterile.oscillation import Sterile
 from jaxsterile.runs.precision import matmul
 
-Bins = Float[Array, " bins"]
 Whitened = Float[Array, " free"]
-Scalar = Float[Array, ""]
+
+_MOST_BINS_IN_PRODUCTS = 40  # `statistics` grows as the square of the bins.
 
 
-class GaussianBlock(eqx.Module):
-    """Measurements that share pulls with each other and with no others."""
+class GaussianBlock(Model):
+    """Normal measurements that share pulls with each other and with no others."""
 
-    bins: Int[np.ndarray, " bins"]
-    """Where the block's bins lie in the experiment's data array."""
-    predictions: tuple[Prediction, ...]
-    membership: Float[np.ndarray, "bins groups"]
-    group_weights: Float[np.ndarray, "groups bins"]
     log_normalisation_sigma: Float[np.ndarray, " groups"]
-    null_shape: Float[np.ndarray, " bins"]
     whiten: Float[np.ndarray, "free bins"]
     colour: Float[np.ndarray, "bins free"]
     whiten_noise: Float[np.ndarray, "free bins"]
     """Like `whiten`, for the noise alone: it is for use with explicit pulls."""
-    fixed_shifts: Float[np.ndarray, "pulls bins"]
-    relative_pulls: tuple[tuple[Pull, ...], ...]
-    """For each name, the pull as each measurement declares it."""
-    pull_names: tuple[str, ...] = eqx.field(static=True)
-    """The fixed pulls, then the relative ones."""
     log_density_offset: Float[np.ndarray, ""]
 
     def __init__(self, measurements: Sequence[Measurement], bins: Int[np.ndarray, " bins"]) -> None:
-        self.bins = bins
-        self.predictions = tuple(each.prediction for each in measurements)
-        self.membership, self.group_weights = _groups(measurements)
-        self.relative_pulls = _pulls_by_name(measurements, relative=True)
-        fixed_pulls = _pulls_by_name(measurements, relative=False)
-        self.pull_names = tuple(parts[0].name for parts in fixed_pulls + self.relative_pulls)
-        self.fixed_shifts = np.reshape(
-            [np.concatenate([pull.shift for pull in parts]) for parts in fixed_pulls],
-            (-1, len(bins)),
-        )
+        super().__init__(measurements, bins)
         covariance = linalg.block_diag(*(each.covariance for each in measurements))
-
-        with jax.enable_x64(True), jax.ensure_compile_time_eval():
-            null = np.asarray(_predict(self.predictions, NULL))
-        self.null_shape = null / (1 + self.membership @ (self.group_weights @ null - 1))
         total = covariance + self.fixed_shifts.T @ self.fixed_shifts
         variances = np.einsum("gi,ij,gj->g", self.group_weights, total, self.group_weights)
         self.log_normalisation_sigma = np.sqrt(np.log1p(variances))
@@ -94,34 +67,18 @@ class GaussianBlock(eqx.Module):
         return len(self.relative_pulls) == 0
 
     @property
-    def degrees_of_freedom(self) -> int:
-        """Those of the chi2 distribution that `chi2` follows at the true point."""
-        return len(self.whiten)
+    def is_bilinear(self) -> bool:
+        """Whether the kernel can tabulate chi2 as a product of data and point."""
+        return self.has_fixed_covariance or len(self.bins) <= _MOST_BINS_IN_PRODUCTS
 
     @property
     def random_numbers(self) -> int:
         """How many standard normal numbers make a pseudoexperiment."""
         return len(self.bins) + len(self.relative_pulls)
 
-    def normalisations(self, x: Bins) -> Float[Array, " groups"]:
-        """Each group's weighted sum, in units of the observed one."""
-        return matmul(self.group_weights, x)
-
-    def scale(self, x: Bins) -> Bins:
-        """For each bin, its group's normalisation, or 1 if it is in none."""
-        return self._per_bin(self.normalisations(x))
-
-    def shape(self, x: Bins) -> Bins:
-        """`x` with each group rescaled to the observed normalisation."""
-        return x / self.scale(x)
-
-    def expected(self, point: Sterile) -> Bins:
-        """The prediction, at the observed normalisation where that is free."""
-        return self.shape(_predict(self.predictions, point))
-
     def shifts(self, point: Sterile) -> Float[Array, "pulls bins"]:
         """How one sigma of each pull moves the predicted shape."""
-        shifts = jnp.concatenate([self.fixed_shifts, self._relative_shifts(self.expected(point))])
+        shifts = jnp.concatenate([self.fixed_shifts, self.relative_shifts(self.expected(point))])
         rescaling = matmul(matmul(shifts, self.group_weights.T), self.membership.T)
         return shifts - rescaling * self.null_shape
 
@@ -146,7 +103,7 @@ class GaussianBlock(eqx.Module):
         shape = expected + matmul(self.colour, noise)
         # Free normalisations are log-normal with mean 1. They carry no information.
         sigma = self.log_normalisation_sigma
-        return shape * self._per_bin(jnp.exp(sigma * log_scale - sigma**2 / 2))
+        return shape * self.per_bin(jnp.exp(sigma * log_scale - sigma**2 / 2))
 
     def chi2(self, point: Sterile, x: Bins) -> Scalar:
         """Squared residuals plus squared pulls, at the best pulls."""
@@ -182,67 +139,14 @@ class GaussianBlock(eqx.Module):
         quadratic = precision[row, column] * np.where(row == column, 1.0, 2.0)
         return jnp.concatenate([jnp.sum(mean * linear)[None], -2 * linear, quadratic])
 
-    def _per_bin(self, factors: Float[Array, " groups"]) -> Bins:
-        return matmul(self.membership, factors) + (1 - self.membership.sum(axis=1))
-
     def _pull_directions(self, expected: Bins) -> Float[Array, "pulls free"]:
-        return matmul(self._relative_shifts(expected), self.whiten.T)
-
-    def _relative_shifts(self, expected: Bins) -> Float[Array, "pulls bins"]:
-        if self.has_fixed_covariance:
-            return jnp.zeros((0, len(expected)))
-        sizes = [len(pull.shift) for pull in self.relative_pulls[0]]
-        parts = jnp.split(expected, np.cumsum(sizes)[:-1])
-        return jnp.stack(
-            [jnp.concatenate(list(map(Pull.shift_at, each, parts))) for each in self.relative_pulls]
-        )
+        return matmul(self.relative_shifts(expected), self.whiten.T)
 
     def _chi2_and_log_det(self, point: Sterile, x: Bins) -> tuple[Scalar, Scalar]:
         expected = self.expected(point)
         residual = matmul(self.whiten, self.shape(x) - expected)
         absorbed, log_det = _absorbed_directions(self._pull_directions(expected))
         return jnp.sum(residual**2) - jnp.sum(matmul(absorbed, residual) ** 2), log_det
-
-
-def _pulls_by_name(
-    measurements: Sequence[Measurement], *, relative: bool
-) -> tuple[tuple[Pull, ...], ...]:
-    """Each relative, or each fixed, pull in every measurement: with no shift where it is absent."""
-    kinds = {(pull.name, pull.relative): None for each in measurements for pull in each.pulls}
-    if (names := [name for name, _ in kinds]) != list(dict.fromkeys(names)):
-        raise InputError("a shared pull must be relative in every experiment or in none")
-    declared = [{pull.name: pull for pull in each.pulls} for each in measurements]
-    return tuple(
-        tuple(
-            pulls.get(name, Pull(name, np.zeros(len(each.observed)), relative))
-            for each, pulls in zip(measurements, declared, strict=True)
-        )
-        for name, kind in kinds
-        if kind == relative
-    )
-
-
-@jax.jit
-def _predict(predictions: tuple[Prediction, ...], point: Sterile) -> Bins:
-    return jnp.concatenate([prediction(point) for prediction in predictions])
-
-
-def _groups(
-    measurements: Sequence[Measurement],
-) -> tuple[Float[np.ndarray, "bins groups"], Float[np.ndarray, "groups bins"]]:
-    """Which bins each free normalisation covers, and weights that make its observed sum 1."""
-    memberships, weights = [], []
-    for each in measurements:
-        if each.normalisation is None:
-            member = weight = np.zeros((0, len(each.observed)))
-        else:
-            member = 1.0 * (
-                np.unique(each.normalisation.group)[:, None] == each.normalisation.group
-            )
-            weight = member * each.normalisation.weight
-        memberships.append(member.T)
-        weights.append(weight / (weight @ each.observed)[:, None])
-    return linalg.block_diag(*memberships), linalg.block_diag(*weights)
 
 
 def _absorbed_directions(

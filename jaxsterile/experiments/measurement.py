@@ -1,7 +1,7 @@
 """How an experiment declares its data: once, as arrays and a prediction."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,10 +9,16 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxsterile.oscillation import AveragedOscillation, Channel, Sterile
+from jaxsterile.errors import InputError
+from jaxsterile.oscillation import AveragedOscillation, Channel, Space, Sterile
 
 Origin = Literal[
-    "official", "digitised", "rebuilt", "derived from the official map", "the user's simulator"
+    "official",
+    "digitised",
+    "rebuilt",
+    "derived from the official map",
+    "the user's simulator",
+    "toy model",
 ]
 
 
@@ -36,7 +42,12 @@ class Source:
     @property
     def is_measured(self) -> bool:
         """Whether the bins are data, and not a stand-in that reproduces a published result."""
-        return self.origin != "derived from the official map"
+        return self.has_data and self.origin != "derived from the official map"
+
+    @property
+    def has_data(self) -> bool:
+        """Whether there is anything to fit but pseudoexperiments."""
+        return self.origin != "toy model"
 
 
 @dataclass(frozen=True)
@@ -48,6 +59,8 @@ class Panel:
     y_label: str
     centres: tuple[float, ...] = ()
     names: tuple[str, ...] = ()
+    edges: tuple[float, ...] = ()
+    """Without them, bins meet midway between their centres."""
 
     @property
     def bins(self) -> int:
@@ -61,6 +74,11 @@ class Prediction(eqx.Module):
     @abstractmethod
     def __call__(self, point: Sterile) -> Float[Array, " bins"]: ...
 
+    @property
+    @abstractmethod
+    def space(self) -> Space:
+        """What it depends on."""
+
 
 class Rate(Prediction):
     """An unoscillated rate times a channel's mean probability."""
@@ -72,6 +90,10 @@ class Rate(Prediction):
     def __call__(self, point: Sterile) -> Float[Array, " bins"]:
         return self.oscillation.probability(self.channel, point) * self.unoscillated
 
+    @property
+    def space(self) -> Space:
+        return Space((self.channel,))
+
 
 class Ratio(Prediction):
     """One prediction over another, bin by bin."""
@@ -81,6 +103,18 @@ class Ratio(Prediction):
 
     def __call__(self, point: Sterile) -> Float[Array, " bins"]:
         return self.numerator(point) / self.denominator(point)
+
+    @property
+    def space(self) -> Space:
+        return joint_space([self.numerator.space, self.denominator.space])
+
+
+def joint_space(spaces: Sequence[Space]) -> Space:
+    """The parameters of several predictions together."""
+    channels = [channel for space in spaces for channel in space.channels]
+    if len(joint := {space.over(channels) for space in spaces}) > 1:
+        raise InputError("these experiments follow different models, so they cannot be combined")
+    return joint.pop()
 
 
 class Pull(eqx.Module):
@@ -113,12 +147,14 @@ class FreeNormalisation(eqx.Module):
 
 
 class Measurement(eqx.Module):
-    """One experiment's bins: normal about the prediction, shifted by the pulls."""
+    """One experiment's bins: normal or Poisson about the prediction, shifted by the pulls."""
 
     source: Source = eqx.field(static=True)
     panels: tuple[Panel, ...] = eqx.field(static=True)
     observed: Float[np.ndarray, " bins"]
-    covariance: Float[np.ndarray, "bins bins"]
+    """For a source without data, the prediction without oscillation."""
+    covariance: Float[np.ndarray, "bins bins"] | None
+    """None for counts of events."""
     prediction: Prediction
     pulls: tuple[Pull, ...] = ()
     normalisation: FreeNormalisation | None = None

@@ -1,8 +1,8 @@
 """What a result was computed from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
@@ -10,6 +10,19 @@ from jaxtyping import ArrayLike, Float
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.experiment import Experiment
 from jaxsterile.experiments.measurement import Source
+from jaxsterile.oscillation import Channel, Plane, Space
+from jaxsterile.oscillation.space import plane_of
+
+
+class Subject(Protocol):
+    """An experiment, or a simulator."""
+
+    @property
+    def sources(self) -> tuple[Source, ...]: ...
+    @property
+    def fingerprint(self) -> str: ...
+    @property
+    def space(self) -> Space: ...
 
 
 @dataclass(frozen=True)
@@ -23,13 +36,30 @@ class Provenance:
     settings: dict[str, Any]
     jaxsterile_version: str
     jax_version: str
+    channels: list[Channel] = field(default_factory=lambda: ["ee"])
+    parameters: list[str] = field(default_factory=lambda: ["dm2", "ue4"])
+    """Those that the experiments constrain."""
 
     @classmethod
-    def of(cls, experiment: Experiment, data: ArrayLike | None = None, **settings: Any) -> Self:
+    def of(cls, subject: Subject, data: ArrayLike | None = None, **settings: Any) -> Self:
         """The record of an analysis that is run now."""
-        checked_experiment(experiment)
-        versions = version("jaxsterile"), version("jax")
-        return cls(experiment.sources, experiment.fingerprint, data is None, settings, *versions)
+        if not hasattr(subject, "space"):
+            checked_experiment(subject)
+        versions, space = (version("jaxsterile"), version("jax")), subject.space
+        return cls(
+            subject.sources,
+            subject.fingerprint,
+            data is None,
+            settings,
+            *versions,
+            list(space.channels),
+            space.parameters,
+        )
+
+    @property
+    def plane(self) -> Plane:
+        """The plane of a result of one channel."""
+        return plane_of(self.channels)
 
     @property
     def names(self) -> list[str]:
@@ -45,16 +75,24 @@ class Provenance:
         return "\n".join(lines)
 
 
-def checked_experiment(experiment: Experiment) -> Experiment:
+def checked_experiment(experiment: object) -> Experiment:
     """Refuse a name, or anything else, in place of an experiment."""
     if not isinstance(experiment, Experiment):
         raise InputError(f"expected an experiment from jaxsterile.load, not {experiment!r}")
     return experiment
 
 
+def plane_for(experiment: Experiment, what: str) -> Plane:
+    """The plane of an experiment, for an analysis that needs dm2 and one amplitude."""
+    if "dm2" not in checked_experiment(experiment).space.parameters:
+        raise InputError(f"{what} needs experiments that depend on dm2")
+    return plane_of(experiment.space.channels, what)
+
+
 def one_data_set(experiment: Experiment, data: ArrayLike | None) -> Float[np.ndarray, " bins"]:
     """`data`, or else the published data, checked and in float64."""
     if data is None:
+        experiment.check_has_data()
         return np.concatenate([each.observed for each in experiment.measurements])
     if (shape := experiment.checked_data(data).shape) != (experiment.n_bins,):
         raise InputError(f"data must be one array of {experiment.n_bins} bins, not shape {shape}")

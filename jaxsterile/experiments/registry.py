@@ -3,6 +3,7 @@
 import difflib
 import importlib
 import pkgutil
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 from jaxsterile.errors import InputError
@@ -31,20 +32,23 @@ def groups() -> dict[str, list[str]]:
     return members
 
 
-def resolve(*names: str) -> list[str]:
-    """The experiments that these names and groups stand for, each once."""
-    known = {name: [name] for name in entries()} | groups()
+def expand_names(names: Sequence[str], known: Mapping[str, list[str]], what: str) -> list[str]:
+    """The members that these names stand for, each once. `+` joins names, in any letter case."""
     if not names:
-        raise InputError(f"name at least one experiment or group: {', '.join(known)}")
-    resolved = []
-    for name in names:
-        key = str(name).strip().lower()
-        if key not in known:
+        raise InputError(f"name at least one {what}: {', '.join(known)}")
+    members = []
+    for name in (part for each in names for part in str(each).split("+")):
+        if (key := name.strip().lower()) not in known:
             close = difflib.get_close_matches(key, known, n=1)
             hint = f"did you mean {close[0]!r}? " if close else ""
-            raise InputError(f"unknown experiment {name!r}: {hint}Choose from {', '.join(known)}")
-        resolved += known[key]
-    return list(dict.fromkeys(resolved))
+            raise InputError(f"unknown {what} {name!r}: {hint}Choose from {', '.join(known)}")
+        members += known[key]
+    return list(dict.fromkeys(members))
+
+
+def resolve(*names: str) -> list[str]:
+    """The experiments that these names and groups stand for, each once."""
+    return expand_names(names, {name: [name] for name in entries()} | groups(), "experiment")
 
 
 def load(*names: str, gallium_model: str = DEFAULT_MODEL) -> Experiment:

@@ -1,98 +1,69 @@
 """The whole frequentist analysis: best fit, significance and allowed regions."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-from jaxtyping import ArrayLike, Bool, Float
+from jaxtyping import ArrayLike
 
-from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.frequentist.minima import BestFit, Minimum, best_fit
-from jaxsterile.frequentist.neyman import FeldmanCousins, feldman_cousins, grid_axes
-from jaxsterile.frequentist.scanning import Scan, dense_axes, scan
-from jaxsterile.frequentist.significance import (
-    TrialsPValue,
-    trials_needed,
-    wilks_critical_value,
-)
-from jaxsterile.frequentist.trials import Trials, checked_trials, run_trials
-from jaxsterile.oscillation import NULL, Sterile
+from jaxsterile.experiments.provenance import Provenance, one_data_set, plane_for
+from jaxsterile.frequentist import tail
+from jaxsterile.frequentist.neyman import grid_axes
+from jaxsterile.frequentist.regions import Regions, find_regions
+from jaxsterile.frequentist.significance import TrialsPValue, trials_needed, wilks_critical_value
+from jaxsterile.frequentist.tail import Tail, weighted_trials
+from jaxsterile.frequentist.trials import Session, Trials, checked_trials, runner_for
+from jaxsterile.oscillation import NULL
 from jaxsterile.runs.checks import checked_seed
-from jaxsterile.runs.results import Result
+from jaxsterile.runs.runner import Store
 
-Method = Literal["trials", "wilks"]
-
-USUAL_LEVELS = (0.9, 0.95, 0.99)
+_FEWEST_PLAIN_TRIALS_IN_TAIL = 25
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Fit(Result, kind="fit"):
+class Fit(Regions, kind="fit"):
     """A global fit, calibrated by trials."""
 
-    best_fit: BestFit
-    scan: Scan
     null_trials: Trials
-    feldman_cousins: FeldmanCousins
-    provenance: Provenance
+    tail: Tail | None = None
+    """Weighted trials, if too few plain ones reached the data."""
 
     @property
     def p_value(self) -> TrialsPValue:
         """How often trials without oscillation reach the observed delta chi2."""
-        return self.null_trials.p_value(self.best_fit.delta_chi2_null)
-
-    @property
-    def delta_chi2(self) -> Float[np.ndarray, "dm2 ue4"]:
-        """The scan's chi2 above the best fit."""
-        return np.maximum(self.scan.chi2 - self.best_fit.best.chi2, 0)
-
-    @property
-    def usual_levels(self) -> list[float]:
-        """Those of 90, 95 and 99% that the number of trials supports."""
-        trials = self.feldman_cousins.trials.per_point
-        return [level for level in USUAL_LEVELS if trials >= trials_needed(level)]
-
-    def critical_values(
-        self, level: float, method: Method = "trials"
-    ) -> Float[np.ndarray, "dm2 ue4"]:
-        """The largest allowed delta chi2 at each point of the scan."""
-        if method == "wilks":
-            return np.full_like(self.scan.chi2, wilks_critical_value(level))
-        if method != "trials":
-            raise InputError(f"method must be 'trials' or 'wilks', not {method!r}")
-        points = Sterile(self.scan.dm2[:, None], self.scan.ue4)
-        return self.feldman_cousins.critical_values(level, at=points)
-
-    def allowed(self, level: float, method: Method = "trials") -> Bool[np.ndarray, "dm2 ue4"]:
-        """Which points of the scan lie in the confidence region."""
-        return self.delta_chi2 <= self.critical_values(level, method)
+        if self.tail is None or self.tail.faults():
+            return self.null_trials.p_value(self.best_fit.delta_chi2_null)
+        return self.tail.p_value()
 
     def summary(self) -> dict[str, Any]:
         """The figures that `summary.json` holds."""
-        runs = (self.null_trials, self.feldman_cousins.trials)
+        runs, weighted = (self.null_trials, self.feldman_cousins.trials), self.tail
         fits = sum(run.total for run in runs)
         return {
             "experiments": self.provenance.names,
             "bins": len(self.best_fit.data),
-            "best_fit": _described(self.best_fit.best),
-            "rival_minima": [_described(rival) for rival in self.best_fit.rivals],
-            "chi2_null": self.best_fit.chi2_null,
-            "delta_chi2_null": self.best_fit.delta_chi2_null,
-            "wilks": asdict(self.best_fit.wilks),
+            **self.best_fit.summary(),
             "trials": asdict(self.p_value),
+            "importance_sampling": weighted and weighted.checks() | {"faults": weighted.faults()},
             "null_critical_95": float(self.null_trials.critical_values(0.95)),
             "fits": fits,
-            "failed_fits": sum(run.failed_fits for run in runs),
+            "failed_fits": sum(run.failed_fits for run in (*runs, weighted) if run),
             "fits_per_second": fits / sum(run.seconds for run in runs),
             "provenance": asdict(self.provenance),
         }
 
     def __str__(self) -> str:
         summary = self.summary()
-        rows = {
-            "Null, by Wilks": self.best_fit.wilks,
-            "Null, by trials": self.p_value,
+        rows = {"Null, by Wilks": self.best_fit.wilks, "Null, by trials": self.p_value}
+        if check := summary["importance_sampling"]:
+            rows["Weighted trials"] = (
+                f"not used: {'; '.join(check['faults'])}"
+                if check["faults"]
+                else f"mean weight {check['mean_weight']:.3f} +- {check['mean_weight_error']:.3f}; "
+                f"{check['effective_trials']:,.0f} effective trials in the tail"
+            )
+        rows |= {
             "95% critical": f"{summary['null_critical_95']:.2f} at the null "
             f"(Wilks: {wilks_critical_value(0.95):.2f})",
             "Trials": f"{summary['fits']:,} fitted at {summary['fits_per_second']:,.0f} a second; "
@@ -101,15 +72,26 @@ class Fit(Result, kind="fit"):
         return "\n".join([str(self.best_fit), "", *(f"{k:17}{v}" for k, v in rows.items())])
 
 
-def fit_settings(*, trials: int, grid: int, null_trials: int, seed: int) -> dict[str, int]:
-    """The settings of `fit`, checked."""
+def fit_provenance(
+    experiment: Experiment,
+    data: ArrayLike | None = None,
+    *,
+    trials: int,
+    grid: int,
+    null_trials: int,
+    seed: int,
+) -> Provenance:
+    """What `fit` would record, checked."""
     grid = len(grid_axes(grid)[0])
-    return {
+    settings = {
         "trials": checked_trials("trials", trials, grid**2, fewest=trials_needed(0.9)),
         "grid": grid,
         "null_trials": checked_trials("null trials", null_trials, 1, fewest=trials_needed(0.95)),
         "seed": checked_seed(seed),
     }
+    plane_for(experiment, "a fit with regions")
+    one_data_set(experiment, data)
+    return Provenance.of(experiment, data, **settings)
 
 
 def fit(
@@ -121,29 +103,23 @@ def fit(
     null_trials: int = 100_000,
     seed: int = 0,
     progress: bool = True,
+    store: Store = None,
+    client: Any = None,
 ) -> Fit:
     """Fit `data` (default: the published), and calibrate the result with pseudoexperiments.
 
     `trials` are thrown at each of `grid` x `grid` points, and `null_trials` without oscillation.
+    Where too few of those reach the data, about as many weighted trials measure the p-value.
     """
-    settings = fit_settings(trials=trials, grid=grid, null_trials=null_trials, seed=seed)
-    provenance = Provenance.of(experiment, data, **settings)
-    minima = best_fit(experiment, data)
-    dm2, ue4 = map(_refined, dense_axes(), (minima.best.dm2, minima.best.ue4))
-    return Fit(
-        minima,
-        scan(experiment, data, dm2=dm2, ue4=ue4, progress=progress),
-        run_trials(experiment, NULL, trials=null_trials, seed=seed, progress=progress),
-        feldman_cousins(experiment, grid=grid, trials=trials, seed=seed, progress=progress),
-        provenance,
+    provenance = fit_provenance(
+        experiment, data, trials=trials, grid=grid, null_trials=null_trials, seed=seed
     )
-
-
-def _refined(axis: Float[np.ndarray, " nodes"], best: float) -> Float[np.ndarray, " more_nodes"]:
-    """The axis with extra nodes about the best fit, where a strong signal's region is tiny."""
-    steps = np.geomspace(1e-4, 0.03, 15)
-    return np.union1d(axis, np.clip(best * np.exp(np.r_[-steps, 0, steps]), axis[0], axis[-1]))
-
-
-def _described(minimum: Minimum) -> dict[str, float]:
-    return asdict(minimum) | {"sin2_2theta_ee": minimum.sin2_2theta_ee}
+    with runner_for(Fit.kind, provenance, progress, store, client, data=data) as runner:
+        session = Session(runner, seed)
+        regions = find_regions(session, "grid", experiment, data, grid, trials)
+        null = session.delta_chi2("null", experiment, NULL, null_trials)
+        observed, weighted = regions.best_fit.delta_chi2_null, None
+        if null.p_value(observed).k < min(_FEWEST_PLAIN_TRIALS_IN_TAIL, null_trials / 100):
+            count = int(np.clip(null_trials, tail.FEWEST_TRIALS, tail.MOST_TRIALS))
+            weighted = weighted_trials(session, experiment, observed, count)
+    return Fit(regions.best_fit, regions.scan, regions.feldman_cousins, provenance, null, weighted)

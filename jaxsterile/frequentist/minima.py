@@ -1,17 +1,20 @@
 """The global best fit of one data set, and its rivals."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from jaxsterile.errors import ConvergenceError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance, one_data_set
+from jaxsterile.experiments.provenance import Provenance, checked_experiment, one_data_set
 from jaxsterile.frequentist.scanning import exact_chi2
 from jaxsterile.frequentist.significance import WilksPValue
 from jaxsterile.kernel import compile_kernel
-from jaxsterile.oscillation import DM2_RANGE_EV2, Sterile
+from jaxsterile.oscillation import DM2_RANGE_EV2, NULL, Plane, Sterile
+from jaxsterile.oscillation.parameters import HEADINGS, flat_points
 from jaxsterile.runs.results import Result
 
 _RIVAL_DELTA_CHI2 = 6.0
@@ -21,20 +24,21 @@ _SAME_LOG_DM2 = 0.01
 
 @dataclass(frozen=True)
 class Minimum:
-    """A local minimum of chi2. `dm2` is in eV^2, and means nothing if `ue4` is 0."""
+    """A local minimum of chi2. `dm2` is in eV^2, and means nothing without mixing."""
 
     dm2: float
     ue4: float
     chi2: float
+    umu4: float = 0.0
 
     @property
     def point(self) -> Sterile:
         """Its parameters."""
-        return Sterile(self.dm2, self.ue4)
+        return Sterile(self.dm2, self.ue4, self.umu4)
 
     @property
     def sin2_2theta_ee(self) -> float:
-        """Its amplitude."""
+        """Its amplitude of electron disappearance."""
         return float(self.point.sin2_2theta_ee)
 
 
@@ -61,20 +65,47 @@ class BestFit(Result, kind="best_fit"):
     @property
     def wilks(self) -> WilksPValue:
         """The significance by Wilks' theorem, which overstates it."""
-        return WilksPValue.of(self.delta_chi2_null)
+        return WilksPValue.of(self.delta_chi2_null, len(self.provenance.parameters))
+
+    @property
+    def place(self) -> str:
+        """The best fit's parameters, in words."""
+        return ", ".join(
+            f"{name} = {value:.3g}" for name, value in self._measured(self.best).items()
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """The figures that `summary.json` holds."""
+        best, *rivals = (self._measured(at) | {"chi2": at.chi2} for at in (self.best, *self.rivals))
+        return {
+            "best_fit": best,
+            "rival_minima": rivals,
+            "chi2_null": self.chi2_null,
+            "delta_chi2_null": self.delta_chi2_null,
+            "wilks": asdict(self.wilks),
+        }
 
     def __str__(self) -> str:
-        header = (
-            f"{'':16}{'dm2 [eV^2]':>10}{'|Ue4|':>8}{'sin^2 2theta':>14}{'chi2':>10}{'delta':>8}"
-        )
+        headings = [HEADINGS.get(name, name) for name in self._measured(self.best)]
+        widths = [max(len(heading), 7) + 2 for heading in headings]
+        lines = [f"{'':14}{''.join(map(str.rjust, headings, widths))}{'chi2':>10}{'delta':>8}"]
         rows = [("Best fit", self.best), *(("Rival minimum", rival) for rival in self.rivals)]
-        lines = [
-            f"{label:16}{at.dm2:10.4g}{at.ue4:8.3f}{at.sin2_2theta_ee:14.3g}"
-            f"{at.chi2:10.2f}{at.chi2 - self.best.chi2:8.2f}"
-            for label, at in rows
-        ]
-        null = f"{'No oscillation':48}{self.chi2_null:10.2f}{self.delta_chi2_null:8.2f}"
-        return "\n".join([str(self.provenance), "", header, *lines, null])
+        for label, at in rows:
+            cells = map(str.rjust, (f"{v:.4g}" for v in self._measured(at).values()), widths)
+            lines.append(
+                f"{label:14}{''.join(cells)}{at.chi2:10.2f}{at.chi2 - self.best.chi2:8.2f}"
+            )
+        null = "No oscillation".ljust(14 + sum(widths))
+        null += f"{self.chi2_null:10.2f}{self.delta_chi2_null:8.2f}"
+        return "\n".join([str(self.provenance), "", *lines, null])
+
+    def _measured(self, minimum: Minimum) -> dict[str, float]:
+        """Those parameters and amplitudes that the experiments constrain."""
+        point, parameters = minimum.point, self.provenance.parameters
+        if "dm2" not in parameters:  # The linear toy, whose points hold its A as amplitudes.
+            return {"A_e": float(point.sin2_2theta_ee), "A_mu": float(point.sin2_2theta_mumu)}
+        amplitudes = [Plane(channel).amplitude_name for channel in self.provenance.channels]
+        return {name: float(getattr(point, name)) for name in [*parameters, *amplitudes]}
 
 
 def best_fit(experiment: Experiment, data: ArrayLike | None = None) -> BestFit:
@@ -82,23 +113,27 @@ def best_fit(experiment: Experiment, data: ArrayLike | None = None) -> BestFit:
 
     The search is the one that pseudoexperiments get. The chi2 values are the experiment's own.
     """
-    provenance = Provenance.of(experiment, data)
-    data = one_data_set(experiment, data)
-    found = compile_kernel(experiment).local_minima(data)
+    provenance = Provenance.of(checked_experiment(experiment), data)
+    data, kernel = one_data_set(experiment, data), compile_kernel(experiment)
+    found = kernel.local_minima(data)
     if not found.converged[found.objective.argmin()]:
         raise ConvergenceError("the fit did not converge: the data are far from every prediction")
+    with jax.enable_x64(True):
+        widened = jax.tree.map(lambda field: field[found.converged].astype(float), found)
+        rows, _ = flat_points(kernel.points(widened))
     # No oscillation comes first, so it wins a tie.
-    dm2 = np.clip(np.exp(np.r_[0.0, found.log_dm2[found.converged]]), *DM2_RANGE_EV2)
-    amplitude = np.clip(np.r_[0.0, found.amplitude[found.converged]], 0, 1)
-    ue4 = np.asarray(Sterile.from_amplitude(dm2, amplitude).ue4)
-    chi2 = exact_chi2(experiment, data, dm2, ue4)
+    dm2, ue4, umu4 = np.vstack([flat_points(NULL)[0], rows]).T
+    dm2 = np.clip(dm2, *DM2_RANGE_EV2)
+    chi2 = exact_chi2(experiment, data, Sterile(dm2, ue4, umu4))
 
     best, *others = (
-        Minimum(float(dm2[i]), float(ue4[i]), float(chi2[i])) for i in chi2.argsort(kind="stable")
+        Minimum(*map(float, (dm2[i], ue4[i], chi2[i], umu4[i])))
+        for i in chi2.argsort(kind="stable")
     )
     kept = [best]
     for other in others:
         is_new = all(abs(np.log(other.dm2 / each.dm2)) > _SAME_LOG_DM2 for each in kept)
+        is_new &= "dm2" in provenance.parameters
         if is_new and other.chi2 < min(best.chi2 + _RIVAL_DELTA_CHI2, chi2[0]):
             kept.append(other)
     return BestFit(best, tuple(kept[1 : _MOST_RIVALS + 1]), float(chi2[0]), data, provenance)

@@ -1,6 +1,7 @@
 """chi2 over the plane, from the experiment's own likelihood in float64."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import jax
 import numpy as np
@@ -8,8 +9,9 @@ from jaxtyping import ArrayLike, Float
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance, one_data_set
+from jaxsterile.experiments.provenance import Provenance, one_data_set, plane_for
 from jaxsterile.oscillation import DM2_RANGE_EV2, UE4_RANGE, Sterile
+from jaxsterile.oscillation.parameters import flat_points
 from jaxsterile.runs.results import Result
 from jaxsterile.runs.workers import in_chunks
 
@@ -21,20 +23,38 @@ class Scan(Result, kind="scan"):
     """chi2 at every pair of a mass splitting in eV^2 and a mixing."""
 
     dm2: Float[np.ndarray, " dm2"]
-    ue4: Float[np.ndarray, " ue4"]
-    chi2: Float[np.ndarray, "dm2 ue4"]
+    ue4: Float[np.ndarray, " mixing"]
+    chi2: Float[np.ndarray, "dm2 mixing"]
     provenance: Provenance
+    umu4: Float[np.ndarray, " mixing"] | float = 0.0
+
+    @classmethod
+    def of(cls, points: Sterile, chi2: np.ndarray, provenance: Provenance) -> Self:
+        """The scan of a column of dm2 against a row of mixings."""
+        ue4, umu4 = map(np.array, np.broadcast_arrays(points.ue4, points.umu4))
+        return cls(np.ravel(points.dm2), ue4, chi2, provenance, umu4)
 
     @property
-    def sin2_2theta_ee(self) -> Float[np.ndarray, " ue4"]:
-        """The amplitude of each column."""
-        return np.asarray(Sterile(0.0, self.ue4).sin2_2theta_ee)
+    def points(self) -> Sterile:
+        """The whole grid."""
+        return Sterile(self.dm2[:, None], self.ue4, self.umu4)
+
+    @property
+    def amplitude(self) -> Float[np.ndarray, " mixing"]:
+        """The amplitude of each column, in the experiments' own channel."""
+        return np.asarray(self.provenance.plane.amplitude(self.points))
+
+    @property
+    def sin2_2theta_ee(self) -> Float[np.ndarray, " mixing"]:
+        """The amplitude of electron disappearance in each column."""
+        return np.asarray(self.points.sin2_2theta_ee)
 
     def __str__(self) -> str:
         row, column = np.unravel_index(self.chi2.argmin(), self.chi2.shape)
         return (
             f"{self.provenance}\nScan of {len(self.dm2)} x {len(self.ue4)} points: lowest chi2 "
-            f"{self.chi2.min():.2f} at dm2 = {self.dm2[row]:.4g} eV^2, ue4 = {self.ue4[column]:.3g}"
+            f"{self.chi2.min():.2f} at dm2 = {self.dm2[row]:.4g} eV^2, "
+            f"{self.provenance.plane.amplitude_name} = {self.amplitude[column]:.3g}"
         )
 
 
@@ -46,35 +66,30 @@ def dense_axes() -> tuple[Float[np.ndarray, " dm2"], Float[np.ndarray, " ue4"]]:
 
 
 def checked_axes(
-    dm2: ArrayLike, ue4: ArrayLike
-) -> tuple[Float[np.ndarray, " dm2"], Float[np.ndarray, " ue4"]]:
+    dm2: ArrayLike, mixing: ArrayLike
+) -> tuple[Float[np.ndarray, " dm2"], Float[np.ndarray, " mixing"]]:
     """The axes of a grid, as rising arrays."""
-    dm2, ue4 = np.atleast_1d(Sterile(dm2, 0.0).dm2), np.atleast_1d(Sterile(0.0, ue4).ue4)
-    for name, axis in (("dm2", dm2), ("ue4", ue4)):
+    dm2, mixing = np.atleast_1d(Sterile(dm2, 0.0).dm2), np.atleast_1d(Sterile(0.0, mixing).ue4)
+    for name, axis in (("dm2", dm2), ("the mixing", mixing)):
         if axis.ndim != 1 or not len(axis) or (np.diff(axis) <= 0).any():
             raise InputError(f"{name} must be a rising list of numbers")
-    if len(dm2) * len(ue4) > _MOST_POINTS:
-        raise InputError(f"a grid may have {_MOST_POINTS:,} points, not {len(dm2) * len(ue4):,}")
-    return dm2, ue4
+    if (size := len(dm2) * len(mixing)) > _MOST_POINTS:
+        raise InputError(f"a grid may have {_MOST_POINTS:,} points, not {size:,}")
+    return dm2, mixing
 
 
 def exact_chi2(
     experiment: Experiment,
     data: Float[np.ndarray, " bins"],
-    dm2: Float[np.ndarray, "..."],
-    ue4: Float[np.ndarray, "..."],
+    point: Sterile,
     *,
     progress: str | None = None,
 ) -> Float[np.ndarray, "..."]:
     """chi2 in float64 at any number of points, whatever the caller's precision."""
-    dm2, ue4 = np.broadcast_arrays(dm2, ue4)
+    rows, shape = flat_points(point)
     with jax.enable_x64(True):
-        chi2 = in_chunks(
-            lambda chunk: experiment.chi2(Sterile(*chunk), data),
-            (dm2.ravel(), ue4.ravel()),
-            progress=progress,
-        )
-    return chi2.reshape(dm2.shape)
+        chi2 = in_chunks(lambda at: experiment.chi2(Sterile(*at.T), data), rows, progress=progress)
+    return chi2.reshape(shape)
 
 
 def scan(
@@ -82,14 +97,21 @@ def scan(
     data: ArrayLike | None = None,
     *,
     dm2: ArrayLike | None = None,
+    mixing: ArrayLike | None = None,
     ue4: ArrayLike | None = None,
     progress: bool = True,
 ) -> Scan:
-    """chi2 of `data` (default: the published) on a grid (default: 1200 x 200 over the range)."""
-    provenance = Provenance.of(experiment, data)
-    dense_dm2, dense_ue4 = dense_axes()
-    dm2, ue4 = checked_axes(dense_dm2 if dm2 is None else dm2, dense_ue4 if ue4 is None else ue4)
-    data, label = one_data_set(experiment, data), "Scanning chi2" if progress else None
-    return Scan(
-        dm2, ue4, exact_chi2(experiment, data, dm2[:, None], ue4, progress=label), provenance
+    """chi2 of `data` (default: the published) on a grid (default: 1200 x 200 over the range).
+
+    `mixing` is that of the experiments' channel. For electron disappearance it can be named `ue4`.
+    """
+    plane = plane_for(experiment, "a scan")
+    if ue4 is not None and (mixing is not None or plane.channel != "ee"):
+        raise InputError(f"give this scan of {plane.amplitude_name} only a mixing, not ue4")
+    (dense_dm2, dense_mixing), mixing = dense_axes(), ue4 if mixing is None else mixing
+    dm2, mixing = checked_axes(
+        dense_dm2 if dm2 is None else dm2, dense_mixing if mixing is None else mixing
     )
+    points, label = plane.point(dm2[:, None], mixing), "Scanning chi2" if progress else None
+    chi2 = exact_chi2(experiment, one_data_set(experiment, data), points, progress=label)
+    return Scan.of(points, chi2, Provenance.of(experiment, data))

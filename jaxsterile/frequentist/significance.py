@@ -13,6 +13,7 @@ from jaxsterile.runs.checks import checked_level
 
 _FEWEST_TRIALS_IN_TAIL = 5
 _INTERVAL = 0.95
+_SMALLEST_P = 1e-300
 
 
 def two_sided_sigma(log_p: float) -> float:
@@ -24,13 +25,13 @@ def two_sided_sigma(log_p: float) -> float:
     return abs(float(special.ndtri_exp(log_p - math.log(2))))
 
 
-def wilks_critical_value(level: float) -> float:
-    """The quantile of chi2 with two degrees of freedom.
+def wilks_critical_value(level: float, degrees_of_freedom: int = 2) -> float:
+    """The quantile of the chi2 distribution.
 
     >>> round(wilks_critical_value(0.95), 2)
     5.99
     """
-    return -2 * math.log1p(-checked_level(level))
+    return float(stats.chi2.ppf(checked_level(level), degrees_of_freedom))
 
 
 def trials_needed(level: float) -> int:
@@ -59,16 +60,19 @@ def critical_value(
 
 @dataclass(frozen=True)
 class WilksPValue:
-    """What delta chi2 would mean if it followed chi2 with two degrees of freedom."""
+    """What delta chi2 would mean if it followed the chi2 distribution."""
 
     p: float
     sigma: float
     """Two-sided. It stays finite where `p` underflows."""
 
     @classmethod
-    def of(cls, delta_chi2: float) -> Self:
+    def of(cls, delta_chi2: float, degrees_of_freedom: int = 2) -> Self:
         """The p-value of a delta chi2."""
-        return cls(math.exp(-delta_chi2 / 2), two_sided_sigma(-delta_chi2 / 2))
+        half, order = delta_chi2 / 2, degrees_of_freedom / 2
+        if (p := float(special.gammaincc(order, max(half, 0)))) > _SMALLEST_P:
+            return cls(p, two_sided_sigma(math.log(p)))
+        return cls(p, two_sided_sigma((order - 1) * math.log(half) - half - math.lgamma(order)))
 
     def __str__(self) -> str:
         return f"p = {self.p:.2g}, {self.sigma:.2f} sigma (two-sided)"
@@ -81,14 +85,24 @@ class TrialsPValue:
     k: int
     n: int
     p: float
-    """(k + 1) / (n + 1), which counts the data as a trial. For k = 0, the upper limit."""
+    """(k + 1) / (n + 1), which counts the data as a trial. For k = 0, the upper limit.
+    For weighted trials, the mean weight of those that reached the data."""
     p_low: float
     p_high: float
-    """The 95% Clopper-Pearson interval. For k = 0 it is one-sided."""
+    """The 95% Clopper-Pearson interval, one-sided for k = 0; for weighted trials, a normal one."""
     sigma: float
     """Two-sided."""
     is_bound: bool
     """No trial reached the data, so `p` is an upper and `sigma` a lower limit."""
+    method: str = "plain"
+    """Or `importance sampling`."""
+
+    @classmethod
+    def from_weights(cls, k: int, n: int, log_p: float, relative_error: float) -> Self:
+        """The p-value of weighted trials. `sigma` stays right where `p` would underflow."""
+        p, width = max(math.exp(log_p), _SMALLEST_P), stats.norm.isf((1 - _INTERVAL) / 2)
+        low, high = (min(p * math.exp(sign * width * relative_error), 1.0) for sign in (-1, 1))
+        return cls(k, n, p, low, high, two_sided_sigma(log_p), False, "importance sampling")
 
     @classmethod
     def from_counts(cls, k: int, n: int) -> Self:
@@ -99,10 +113,10 @@ class TrialsPValue:
         return cls(k, n, p, low, high, two_sided_sigma(math.log(p)), is_bound=k == 0)
 
     def __str__(self) -> str:
-        counts = f"{self.k:,} of {self.n:,} trials"
+        counts = f"{self.k:,} of {self.n:,} {'weighted ' * (self.method != 'plain')}trials"
         if self.is_bound:
             return f"p < {self.p:.2g}, over {self.sigma:.2f} sigma (two-sided); {counts}, 95% limit"
         return (
             f"p = {self.p:.2g}, {self.sigma:.2f} sigma (two-sided); "
-            f"{counts}, 95% interval {self.p_low:.2g} to {self.p_high:.2g}"
+            f"{counts}, 95% interval {self.p_low:.3g} to {self.p_high:.3g}"
         )

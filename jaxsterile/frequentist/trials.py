@@ -1,27 +1,36 @@
 """Pseudoexperiments, thrown and fitted at given points."""
 
-import time
-from collections.abc import Iterator
+import hashlib
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.experiments.provenance import Provenance, checked_experiment
 from jaxsterile.frequentist.significance import TrialsPValue, critical_value
-from jaxsterile.kernel import compile_kernel, stream_trials
-from jaxsterile.kernel.stream import Chunk
+from jaxsterile.kernel import Kernel, compile_kernel
+from jaxsterile.kernel.stream import Outcomes, Packets, TrialsJob
 from jaxsterile.oscillation import DM2_RANGE_EV2, NULL, Sterile
+from jaxsterile.oscillation.parameters import flat_points
 from jaxsterile.runs.checks import checked_count, checked_seed
 from jaxsterile.runs.disk_array import DiskArray
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import Result
+from jaxsterile.runs.runner import Job, Runner, Store, running
 
 MOST_TRIALS_A_POINT = 10**8
+TRIAL_COUNTS = ("trials", "null_trials")
+"""The settings that can grow while the trials so far stay valid."""
+
 _MOST_TRIALS = 10**10
+
+Points = Float[np.ndarray, "points 3"]
 
 
 class Statistic(Protocol):
@@ -31,10 +40,8 @@ class Statistic(Protocol):
     def settings(self) -> dict[str, Any]:
         """What a result records of it."""
 
-    def stream(
-        self, experiment: Experiment, dm2: np.ndarray, ue4: np.ndarray, trials: int, seed: int
-    ) -> Iterator[Chunk]:
-        """Each trial's value and whether it converged, by point and then by trial."""
+    def job(self, experiment: Experiment, points: Points, seed: int) -> Job:
+        """Its value in packets of trials, for which the points take turns."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -50,6 +57,12 @@ class Trials(Result, kind="trials"):
     seconds: float
     """The time spent throwing and fitting, without compiling."""
     provenance: Provenance
+    umu4: Float[np.ndarray, "*points"] | float = 0.0
+
+    @property
+    def point(self) -> Sterile:
+        """Where they were thrown."""
+        return Sterile(self.dm2, self.ue4, self.umu4)
 
     @property
     def per_point(self) -> int:
@@ -65,6 +78,11 @@ class Trials(Result, kind="trials"):
         """At each point, the delta chi2 that this share of the trials stays within."""
         values = [critical_value(rows, level) for rows in self.delta_chi2.rows()]
         return np.concatenate(values).reshape(self.dm2.shape)
+
+    def coverage(self, critical: float) -> Float[np.ndarray, "*points"]:
+        """At each point, the share of the trials that stay within a critical value."""
+        shares = [np.mean(rows <= critical, axis=-1) for rows in self.delta_chi2.rows()]
+        return np.concatenate(shares).reshape(self.dm2.shape)
 
     def p_value(self, delta_chi2: float) -> TrialsPValue:
         """How often trials at a single point reach an observed delta chi2."""
@@ -82,9 +100,122 @@ class Trials(Result, kind="trials"):
         )
 
 
+class Session(NamedTuple):
+    """The runs of trials that make up one analysis."""
+
+    runner: Runner
+    seed: int
+
+    def run(
+        self, name: str, job: Job, point: Sterile, trials: int, subjects: Sequence[Provenance]
+    ) -> list[Trials]:
+        """`trials` of a job at each point. Each of its columns is a result, of its own subject."""
+        points, shape = flat_points(point)
+        packet, _ = job.dtype["values"].shape
+        columns = [DiskArray((*shape, trials)) for _ in subjects]
+        done, failed_fits, seconds = 0, 0, 0.0
+        chunks = self.runner.chunks(name, job, len(points) * -(-trials // packet))
+        label, total = f"Fitting pseudoexperiments ({name})", len(points) * trials
+        with progress_bar(label, total, show=self.runner.progress) as advance:
+            for chunk, spent in chunks:
+                turn, row = np.divmod(done + np.arange(len(chunk)), len(points))
+                wanted = np.minimum(trials - turn * packet, packet)
+                for column, values in zip(
+                    columns, np.moveaxis(chunk["values"], -1, 0), strict=True
+                ):
+                    runs = (run[:count] for run, count in zip(values, wanted, strict=True))
+                    column.write(row * trials + turn * packet, runs)
+                is_wanted = np.arange(packet) < wanted[:, None]
+                failed_fits += int(np.count_nonzero(is_wanted & ~chunk["converged"]))
+                done, seconds = done + len(chunk), seconds + spent
+                advance(int(wanted.sum()))
+        dm2, ue4, umu4 = (field.reshape(shape) for field in points.T)
+        return [
+            Trials(dm2, ue4, column, failed_fits, seconds, subject, umu4)
+            for column, subject in zip(columns, subjects, strict=True)
+        ]
+
+    def delta_chi2(
+        self,
+        name: str,
+        experiment: Experiment,
+        point: Sterile,
+        trials: int,
+        statistic: Statistic | None = None,
+    ) -> Trials:
+        """Trials of the global fit."""
+        points, _ = flat_points(point)
+        if statistic is None:
+            job: Job = TrialsJob(throw_and_fit, compile_kernel(experiment), 1, points, self.seed)
+        else:
+            job = statistic.job(experiment, points, self.seed)
+        subject = trials_provenance(experiment, trials, self.seed, statistic)
+        return self.run(name, job, point, trials, [subject])[0]
+
+
+def trials_provenance(
+    experiment: Experiment, trials: int, seed: int, statistic: Statistic | None = None
+) -> Provenance:
+    """What one run of trials records."""
+    other = {} if statistic is None else {"statistic": statistic.settings}
+    return Provenance.of(experiment, None, trials=trials, seed=seed, **other)
+
+
+def run_identity(kind: str, provenance: Provenance) -> dict[str, Any]:
+    """All that decides an analysis's trials, but for their number."""
+    return {
+        "analysis": kind,
+        "experiments": provenance.names,
+        "fingerprint of the data and the model": provenance.fingerprint,
+        "jaxsterile": provenance.jaxsterile_version,
+        **{
+            name: value
+            for name, value in provenance.settings.items()
+            if name not in (*TRIAL_COUNTS, "level")
+        },
+    }
+
+
+def runner_for(
+    kind: str, provenance: Provenance, progress: bool, store: Store, client: Any, **arrays: Any
+) -> AbstractContextManager[Runner]:
+    """The runner of an analysis. `arrays` are any inputs that its provenance does not hold."""
+    hashes = {
+        name: hashlib.sha256(np.asarray(values, "<f4").tobytes()).hexdigest()[:16]
+        for name, values in arrays.items()
+        if values is not None
+    }
+    return running(run_identity(kind, provenance) | hashes, progress, store, client)
+
+
+def thrown(kernel: Kernel, block: Packets) -> tuple[Array, Array]:
+    """The statistics of each trial of a block, and the signal at which it was thrown."""
+
+    def one(point: Sterile, normals: Array) -> tuple[Array, Array]:
+        signal = kernel.signal(point)
+        return kernel.throw(point, normals), jnp.broadcast_to(signal, (len(normals), len(signal)))
+
+    return block.each(one, kernel.random_numbers)
+
+
+def throw_and_fit(kernel: Kernel, block: Packets) -> Outcomes:
+    """The delta chi2 of every trial of a block."""
+    delta_chi2, converged = kernel.delta_chi2(*thrown(kernel, block))
+    return delta_chi2[:, None], converged
+
+
 def checked_trials(name: str, trials: int, points: int, fewest: int = 1) -> int:
     """A number of trials a point that is within the limits."""
     return checked_count(name, trials, fewest, min(MOST_TRIALS_A_POINT, _MOST_TRIALS // points))
+
+
+def check_in_range(experiment: Experiment, point: Sterile) -> None:
+    """Refuse to throw trials where their own fits would not search."""
+    dm2, (low, high) = flat_points(point)[0][:, 0], DM2_RANGE_EV2
+    if (outside := (dm2 < low * (1 - 1e-6)) | (dm2 > high * (1 + 1e-6))).any():
+        raise InputError(f"trials need dm2 from {low:g} to {high:g} eV^2, not {dm2[outside][0]:g}")
+    if any(np.max(abs(each - 0.5)) > 0.5 + 1e-5 for each in experiment.space.amplitudes(point)):
+        raise InputError("these mixings lie outside the range that the fit searches")
 
 
 def run_trials(
@@ -95,30 +226,17 @@ def run_trials(
     seed: int = 0,
     statistic: Statistic | None = None,
     progress: bool = True,
+    store: Store = None,
+    client: Any = None,
 ) -> Trials:
     """Throw pseudoexperiments at a point, or at each of a batch, and fit each globally.
 
     A trial depends only on the seed, its point and its index: a longer run extends a shorter one.
+    With a folder as `store` the run can be resumed, and with a Dask `client` it runs on a cluster.
     """
-    if not isinstance(point, Sterile) or not np.size(point.dm2 * point.ue4):
-        raise InputError(f"expected one or more points, Sterile(dm2, ue4), but got {point!r}")
-    dm2, ue4 = map(np.array, np.broadcast_arrays(point.dm2, point.ue4))
-    low, high = DM2_RANGE_EV2
-    if (outside := (dm2 < low * (1 - 1e-6)) | (dm2 > high * (1 + 1e-6))).any():
-        raise InputError(f"trials need dm2 from {low:g} to {high:g} eV^2, not {dm2[outside][0]:g}")
-    trials, seed = checked_trials("trials", trials, dm2.size), checked_seed(seed)
-    other = {} if statistic is None else {"statistic": statistic.settings}
-    provenance = Provenance.of(experiment, None, trials=trials, seed=seed, **other)
-    delta_chi2 = DiskArray((*dm2.shape, trials))
-
-    if statistic is None:
-        chunks = stream_trials(compile_kernel(experiment), dm2.ravel(), ue4.ravel(), trials, seed)
-    else:
-        chunks = statistic.stream(experiment, dm2.ravel(), ue4.ravel(), trials, seed)
-    failed_fits, start = 0, time.perf_counter()
-    with progress_bar("Fitting pseudoexperiments", dm2.size * trials, show=progress) as advance:
-        for values, converged in chunks:
-            delta_chi2.append(values)
-            failed_fits += int(np.count_nonzero(~converged))
-            advance(len(values))
-    return Trials(dm2, ue4, delta_chi2, failed_fits, time.perf_counter() - start, provenance)
+    points, _ = flat_points(point)
+    check_in_range(checked_experiment(experiment), point)
+    trials, seed = checked_trials("trials", trials, len(points)), checked_seed(seed)
+    provenance = trials_provenance(experiment, trials, seed, statistic)
+    with runner_for(Trials.kind, provenance, progress, store, client, points=points) as runner:
+        return Session(runner, seed).delta_chi2("trials", experiment, point, trials, statistic)

@@ -1,5 +1,6 @@
 """One axis of a cubic spline, with its knots placed where the function needs them."""
 
+import math
 from typing import Self
 
 import equinox as eqx
@@ -20,6 +21,11 @@ def spread_nodes(cells_per_step: Float[np.ndarray, " probes"]) -> Float[np.ndarr
     return np.interp(
         np.linspace(0, cells[-1], int(np.ceil(cells[-1])) + 1), cells, range(len(cells))
     )
+
+
+def stretched(shares: Float[np.ndarray, " n"], knee: float | None) -> Float[np.ndarray, " n"]:
+    """Even steps from 0 to 1, made logarithmic above `knee`."""
+    return shares if knee is None else np.minimum(knee * np.sinh(shares * np.arcsinh(1 / knee)), 1)
 
 
 def along_both(
@@ -48,6 +54,13 @@ class Axis(eqx.Module):
     cell_of_step: Int[np.ndarray, " steps"]
     basis: Float[np.ndarray, "cells 4 4"]
     """The four B-splines of each cell, as powers of the position within it."""
+    knee: float | None = eqx.field(static=True, default=None)
+    """Where the probes, if they were `stretched`, turn logarithmic."""
+
+    @staticmethod
+    def can_follow(values: Float[np.ndarray, "probes others rank"], tolerance: float) -> bool:
+        """Whether the probes are dense enough for `following`."""
+        return bool(_CUBIC_ERROR * difference_sizes(values, 4).max() < tolerance)
 
     @classmethod
     def following(
@@ -55,6 +68,7 @@ class Axis(eqx.Module):
         probes: Float[np.ndarray, " probes"],
         values: Float[np.ndarray, "probes others rank"],
         tolerance: float,
+        knee: float | None = None,
     ) -> Self:
         """An axis on which a spline through these values is within about `tolerance`."""
         density = (_CUBIC_ERROR * difference_sizes(values, 4).max(axis=1) / tolerance) ** 0.25
@@ -70,7 +84,7 @@ class Axis(eqx.Module):
         samples = BSpline.design_matrix(at, knots, 3).data.reshape(-1, 4, 4)
         basis = np.linalg.solve(np.vander(within, increasing=True), samples)
         cell_of_step = edges.searchsorted((probes[:-1] + probes[1:]) / 2) - 1
-        return cls(nodes, edges, cell_of_step.astype(np.int32), basis)
+        return cls(nodes, edges, cell_of_step.astype(np.int32), basis, knee)
 
     def spline(self) -> BSpline:
         """The spline through each node's unit vector, which makes interpolation a matrix."""
@@ -81,7 +95,10 @@ class Axis(eqx.Module):
     ) -> tuple[Int[Array, "*batch"], Float[Array, "*batch"], Float[Array, "*batch"]]:
         """The cell of a value, how far through the cell it lies, and the cell's width."""
         edges, steps = jnp.asarray(self.edges), len(self.cell_of_step)
-        step = ((value - edges[0]) / (edges[-1] - edges[0]) * steps).astype(jnp.int32)
+        share = (value - edges[0]) / (edges[-1] - edges[0])
+        if self.knee is not None:
+            share = jnp.arcsinh(share / self.knee) / math.asinh(1 / self.knee)
+        step = (share * steps).astype(jnp.int32)
         cell = jnp.asarray(self.cell_of_step)[jnp.clip(step, 0, steps - 1)]
         width = edges[cell + 1] - edges[cell]
         return cell, (value - edges[cell]) / width, width

@@ -8,6 +8,7 @@ the rest, through their sufficient statistics. Both are cut to the rank that the
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import equinox as eqx
@@ -18,8 +19,9 @@ from jaxtyping import Array, Float
 from scipy import linalg
 
 from jaxsterile.experiments import Experiment
+from jaxsterile.experiments.experiment import Block
 from jaxsterile.experiments.gaussian import GaussianBlock
-from jaxsterile.oscillation import LOG_DM2_RANGE, Sterile
+from jaxsterile.oscillation import LOG_DM2_RANGE, Space, Sterile
 from jaxsterile.runs.compiling import jit_for_one_run
 from jaxsterile.runs.precision import matmul
 
@@ -32,7 +34,7 @@ class Features(eqx.Module):
     """The two maps, from data and from points, into one space of low rank."""
 
     fixed_blocks: tuple[GaussianBlock, ...]
-    other_blocks: tuple[GaussianBlock, ...]
+    other_blocks: tuple[Block, ...]
     position_basis: Float[np.ndarray, "free positions"]
     statistic_map: Float[np.ndarray, "terms weights"]
     coefficient_map: Float[np.ndarray, "terms weights"]
@@ -40,9 +42,10 @@ class Features(eqx.Module):
     @classmethod
     def uncompressed(cls, experiment: Experiment) -> Self:
         """Features of full rank, scaled so that an error in `signal` is a typical one in chi2."""
-        fixed = tuple(block for block in experiment.blocks if block.has_fixed_covariance)
+        normal = (block for block in experiment.blocks if isinstance(block, GaussianBlock))
+        fixed = tuple(block for block in normal if block.has_fixed_covariance)
         other = tuple(block for block in experiment.blocks if not block.has_fixed_covariance)
-        typical = np.asarray(_typical_terms(other))
+        typical = np.asarray(_typical_terms(other, experiment.space))
         # A Cholesky factor leaves the first weight 1, and makes the others uncorrelated.
         root = linalg.cholesky(typical.T @ typical / len(typical), lower=True)
         free = sum(len(block.whiten) for block in fixed)
@@ -102,11 +105,6 @@ class Features(eqx.Module):
         data = [b.realise(point, share) for b, share in zip(self.other_blocks, shares, strict=True)]
         return jnp.concatenate([signal[: self.positions] + noise, self._weights(data)])
 
-    def objective(self, statistics: Vector, signal: Vector) -> Float[Array, ""]:
-        """chi2, less the term without the point."""
-        is_position = np.arange(len(signal)) < self.positions
-        return jnp.sum(jnp.where(is_position, (statistics - signal) ** 2, statistics * signal))
-
     def _position(self, whitened: Sequence[Array]) -> Float[Array, " positions"]:
         return matmul(jnp.concatenate([jnp.zeros(0), *whitened]), self.position_basis)
 
@@ -118,6 +116,8 @@ def leading_basis(
     rows: Float[np.ndarray, "rows columns"], tolerance: float
 ) -> Float[np.ndarray, "columns rank"]:
     """The fewest principal directions that leave no row more than `tolerance` outside them."""
+    if not rows.shape[1]:
+        return np.zeros((0, 0))
     basis = np.linalg.eigh(rows.T @ rows)[1]
     left_out = np.sqrt(np.cumsum((rows @ basis) ** 2, axis=1)).max(axis=0)
     basis = basis[:, left_out > tolerance][:, ::-1]
@@ -125,17 +125,18 @@ def leading_basis(
     return basis * np.sign(np.cos(np.arange(len(basis))) @ basis)
 
 
-def _terms(blocks: Sequence[GaussianBlock], data: Sequence[Array]) -> Float[Array, " terms"]:
+def _terms(blocks: Sequence[Block], data: Sequence[Array]) -> Float[Array, " terms"]:
     terms = [block.statistics(x)[1:] for block, x in zip(blocks, data, strict=True)]
     return jnp.concatenate([jnp.ones(1), *terms])
 
 
-@jit_for_one_run
-def _typical_terms(blocks: tuple[GaussianBlock, ...]) -> Float[Array, "data_sets terms"]:
+@partial(jit_for_one_run, static_argnums=1)
+def _typical_terms(blocks: tuple[Block, ...], space: Space) -> Float[Array, "data_sets terms"]:
     """The statistics of pseudoexperiments from all over the plane."""
     generator = np.random.default_rng(0)
-    dm2 = np.exp(generator.uniform(*LOG_DM2_RANGE, _TYPICAL_DATA_SETS))
-    points = jax.vmap(Sterile.from_amplitude)(dm2, generator.uniform(size=_TYPICAL_DATA_SETS))
+    count = max(_TYPICAL_DATA_SETS, 3 * sum(len(block.bins) for block in blocks))
+    dm2 = np.exp(generator.uniform(*LOG_DM2_RANGE, count))
+    points = jax.vmap(lambda m, a: space.point(m, 0, [a]))(dm2, generator.uniform(size=count))
     normals = [generator.normal(size=(len(dm2), block.random_numbers)) for block in blocks]
 
     def one(point: Sterile, normals: Sequence[Any]) -> Array:

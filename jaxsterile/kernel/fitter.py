@@ -1,86 +1,189 @@
 """The global fit: screen every dm2, then polish each minimum that could be the lowest."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Sequence
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
+from jaxsterile.kernel.candidates import Candidates
 from jaxsterile.kernel.features import Features
-from jaxsterile.kernel.polish import polish
+from jaxsterile.kernel.joint_polish import Expansion, expansion, polish_jointly
+from jaxsterile.kernel.joint_screen import JointScreen
+from jaxsterile.kernel.polish import Fits, polish
 from jaxsterile.kernel.screen import Screen
-from jaxsterile.kernel.surface import Surface
-from jaxsterile.oscillation import Sterile
+from jaxsterile.kernel.surface import Quadratic, Surface
+from jaxsterile.oscillation import Space, Sterile
 from jaxsterile.runs.compiling import jit_for_one_run
+from jaxsterile.runs.precision import matmul
 
 CANDIDATES = 4
 _CANDIDATES_LISTED = 12
-# How far the screen can misjudge one minimum against another: in chi2, and as a share of the depth.
-MARGIN = 0.3
-MARGIN_SHARE = 0.02
+# How far a screen can misjudge one minimum against another: in chi2, and as a share of the depth.
+MARGIN, MARGIN_SHARE = 0.3, 0.02
+_ROUGH_MARGIN, _ROUGH_MARGIN_SHARE = 1.0, 0.08
+
+Statistics = Float[Array, "batch rank"]
+Batch = Float[Array, " batch"]
 
 
-class Fits(NamedTuple):
-    """Minima of the objective, which is chi2 less a term that depends on the data alone."""
-
-    objective: Float[Array, " batch"]
-    log_dm2: Float[Array, " batch"]
-    amplitude: Float[Array, " batch"]
-    converged: Bool[Array, " batch"]
-
-
-class Kernel(eqx.Module):
-    """Fits of one experiment, in float32. `compile_kernel` builds it."""
+class Part(eqx.Module):
+    """The tables of the measurements in one channel."""
 
     features: Features
     surface: Surface
-    screen: Screen
 
-    def statistics(self, data: Float[Array, "batch bins"]) -> Float[Array, "batch rank"]:
+    @property
+    def rank(self) -> int:
+        """The length of its statistics and its signals."""
+        return self.surface.coefficients.shape[-1]
+
+
+class Kernel(eqx.Module):
+    """Fits of one experiment, in float32. `compile_kernel` builds it.
+
+    The objective is chi2 less a term that depends on the data alone.
+    """
+
+    space: Space = eqx.field(static=True)
+    parts: tuple[Part, ...]
+    bins: tuple[Int[np.ndarray, " _"], ...]
+    """Where each part's data lie."""
+    screen: Screen | JointScreen
+
+    @property
+    def random_numbers(self) -> int:
+        """How many standard normal numbers `throw` takes."""
+        return sum(part.features.random_numbers for part in self.parts)
+
+    def statistics(self, data: Float[Array, "batch bins"]) -> Statistics:
         """What the other methods take in place of data."""
-        return jax.vmap(self.features.statistics)(data).astype(jnp.float32)
+        each = [
+            jax.vmap(part.features.statistics)(data[:, bins])
+            for part, bins in zip(self.parts, self.bins, strict=True)
+        ]
+        return jnp.hstack(each).astype(jnp.float32)
 
     def signal(self, point: Sterile) -> Float[Array, " rank"]:
-        """The tabulated signal of one point within the fit range."""
-        return self.surface.signal(jnp.log(point.dm2), jnp.asarray(point.sin2_2theta_ee))
+        """What the other methods take in place of a point within the fit range."""
+        pairs = zip(self.parts, self.space.amplitudes(point), strict=True)
+        log_dm2 = jnp.log(point.dm2)
+        return jnp.concatenate([part.surface.signal(log_dm2, jnp.asarray(a)) for part, a in pairs])
 
-    def fit(self, statistics: Float[Array, "batch rank"]) -> Fits:
-        """The global minimum of each data set."""
-        candidates = self.screen.candidates(statistics, CANDIDATES)
-        best = candidates.depth[:, :1]
-        wanted = candidates.depth <= best + MARGIN - MARGIN_SHARE * best
-        searches = polish(self.surface, statistics, candidates, wanted)
-        winner = searches.objective.argmin(axis=1, keepdims=True)
-        objective, log_dm2, amplitude = (
-            jnp.take_along_axis(field, winner, axis=1)[:, 0]
-            for field in (searches.objective, searches.log_dm2, searches.amplitude)
+    def throw(self, point: Sterile, normals: Float[Array, "batch random_numbers"]) -> Statistics:
+        """The statistics of the pseudoexperiments that these standard normal numbers stand for."""
+        counts = np.cumsum([part.features.random_numbers for part in self.parts])
+        shares = self.split(self.signal(point)), jnp.split(normals, counts[:-1], axis=1)
+        return jnp.hstack(
+            [
+                jax.vmap(part.features.throw, (None, None, 0))(point, signal, own)
+                for part, signal, own in zip(self.parts, *shares, strict=True)
+            ]
         )
-        converged = searches.converged.all(axis=1) & jnp.isfinite(objective)
-        return Fits(objective, log_dm2, amplitude, converged)
+
+    def objective(self, statistics: Float[Array, " rank"], signal: Float[Array, " rank"]) -> Array:
+        """The objective of one data set at one point."""
+        return jnp.sum(
+            jnp.where(self._is_position, (statistics - signal) ** 2, statistics * signal)
+        )
+
+    def compare(
+        self, statistics: Statistics, points: Sterile
+    ) -> tuple[Float[Array, "batch points"], Float[Array, "batch points"]]:
+        """The objective of every data set at every point, and -2 ln L with the same freedom."""
+        signals, is_position = jax.vmap(self.signal)(points), self._is_position
+        values = matmul(statistics, (signals * np.where(is_position, -2, 1)).T)
+        values += jnp.sum(signals**2 * is_position, axis=1)
+        values += jnp.sum(statistics**2 * is_position, axis=1, keepdims=True)
+        blocks = [block for part in self.parts for block in part.features.other_blocks]
+        log_dets = jax.vmap(lambda at: sum((b.log_det(at) for b in blocks), jnp.zeros(())))(points)
+        return values, values + log_dets
+
+    def fit(self, statistics: Statistics) -> Fits:
+        """The global minimum of each data set."""
+        candidates = self._candidates(statistics, CANDIDATES)
+        best = candidates.depth.min(axis=1, keepdims=True)
+        margin, share = (
+            (_ROUGH_MARGIN, _ROUGH_MARGIN_SHARE) if self._is_rough else (MARGIN, MARGIN_SHARE)
+        )
+        found = self._polish(
+            statistics, candidates, candidates.depth <= best + margin - share * best
+        )
+        winner = found.objective.argmin(axis=1, keepdims=True)
+        fits = jax.tree.map(lambda field: jnp.take_along_axis(field, winner, axis=1)[:, 0], found)
+        return fits._replace(converged=found.converged.all(axis=1) & jnp.isfinite(fits.objective))
 
     def delta_chi2(
-        self, statistics: Float[Array, "batch rank"], signals: Float[Array, "batch rank"]
-    ) -> tuple[Float[Array, " batch"], Bool[Array, " batch"]]:
+        self, statistics: Statistics, signals: Float[Array, "batch rank"]
+    ) -> tuple[Batch, Bool[Array, " batch"]]:
         """chi2 at each tested signal less the global minimum, and whether the fit converged.
 
         The tested point is a candidate in its own fit, so the difference is never negative.
         """
         fits = self.fit(statistics)
-        tested = jax.vmap(self.features.objective)(statistics, signals)
+        tested = jax.vmap(self.objective)(statistics, signals)
         return jnp.maximum(tested - fits.objective, 0), fits.converged
 
     def local_minima(self, data: Float[np.ndarray, " bins"]) -> Fits:
-        """The lowest dozen local minima of one data set."""
+        """The lowest dozen local minima of one data set, on each sheet."""
         with jax.enable_x64(False):
             return jax.device_get(_local_minima(self, data))
+
+    def points(self, fits: Fits) -> Sterile:
+        """Where fits ended."""
+        coordinates = [each.clip(0, 1) for each in fits.coordinates]
+        return self.space.point(math.e**fits.log_dm2, fits.sheet, coordinates)
+
+    def split(self, vectors: Float[Array, "*batch rank"]) -> list[Array]:
+        """Each part's share of statistics or signals."""
+        return jnp.split(vectors, np.cumsum([part.rank for part in self.parts]), axis=-1)[:-1]
+
+    @property
+    def _is_position(self) -> Bool[np.ndarray, " rank"]:
+        return np.concatenate([np.arange(p.rank) < p.surface.positions for p in self.parts])
+
+    @property
+    def _is_rough(self) -> bool:
+        return isinstance(self.screen, JointScreen)
+
+    def _candidates(self, statistics: Statistics, count: int) -> Candidates:
+        return self.screen.candidates(self.split(statistics), count)
+
+    def _polish(self, statistics: Statistics, candidates: Candidates, wanted: Array) -> Fits:
+        if len(self.parts) == 1:
+            return polish(self._expand, statistics, candidates, wanted)
+        return polish_jointly(self._expand_jointly, statistics, candidates, wanted)
+
+    def _expand(self, statistics: Statistics, log_dm2: Batch, amplitude: Batch) -> Quadratic:
+        return self.parts[0].surface.expand(statistics, log_dm2, amplitude)
+
+    def _expand_jointly(
+        self, statistics: Statistics, sheet: Array, at: Sequence[Batch]
+    ) -> Expansion:
+        amplitudes = self.space.amplitudes_at(sheet, at[1:])
+        each = [
+            part.surface.expand(own, at[0], amplitude)
+            for part, own, amplitude in zip(
+                self.parts, self.split(statistics), amplitudes, strict=True
+            )
+        ]
+
+        def total(log_dm2: Batch, *coordinates: Batch) -> Any:
+            moves = map(jnp.subtract, self.space.amplitudes_at(sheet, coordinates), amplitudes)
+            return sum(q.moved(log_dm2 - at[0], move) for q, move in zip(each, moves, strict=True))
+
+        return expansion(total, at)
 
 
 @jit_for_one_run
 def _local_minima(kernel: Kernel, data: Float[Array, " bins"]) -> Fits:
     statistics = kernel.statistics(data[None])
-    candidates = kernel.screen.candidates(statistics, _CANDIDATES_LISTED)
-    found = polish(kernel.surface, statistics, candidates, candidates.depth < 1)
-    converged = found.converged & jnp.isfinite(found.objective)
-    return Fits(found.objective[0], found.log_dm2[0], found.amplitude[0], converged[0])
+    candidates = kernel._candidates(statistics, _CANDIDATES_LISTED)
+    wanted = candidates.depth < jnp.maximum(candidates.depth.min(), 0) + 1
+    found = kernel._polish(statistics, candidates, wanted)
+    found = found._replace(converged=found.converged & jnp.isfinite(found.objective))
+    return jax.tree.map(lambda field: field[0], found)

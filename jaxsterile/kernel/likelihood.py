@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.gaussian import GaussianBlock
+from jaxsterile.experiments.experiment import Block
 from jaxsterile.kernel.axis import Axis, along_both
+from jaxsterile.kernel.building import compile_kernel
 from jaxsterile.kernel.features import Features
 from jaxsterile.kernel.surface import cell_distances
-from jaxsterile.kernel.tables import compile_kernel
 from jaxsterile.oscillation import Sterile
 from jaxsterile.runs.precision import matmul
 
@@ -39,19 +39,20 @@ class LikelihoodTable(eqx.Module):
     @classmethod
     def of(cls, experiment: Experiment) -> Self:
         """The table of an experiment."""
-        kernel = jax.tree.map(_widened, compile_kernel(experiment))
-        surface, positions = kernel.surface, kernel.surface.positions
+        (part,) = jax.tree.map(_widened, compile_kernel(experiment).parts)
+        surface, positions = part.surface, part.surface.positions
         axes = surface.log_dm2, surface.amplitude
         _, squares = cell_distances(*axes, surface.coefficients[..., :positions], from_corner=False)
         slopes = surface.coefficients.copy()
         slopes[..., positions:] *= -0.5
 
         dm2, amplitude = np.meshgrid(np.exp(axes[0].nodes), axes[1].nodes, indexing="ij")
-        points = Sterile.from_amplitude(dm2.ravel(), amplitude.ravel(), np.zeros(dm2.size))
-        log_det = np.reshape(_log_dets(kernel.features.other_blocks, points), (*dm2.shape, 1))
+        points = experiment.space.point(dm2.ravel(), 0, [amplitude.ravel()])
+        points = jax.tree.map(lambda field: np.broadcast_to(field, dm2.size), points)
+        log_det = np.reshape(_log_dets(part.features.other_blocks, points), (*dm2.shape, 1))
         log_det = along_both(axes[0].spline().c, axes[1].spline().c, log_det - log_det[0, 0])
         slopes[..., positions] -= log_det[..., 0] / 2  # That statistic is always 1.
-        return jax.device_put(cls(kernel.features, *axes, slopes, -squares.swapaxes(1, 2) / 2))
+        return jax.device_put(cls(part.features, *axes, slopes, -squares.swapaxes(1, 2) / 2))
 
     def project(self, data: Float[Array, " bins"]) -> Spline:
         """The part that depends on the data, as a spline."""
@@ -83,5 +84,5 @@ def _widened(leaf: Array) -> np.ndarray:
 
 
 @jax.jit
-def _log_dets(blocks: tuple[GaussianBlock, ...], points: Sterile) -> Float[Array, " points"]:
+def _log_dets(blocks: tuple[Block, ...], points: Sterile) -> Float[Array, " points"]:
     return jax.vmap(lambda point: sum((b.log_det(point) for b in blocks), jnp.zeros(())))(points)

@@ -1,26 +1,34 @@
-"""Newton's method on the surface, from every candidate that could be the global minimum."""
+"""Newton's method in dm2 and one amplitude, from every candidate that could be the lowest."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsterile.kernel.screen import Candidates
-from jaxsterile.kernel.surface import Quadratic, Surface
+from jaxsterile.kernel.candidates import Candidates
+from jaxsterile.kernel.queue import in_queue
+from jaxsterile.kernel.surface import Quadratic
+from jaxsterile.oscillation import LOG_DM2_RANGE
 
 # A step that promises less chi2 than this is taken on trust, and is the last.
 LAST_GAIN = 0.05
 LAST_GAIN_IN_VALLEY = 0.001
 OFF_THE_FLOOR = 1.0  # With more than this to gain in the amplitude, slopes in dm2 mislead.
 LARGEST_AMPLITUDE_STEP = 0.25
-MOST_STEPS = 60
-_QUEUE_SHARE = 4  # Each round serves this fraction of a batch.
 
 
-class Search(NamedTuple):
-    """The state of a search, and in the end its result."""
+class Fits(NamedTuple):
+    """Minima of the objective, with their place in the kernel's space."""
 
+    objective: Float[Array, "*searches"]
+    log_dm2: Float[Array, "*searches"]
+    sheet: Int[Array, "*searches"]
+    coordinates: tuple[Float[Array, "*searches"], ...]
+    converged: Bool[Array, "*searches"]
+
+
+class _Search(NamedTuple):
     log_dm2: Float[Array, "*searches"]
     amplitude: Float[Array, "*searches"]
     objective: Float[Array, "*searches"]
@@ -34,21 +42,16 @@ class Search(NamedTuple):
 
 
 def polish(
-    surface: Surface,
+    expand: Callable[[Array, Array, Array], Quadratic],
     statistics: Float[Array, "batch rank"],
     candidates: Candidates,
     wanted: Bool[Array, "batch count"],
-) -> Search:
-    """Descend from the wanted candidates. The others end with an infinite objective.
-
-    Most searches take one step and a few take many, so the unfinished ones wait in a queue. No
-    search depends on its neighbours in the batch.
-    """
-    batch, count = wanted.shape
+) -> Fits:
+    """Descend from the wanted candidates. The others end with an infinite objective."""
     zeros = jnp.zeros_like(candidates.log_dm2)
-    start = Search(
+    start = _Search(
         log_dm2=candidates.log_dm2,
-        amplitude=candidates.amplitude,
+        amplitude=candidates.coordinates[0],
         objective=zeros + jnp.inf,
         converged=~wanted,
         steps=zeros.astype(jnp.int32),
@@ -57,24 +60,14 @@ def polish(
         last_step=zeros,
     )
 
-    def waiting(searches: Search) -> Array:
-        return ~searches.converged & (searches.steps < MOST_STEPS)
+    def step(data: Array, search: _Search) -> _Search:
+        return _step(search, expand(data, search.log_dm2, search.amplitude))
 
-    def serve(searches: Search) -> Search:
-        size = max(batch // _QUEUE_SHARE, count)
-        (served,) = jnp.nonzero(waiting(searches), size=size, fill_value=batch * count)
-        current = jax.tree.map(lambda field: field.at[served].get(mode="clip"), searches)
-        data = statistics.at[served // count].get(mode="clip")
-        stepped = _step(surface, current, surface.expand(data, current.log_dm2, current.amplitude))
-        return jax.tree.map(
-            lambda old, new: old.at[served].set(new, mode="drop"), searches, stepped
-        )
-
-    done = jax.lax.while_loop(lambda s: waiting(s).any(), serve, jax.tree.map(jnp.ravel, start))
-    return jax.tree.map(lambda field: field.reshape(batch, count), done)
+    done = in_queue(step, statistics, start)
+    return Fits(done.objective, done.log_dm2, candidates.sheet, (done.amplitude,), done.converged)
 
 
-def _step(surface: Surface, search: Search, at: Quadratic) -> Search:
+def _step(search: _Search, at: Quadratic) -> _Search:
     """One Newton step in ln dm2 along the valley floor, on which the amplitude is at its best."""
     daa = jnp.maximum(at.daa, 1e-6)
     lowest = jnp.maximum(-search.amplitude, -LARGEST_AMPLITUDE_STEP)
@@ -94,9 +87,8 @@ def _step(surface: Surface, search: Search, at: Quadratic) -> Search:
     reach = jnp.where(
         turns_round, jnp.minimum(search.reach / 2, abs(search.last_step)), search.reach
     )
-    edges = surface.log_dm2.edges
-    left = jnp.maximum(edges[0] - search.log_dm2, -reach) * is_on_floor
-    right = jnp.minimum(edges[-1] - search.log_dm2, reach) * is_on_floor
+    left = jnp.maximum(LOG_DM2_RANGE[0] - search.log_dm2, -reach) * is_on_floor
+    right = jnp.minimum(LOG_DM2_RANGE[1] - search.log_dm2, reach) * is_on_floor
 
     # The amplitude ends up free, or on either of its limits. Each case is a parabola in ln dm2.
     for slope, bend in (

@@ -1,95 +1,129 @@
-"""Throwing and fitting any number of trials in constant memory.
+"""Throwing any number of trials in constant memory, on every local device.
 
-Trials go in packets that share a point, packets in blocks that are fitted together, and blocks in
-calls. Every call has the same shape, so the kernel compiles once.
+Trials go in packets that share a point, packets in blocks that are handled together, and blocks in
+calls. Every call has the same shape, so it compiles once. The points take turns packet by packet,
+so a longer run begins with a shorter one.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float, UInt32
 
-from jaxsterile.kernel.fitter import Kernel
 from jaxsterile.oscillation import Sterile
 from jaxsterile.runs.compiling import jit_for_throughput
 from jaxsterile.runs.random import standard_normals, stream_key
-from jaxsterile.runs.workers import in_threads
 
 PACKET = 64
-_CPU_CALL = (32, 8)  # Blocks, and packets in a block: a block stays in the cache.
+_CPU_CALL = (32, 8)  # Blocks on a device, and packets in a block: a block stays in the cache.
 _ACCELERATOR_CALL = (1, 1024)
 
-Chunk = tuple[Float[np.ndarray, " trials"], Bool[np.ndarray, " trials"]]
+Outcomes = tuple[Float[Array, "trials columns"], Bool[Array, " trials"]]
+"""Some numbers for each trial, and whether its fits converged."""
 
 
 class Packets(NamedTuple):
     """Runs of `PACKET` trials, each at one point."""
 
-    dm2: Float[np.ndarray, "*packets"]
-    ue4: Float[np.ndarray, "*packets"]
+    parameters: Float[np.ndarray, "*packets 3"]
     key: UInt32[np.ndarray, "*packets 2"]
     first_trial: UInt32[np.ndarray, "*packets"]
 
+    def each(self, function: Callable[[Sterile, Array], Any], random_numbers: int) -> Any:
+        """`function(point, normals)` for each packet of a block, joined along the trials."""
+
+        def one(packet: Packets) -> Any:
+            trials = packet.first_trial + jnp.arange(PACKET, dtype=jnp.uint32)
+            normals = standard_normals(jnp.asarray(packet.key), trials, random_numbers)
+            return function(Sterile(*packet.parameters), normals)
+
+        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.vmap(one)(self))
+
 
 def call_shape() -> tuple[int, int]:
-    """The blocks in a call and the packets in a block, for the default device."""
+    """The blocks on each device and the packets in a block."""
     return _CPU_CALL if jax.default_backend() == "cpu" else _ACCELERATOR_CALL
 
 
-def throw(
-    kernel: Kernel, block: Packets
-) -> tuple[Float[Array, "trials rank"], Float[Array, "trials rank"]]:
-    """The statistics of each trial of a block, and the signal at which it was thrown."""
-
-    def one(packet: Packets) -> tuple[Array, Array]:
-        point = Sterile(packet.dm2, packet.ue4)
-        signal = kernel.signal(point)
-        trials = packet.first_trial + jnp.arange(PACKET, dtype=jnp.uint32)
-        normals = standard_normals(jnp.asarray(packet.key), trials, kernel.features.random_numbers)
-        statistics = jax.vmap(lambda each: kernel.features.throw(point, signal, each))(normals)
-        return statistics, jnp.broadcast_to(signal, statistics.shape)
-
-    return jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), jax.vmap(one)(block))
+def outcome_type(columns: int, trials: int = PACKET) -> np.dtype:
+    """How a packet's outcomes are passed on and stored."""
+    return np.dtype([("values", "<f4", (trials, columns)), ("converged", "?", (trials,))])
 
 
-@jit_for_throughput
-def throw_and_fit(kernel: Kernel, call: Packets) -> tuple[Array, Array]:
-    """The delta chi2 of every trial of a call, and whether its fit converged."""
-    return jax.lax.map(lambda block: kernel.delta_chi2(*throw(kernel, block)), call)
+def point_key(seed: int, parameters: Float[np.ndarray, " 3"]) -> UInt32[np.ndarray, " 2"]:
+    """The key of the trials at (dm2, ue4, umu4)."""
+    return stream_key(seed, parameters if parameters[2] else parameters[:2])
 
 
-def stream_trials(
-    kernel: Kernel,
-    dm2: Float[np.ndarray, " points"],
-    ue4: Float[np.ndarray, " points"],
-    trials: int,
-    seed: int,
-) -> Iterator[Chunk]:
-    """Compile now, then yield delta chi2 and convergence in order: by point, then by trial."""
-    shape, per_point = call_shape(), -(-trials // PACKET)
-    size, total = shape[0] * shape[1], len(dm2) * per_point
+@dataclass(frozen=True, eq=False)
+class TrialsJob:
+    """`function(tables, block)` over packets, as a job for a `Runner`."""
 
-    def call_from(start: int) -> tuple[Packets, Bool[np.ndarray, " trials"]]:
-        number = np.arange(start, start + size)
-        point, packet = np.divmod(np.minimum(number, total - 1), per_point)
-        first = (packet * PACKET).astype(np.uint32)
+    function: Callable[[Any, Packets], Outcomes]
+    tables: Any
+    columns: int
+    points: Float[np.ndarray, "points 3"]
+    seed: int
+    size: int = field(
+        default_factory=lambda: np.prod(call_shape()).item() * jax.local_device_count()
+    )
+
+    @property
+    def dtype(self) -> np.dtype:
+        """That of one packet's outcomes."""
+        return outcome_type(self.columns)
+
+    def prepare(self) -> None:
+        """Compile."""
+        _ = self._compiled
+
+    def __call__(self, start: int) -> np.ndarray:
+        """The outcomes of `size` packets."""
+        outcomes = np.empty(self.size, self.dtype)
+        for name, values in zip(
+            outcomes.dtype.names or (), self._compiled(self._call(start)), strict=True
+        ):
+            outcomes[name] = np.reshape(np.asarray(values), (-1, *self.dtype[name].shape))[
+                : self.size
+            ]
+        return outcomes
+
+    @cached_property
+    def _compiled(self) -> Callable[[Packets], Outcomes]:
+        mesh = Mesh(np.array(jax.local_devices()), ("blocks",))
+        with jax.enable_x64(False):
+            tables = jax.device_put(self.tables, NamedSharding(mesh, PartitionSpec()))
+            return partial(
+                run_call.lower(self.function, mesh, tables, self._call(0)).compile(), tables
+            )
+
+    def _call(self, start: int) -> Packets:
+        devices = jax.local_device_count()
+        in_block = min(call_shape()[1], -(-self.size // devices))
+        padded = -(-self.size // (devices * in_block)) * devices * in_block
+        turn, point = np.divmod(np.arange(start, start + padded), len(self.points))
         distinct, which = np.unique(point, return_inverse=True)
-        keys = np.array([stream_key(seed, np.array([dm2[i], ue4[i]])) for i in distinct])[which]
-        packets = Packets(dm2[point].astype(np.float32), ue4[point].astype(np.float32), keys, first)
-        is_wanted = (number < total)[:, None] & (first[:, None] + np.arange(PACKET) < trials)
-        return jax.tree.map(lambda x: x.reshape(*shape, *x.shape[1:]), packets), is_wanted.ravel()
+        keys = np.array([point_key(self.seed, self.points[i]) for i in distinct])[which]
+        fields = self.points[point].astype(np.float32), keys, (turn * PACKET).astype(np.uint32)
+        return Packets(*(x.reshape(-1, in_block, *x.shape[1:]) for x in fields))
 
-    with jax.enable_x64(False):
-        compiled = throw_and_fit.lower(kernel, call_from(0)[0]).compile()
 
-    def run(start: int) -> Chunk:
-        call, is_wanted = call_from(start)
-        delta_chi2, converged = (
-            np.ravel(x)[is_wanted] for x in jax.device_get(compiled(kernel, call))
-        )
-        return delta_chi2, converged
-
-    return in_threads(run, range(0, total, size))
+@partial(jit_for_throughput, static_argnums=(0, 1))
+def run_call(
+    function: Callable[[Any, Packets], Outcomes], mesh: Mesh, tables: Any, call: Packets
+) -> Outcomes:
+    """Every block of a call, shared among the devices."""
+    shared, split = PartitionSpec(), PartitionSpec("blocks")
+    return jax.shard_map(
+        lambda tables, blocks: jax.lax.map(partial(function, tables), blocks),
+        mesh=mesh,
+        in_specs=(shared, split),
+        out_specs=split,
+        check_vma=False,
+    )(tables, call)

@@ -26,6 +26,11 @@ class Quadratic(NamedTuple):
     dua: Batch
     daa: Batch
 
+    def moved(self, du: Batch, da: Batch) -> Batch:
+        """The parabola's value at these offsets."""
+        second_order = self.duu * du**2 + 2 * self.dua * du * da + self.daa * da**2
+        return self.value + self.du * du + self.da * da + second_order / 2
+
 
 class Surface(eqx.Module):
     """Within a cell, |y - s|^2 is expanded about a nearby anchor.

@@ -16,7 +16,6 @@ from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.neural.estimator import Estimator, UnfamiliarDataWarning
-from jaxsterile.neural.identity import provenance_of
 from jaxsterile.neural.scores import (
     FOLDS,
     Posteriors,
@@ -127,10 +126,10 @@ def comparison_provenance(
     """What `compare` would record, checked."""
     if not estimators or not all(isinstance(each, Estimator) for each in estimators):
         raise InputError("expected a list of one or more estimators")
-    return provenance_of(
+    return Provenance.of(
         model,
         estimators=[each.record for each in estimators],
-        test_size=checked_count("test size", test_size, 50, 10**6),
+        test_size=_checked_test_size(test_size),
         seed=checked_seed(seed),
     )
 
@@ -167,7 +166,7 @@ def compare(
     tests = Batch.from_prior(model, prior, throw, test_size)
     exact = nuts = None
     failures = {}
-    if on_published_data and isinstance(model, Experiment):
+    if on_published_data and isinstance(model, Experiment) and model.has_data:
         exact = entrants["exact"].sample(reference, 20 * _VARIATION_DRAWS)
         try:
             nuts = posterior(model, method="nuts", prior=prior, seed=seed, progress=progress)
@@ -179,10 +178,12 @@ def compare(
         if exact is not None:
             variation = total_variation(prior, exact, entrant.sample(draw, _VARIATION_DRAWS))
         if nuts is not None:
-            c2st = two_sample_accuracy(nuts.draws.point, entrant.sample(draw, nuts.draws.dm2.size))
+            c2st = two_sample_accuracy(
+                nuts.draws.point, entrant.sample(draw, nuts.draws.dm2.size), provenance.plane
+            )
         # A few honest simulations in 10,000 look unfamiliar. They are scored like the rest.
         with warnings.catch_warnings(action="ignore", category=UnfamiliarDataWarning):
-            scores = Scores.of(entrant, rank, tests)
+            scores = Scores.of(entrant, rank, tests, provenance.plane)
             entrant.map(tests.data[:2])
             start, timed = time.perf_counter(), tests.data[:_TIMED_MAPS]
             entrant.map(timed)
@@ -214,12 +215,11 @@ def cross_validate(
     The method `exact` scores the exact posterior on the same folds.
     """
     file = simulations if isinstance(simulations, Simulations) else Simulations.load(simulations)
-    file.identity.check_model(model, str(file.path))
-    prior = file.identity.own_prior(training.pop("prior", None), str(file.path))
+    prior = file.identity.checked(model, training.pop("prior", None), str(file.path))
     if file.provenance.settings["grid"]:
         raise InputError("ranks need truths from the prior, so a grid cannot be cross-validated")
     size, folds = file.count // FOLDS, []
-    test_size = min(checked_count("test size", test_size, 50, 10**6), size)
+    test_size = min(_checked_test_size(test_size), size)
     for fold in range(FOLDS):
         estimator: Posteriors
         if method == "exact" and isinstance(model, Experiment):
@@ -229,5 +229,9 @@ def cross_validate(
             estimator = train(model, method, prior=prior, simulations=others, **training)
         tests = file.read(fold * size, test_size)
         with warnings.catch_warnings(action="ignore", category=UnfamiliarDataWarning):
-            folds.append(Scores.of(estimator, Stream.TEST.key(0, fold), tests))
+            folds.append(Scores.of(estimator, Stream.TEST.key(0, fold), tests, prior.plane))
     return mean_and_spread(folds)
+
+
+def _checked_test_size(test_size: int) -> int:
+    return checked_count("test size", test_size, 50, 10**6)

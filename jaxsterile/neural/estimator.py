@@ -15,12 +15,12 @@ from jaxtyping import ArrayLike, Bool, Float, PRNGKeyArray
 from jaxsterile.bayesian.description import Found, described
 from jaxsterile.bayesian.exact import broadcast_against
 from jaxsterile.bayesian.priors import MOST_SAMPLES, Prior, log10_of, point_at
-from jaxsterile.bayesian.result import Posterior
+from jaxsterile.bayesian.result import Posterior, checked_samples, stored_ranges
 from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.neural import inference
-from jaxsterile.neural.identity import Identity, provenance_of
+from jaxsterile.neural.identity import Identity
 from jaxsterile.neural.matched_filter import MatchedFilter
 from jaxsterile.neural.simulator import Model
 from jaxsterile.neural.stored import Arrays, filled, outline_of
@@ -61,7 +61,7 @@ class Estimator(Result, kind="estimator"):
     validation_loss: Float[np.ndarray, " epochs"]
     train_seconds: float
     observed: Float[np.ndarray, " bins"]
-    """The published data. It is empty for a simulator that has none."""
+    """The published data. It is empty for a model that has none."""
     identity: Identity
     provenance: Provenance
 
@@ -89,8 +89,7 @@ class Estimator(Result, kind="estimator"):
 
     def check(self, model: Model, prior: Prior | str | None = None) -> Prior:
         """Refuse a model or a prior other than the estimator's own, and return its prior."""
-        self.identity.check_model(model, f"the {self.method} estimator")
-        return self.identity.own_prior(prior, f"the {self.method} estimator")
+        return self.identity.checked(model, prior, f"the {self.method} estimator")
 
     def is_familiar(self, data: ArrayLike | None = None) -> Bool[np.ndarray, "*batch"]:
         """Whether each data set resembles the simulations that the estimator learnt from."""
@@ -105,13 +104,13 @@ class Estimator(Result, kind="estimator"):
         return rows[0].astype(float)
 
     def log_prob(self, point: Sterile, data: ArrayLike | None = None) -> Float[np.ndarray, "..."]:
-        """The normalised log-density in (log10 dm2, log10 ue4). Points broadcast against data."""
+        """The normalised log-density in (log10 dm2, log10 mixing). Points broadcast on data."""
         rows, batch = self._familiar_rows(data)
-        dm2, ue4, row = broadcast_against(point, np.arange(len(rows)).reshape(batch))
+        *fields, row = broadcast_against(point, np.arange(len(rows)).reshape(batch))
         order = np.argsort(row, axis=None, kind="stable").reshape(len(rows), -1)
         with np.errstate(divide="ignore"):
-            log10 = log10_of(Sterile(dm2.ravel(), ue4.ravel()))
-        low, high = np.log10([self.identity.prior[f"{name}_range"] for name in ("dm2", "ue4")]).T
+            log10 = log10_of(Sterile(*map(np.ravel, fields)), self.provenance.plane)
+        low, high = np.log10(list(stored_ranges(self.identity.prior).values())).T
         within = np.clip(log10, low, high)
         values = np.empty(row.size)
         values[order] = _in_tiles(
@@ -132,7 +131,10 @@ class Estimator(Result, kind="estimator"):
             keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, j[0]), i)
             return inference.draws(self.engine, rows[i], keys, len(j))
 
-        return point_at(_in_tiles("Draws", tile, len(rows), count).reshape(*batch, count, 2))
+        return point_at(
+            _in_tiles("Draws", tile, len(rows), count).reshape(*batch, count, 2),
+            self.provenance.plane,
+        )
 
     def map(self, data: ArrayLike | None = None) -> Sterile:
         """The point of highest density."""
@@ -143,7 +145,7 @@ class Estimator(Result, kind="estimator"):
             len(rows),
             most_rows=_PEAKS_A_CALL,
         )
-        return point_at(peaks.reshape(*batch, 2))
+        return point_at(peaks.reshape(*batch, 2), self.provenance.plane)
 
     def posterior(
         self,
@@ -156,7 +158,7 @@ class Estimator(Result, kind="estimator"):
     ) -> Posterior:
         """The whole result for one data set, as `jaxsterile.posterior` gives it."""
         prior = self.check(model, prior)
-        provenance = self.posterior_provenance(model, data is None, samples, seed)
+        provenance = self.posterior_provenance(model, data, samples, seed)
         x = self.one_data_set(data)
         rows, _ = self._familiar_rows(x)
         diagnostics = {
@@ -165,9 +167,13 @@ class Estimator(Result, kind="estimator"):
         }
         with warnings.catch_warnings(action="ignore", category=UnfamiliarDataWarning):
             drawn = self.sample(jax.random.key(seed), -(-samples // _CHAINS) * _CHAINS, x)
-            draws = log10_of(drawn).reshape(_CHAINS, -1, 2)
+            draws = log10_of(drawn, prior.plane).reshape(_CHAINS, -1, 2)
             found = Found(
-                draws, np.ones(draws.shape[:-1]), draws, diagnostics, peak=log10_of(self.map(x))
+                draws,
+                np.ones(draws.shape[:-1]),
+                draws,
+                diagnostics,
+                peak=log10_of(self.map(x), prior.plane),
             )
             return described(
                 found,
@@ -175,20 +181,21 @@ class Estimator(Result, kind="estimator"):
                 x,
                 provenance,
                 experiment=model if isinstance(model, Experiment) else None,
-                log_density=lambda log10: self.log_prob(point_at(log10), x),
+                log_density=lambda log10: self.log_prob(point_at(log10, prior.plane), x),
                 cells=_DENSITY_CELLS,
             )
 
     def posterior_provenance(
-        self, model: Model, is_published_data: bool, samples: int, seed: int
+        self, model: Model, data: ArrayLike | None, samples: int, seed: int
     ) -> Provenance:
         """What `posterior` would record."""
-        return provenance_of(
+        self.one_data_set(data)
+        return Provenance.of(
             model,
-            is_published_data=is_published_data,
+            data,
             method=self.method,
             prior=self.identity.prior,
-            samples=checked_count("samples", samples, 1000, 200_000),
+            samples=checked_samples(samples),
             seed=checked_seed(seed),
             estimator=self.record,
         )
@@ -215,7 +222,7 @@ class Estimator(Result, kind="estimator"):
     def _rows(self, data: ArrayLike | None) -> tuple[Rows, tuple[int, ...]]:
         bins = self.identity.n_bins
         if data is None and not self.observed.size:
-            raise InputError("this simulator has no published data: pass data")
+            raise InputError("this model has no observed data: pass data")
         try:
             array = np.asarray(self.observed if data is None else data, np.float32)
         except (TypeError, ValueError):

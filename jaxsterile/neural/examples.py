@@ -94,7 +94,7 @@ class Supply:
     def _prepared(self, batch: Batch) -> Examples:
         atoms = batch.log10.reshape(len(batch.data), -1, 2)
         with jax.enable_x64(False):  # The setting is per thread.
-            log_prior = np.asarray(self.prior.log_prob(point_at(atoms)))
+            log_prior = np.asarray(self.prior.log_prob(point_at(atoms, self.prior.plane)))
             arrays = (atoms, log_prior, batch.data)
             return in_chunks(lambda chunk: _summarised(self.summary, *chunk), arrays, PIECE // 2)
 

@@ -1,7 +1,6 @@
 """What simulations and estimators remember of their model and prior, to refuse any other."""
 
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Any, Self
 
 import jax
@@ -9,10 +8,9 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsterile.bayesian.priors import NAMED_PRIORS, Prior, checked_prior, point_at
-from jaxsterile.bayesian.result import prior_settings
+from jaxsterile.bayesian.result import prior_settings, stored_ranges
 from jaxsterile.errors import InputError
-from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.neural.simulator import Model, Simulator, checked_model, thrown
+from jaxsterile.neural.simulator import Model, Simulator, checked_model, model_plane, thrown
 
 _PRIOR_NODES = 48
 _PROBES = np.column_stack([np.linspace(-2, 2, 16), np.linspace(-0.2, -2, 16)[::-1]])
@@ -40,8 +38,11 @@ class Identity:
         """The length of a data set."""
         return self.simulated.shape[1]
 
-    def check_model(self, model: Model, owner: str) -> None:
-        """Refuse another model. `owner` names what was made from this one."""
+    def checked(self, model: Model, prior: Prior | str | None, owner: str) -> Prior:
+        """Refuse another model or prior, and return the prior. A named one can be left out.
+
+        `owner` names what was made from these.
+        """
         names = [source.name for source in checked_model(model).sources]
         if names != self.names:
             raise InputError(f"{owner} is for {', '.join(self.names)}, not {', '.join(names)}")
@@ -50,25 +51,15 @@ class Identity:
                 f"{owner} is for another version of {', '.join(names)}: the data, the gallium "
                 "model or the simulator differ"
             )
-
-    def own_prior(self, prior: Prior | str | None, owner: str) -> Prior:
-        """`prior` if it is the same as this one. A named prior can be left out."""
-        name, ranges = self.prior["name"], (self.prior["dm2_range"], self.prior["ue4_range"])
+        name, ranges = self.prior["name"], stored_ranges(self.prior)
         if prior is None and name not in NAMED_PRIORS:
             raise InputError(f"{owner} has the user's prior {name!r}: pass it as prior=")
-        prior = NAMED_PRIORS[name](*ranges) if prior is None else checked_prior(prior)
-        is_same = np.allclose((prior.dm2_range, prior.ue4_range), ranges, rtol=1e-9, atol=0)
+        prior = checked_prior(prior or NAMED_PRIORS[name](**ranges), model_plane(model))
+        is_same = np.allclose(list(prior.ranges.values()), list(ranges.values()), rtol=1e-9, atol=0)
         if not is_same or not np.allclose(_table(prior), self.log_prior, rtol=0, atol=1e-4):
             other = "another of that name" if prior.name == name else repr(prior.name)
             raise InputError(f"{owner} is for the prior {name!r}, not {other}")
         return prior
-
-
-def provenance_of(model: Model, *, is_published_data: bool = True, **settings: Any) -> Provenance:
-    """`Provenance.of`, for simulators too."""
-    versions = version("jaxsterile"), version("jax")
-    sources = checked_model(model).sources
-    return Provenance(sources, model.fingerprint, is_published_data, settings, *versions)
 
 
 def _probe(model: Model) -> Float[np.ndarray, "probes bins"]:
@@ -84,4 +75,6 @@ def _table(prior: Prior) -> Float[np.ndarray, "dm2 ue4"]:
     low, high = prior.log10_bounds
     axes = (low + (high - low) * (np.arange(_PRIOR_NODES)[:, None] + 0.5) / _PRIOR_NODES).T
     with jax.enable_x64(True):
-        return np.asarray(prior.log_prob(point_at(np.stack(np.meshgrid(*axes, indexing="ij"), -1))))
+        return np.asarray(
+            prior.log_prob(point_at(np.stack(np.meshgrid(*axes, indexing="ij"), -1), prior.plane))
+        )

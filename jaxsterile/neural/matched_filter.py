@@ -15,8 +15,8 @@ from jaxtyping import Array, Float
 
 from jaxsterile.experiments import Experiment
 from jaxsterile.kernel.axis import Axis, along_both
+from jaxsterile.kernel.candidates import node_density, screen_nodes
 from jaxsterile.kernel.features import leading_basis
-from jaxsterile.kernel.screen import screen_nodes
 from jaxsterile.neural.summary import KNOT_POSITIONS, Context, Reading, Scalar, Summary, whitening
 from jaxsterile.oscillation import NULL, Sterile
 from jaxsterile.runs.precision import matmul
@@ -111,7 +111,7 @@ class MatchedFilter(Summary):
             grid = np.stack(np.meshgrid(10**x, amplitude, indexing="ij"), -1)
             with jax.enable_x64(True):
                 asimov = in_chunks(
-                    lambda at: templates.expected(Sterile.from_amplitude(*at.T)),
+                    lambda at: templates.expected(templates.space.point(at[:, 0], 0, [at[:, 1]])),
                     grid.reshape(-1, 2),
                 )
             return ((asimov - null) @ whiten).reshape(len(x), len(amplitude), -1)
@@ -133,7 +133,7 @@ class MatchedFilter(Summary):
             basis = np.eye(len(null), 1)
         table, rest = table @ basis, np.linalg.svd(basis)[0][:, basis.shape[1] :]
 
-        nodes = screen_nodes(x_probes, along_x)
+        nodes = screen_nodes([node_density(along_x)], bounds[:, 0].tolist())
         curves = along_both(x_axis.spline()(nodes), amplitude_axis.spline()(_AMPLITUDES), table)
         strength = np.linalg.norm(curves[:, 1:], axis=-1)
         typical = abs(strength - _TYPICAL_SIGMAS).argmin(axis=1)

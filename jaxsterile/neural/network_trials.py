@@ -1,6 +1,5 @@
 """Feldman-Cousins with networks: a classifier's ratio is the statistic, and a MAP the best fit."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,20 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
-from jaxsterile.bayesian.priors import Prior
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.frequentist import FeldmanCousins, Scan, feldman_cousins
 from jaxsterile.frequentist.scanning import dense_axes
-from jaxsterile.kernel.stream import Chunk
+from jaxsterile.frequentist.trials import Points
+from jaxsterile.kernel.stream import outcome_type, point_key
 from jaxsterile.neural.estimator import Estimator
 from jaxsterile.neural.inference import Engine
-from jaxsterile.oscillation import Sterile
+from jaxsterile.oscillation import Plane, Sterile
 from jaxsterile.runs.compiling import jit_for_throughput
-from jaxsterile.runs.random import stream_key
 from jaxsterile.runs.results import Result
-from jaxsterile.runs.workers import in_threads
 
 _TRIALS_A_CALL = 50
 
@@ -50,24 +47,39 @@ class NetworkStatistic:
     def check(self, experiment: Experiment) -> None:
         """Refuse other experiments, and any prior under which a MAP is not the best fit."""
         for estimator in (self.ratio, self.best_fit or self.ratio):
-            estimator.check(experiment, Prior.log_uniform())
+            estimator.check(experiment, "log_uniform")
 
-    def stream(
-        self, experiment: Experiment, dm2: np.ndarray, ue4: np.ndarray, trials: int, seed: int
-    ) -> Iterator[Chunk]:
-        """The statistic of full pseudoexperiments, by point and then by trial."""
+    def job(self, experiment: Experiment, points: Points, seed: int) -> "_Job":
+        """The statistic of full pseudoexperiments."""
         self.check(experiment)
-        engines = self.ratio.engine, (self.best_fit or self.ratio).engine
+        return _Job(self, experiment, points, seed)
 
-        def run(task: tuple[int, int]) -> Chunk:
-            at, first = np.array([dm2[task[0]], ue4[task[0]]]), task[1]
-            with jax.enable_x64(False):  # The setting is per thread.
-                values = _trials(*engines, experiment, stream_key(seed, at), first, at)
-            values = np.asarray(values)[: trials - first]
-            return values, np.isfinite(values)
 
-        starts = range(0, trials, _TRIALS_A_CALL)
-        return in_threads(run, ((point, first) for point in range(len(dm2)) for first in starts))
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """One packet of trials a call, for which the points take turns."""
+
+    statistic: NetworkStatistic
+    experiment: Experiment
+    points: Points
+    seed: int
+    size: int = 1
+
+    @property
+    def dtype(self) -> np.dtype:
+        return outcome_type(1, _TRIALS_A_CALL)
+
+    def prepare(self) -> None:
+        self(0)
+
+    def __call__(self, start: int) -> np.ndarray:
+        turn, row = divmod(start, len(self.points))
+        ratio, at = self.statistic.ratio, self.points[row]
+        engines = ratio.engine, (self.statistic.best_fit or ratio).engine
+        with jax.enable_x64(False):  # The setting is per thread.
+            key, first = point_key(self.seed, at), turn * _TRIALS_A_CALL
+            values = np.asarray(_trials(*engines, self.experiment, key, first, at))
+        return np.array([(values[:, None], np.isfinite(values))], self.dtype)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -80,6 +92,7 @@ class NetworkFit(Result, kind="network_fit"):
     """Its `chi2` is the statistic of the data."""
     feldman_cousins: FeldmanCousins
     provenance: Provenance
+    best_umu4: float = 0.0
 
     @property
     def delta_chi2(self) -> Float[np.ndarray, "dm2 ue4"]:
@@ -93,17 +106,17 @@ class NetworkFit(Result, kind="network_fit"):
 
     def critical_values(self, level: float) -> Float[np.ndarray, "dm2 ue4"]:
         """The largest allowed statistic at each point of the scan."""
-        points = Sterile(self.scan.dm2[:, None], self.scan.ue4)
-        return self.feldman_cousins.critical_values(level, at=points)
+        return self.feldman_cousins.critical_values(level, at=self.scan.points)
 
     def allowed(self, level: float) -> Bool[np.ndarray, "dm2 ue4"]:
         """Which points of the scan lie in the confidence region."""
         return self.delta_chi2 <= self.critical_values(level)
 
     def __str__(self) -> str:
+        plane, best = self.provenance.plane, Sterile(self.best_dm2, self.best_ue4, self.best_umu4)
         return (
             f"{self.feldman_cousins}\nBest fit dm2 = {self.best_dm2:.4g} eV^2, "
-            f"ue4 = {self.best_ue4:.3g} ({self.description})"
+            f"{plane.amplitude_name} = {plane.amplitude(best):.3g} ({self.description})"
         )
 
 
@@ -126,10 +139,13 @@ def network_fit(
     construction = feldman_cousins(
         experiment, grid=grid, trials=trials, seed=seed, statistic=statistic, progress=progress
     )
-    best, (dm2, ue4) = (best_fit or ratio).map(x), dense_axes()
-    log_ratio = ratio.log_prob(Sterile(dm2[:, None], ue4), x) - ratio.log_prob(best, x)
-    scan = Scan(dm2, ue4, np.maximum(-2 * log_ratio, 0), provenance)
-    return NetworkFit(float(best.dm2), float(best.ue4), scan, construction, provenance)
+    best, (dm2, mixing) = (best_fit or ratio).map(x), dense_axes()
+    points = provenance.plane.point(dm2[:, None], mixing)
+    log_ratio = ratio.log_prob(points, x) - ratio.log_prob(best, x)
+    scan = Scan.of(points, np.maximum(-2 * log_ratio, 0), provenance)
+    return NetworkFit(
+        float(best.dm2), float(best.ue4), scan, construction, provenance, float(best.umu4)
+    )
 
 
 @jit_for_throughput
@@ -137,11 +153,13 @@ def _trials(
     ratio: Engine, finder: Engine, experiment: Experiment, key: Array, first: int, at: Array
 ) -> Float[Array, " trials"]:
     # Below the prior's smallest mixing, the networks cannot tell one point from another.
-    tested = jnp.clip(jnp.log10(at), *ratio.summary.log10_bounds)
+    point = Sterile(*at)
+    mixing = Plane(*experiment.space.channels).mixing(point)
+    tested = jnp.clip(jnp.log10(jnp.array([point.dm2, mixing])), *ratio.summary.log10_bounds)
 
     def one(index: Array) -> Array:
         own_key = jax.random.fold_in(jax.random.wrap_key_data(key), index)
-        x = experiment.simulate(own_key, Sterile(*at))
+        x = experiment.simulate(own_key, point)
         values = jax.vmap(ratio.given(x).unnormalised)(jnp.stack([finder.given(x).peak(), tested]))
         return jnp.maximum(2 * (values[0] - values[1]), 0)
 

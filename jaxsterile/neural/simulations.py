@@ -1,6 +1,7 @@
 """Parameters and pseudoexperiments, streamed to and from an HDF5 file."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
@@ -15,10 +16,10 @@ from jaxsterile.bayesian.priors import Prior, checked_prior, log10_of
 from jaxsterile.bayesian.result import prior_settings
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.neural.identity import Identity, provenance_of
-from jaxsterile.neural.simulator import Model, Stream, thrown
+from jaxsterile.neural.identity import Identity
+from jaxsterile.neural.simulator import Model, Stream, model_plane, thrown
 from jaxsterile.runs.checks import checked_count, checked_seed
-from jaxsterile.runs.files import written_whole
+from jaxsterile.runs.files import held_alone, written_whole
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import NOT_STORED, Result
 from jaxsterile.runs.workers import in_threads
@@ -28,7 +29,7 @@ _MOST_SIMULATIONS = 10**10
 
 
 class Batch(NamedTuple):
-    """True (log10 dm2, log10 ue4), and a data set at each."""
+    """True (log10 dm2, log10 mixing), and a data set at each."""
 
     log10: Float[np.ndarray, "count 2"]
     data: Float[np.ndarray, "count bins"]
@@ -37,13 +38,13 @@ class Batch(NamedTuple):
     def from_prior(cls, model: Model, prior: Prior, key: PRNGKeyArray, count: int) -> Self:
         """Fresh simulations."""
         choose, throw = jax.random.split(key)
-        log10 = log10_of(prior.sample(choose, count))
+        log10 = log10_of(prior.sample(choose, count), prior.plane)
         return cls(log10, thrown(model, throw, log10))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Simulations(Result, kind="simulations"):
-    """A file with the datasets `dm2`, `ue4` and `data`. They stay on disk until `read`."""
+    """A file with the datasets `dm2`, `ue4` (or `umu4`) and `data`. They stay on disk."""
 
     count: int
     identity: Identity
@@ -72,13 +73,15 @@ class Simulations(Result, kind="simulations"):
         with h5py.File(self.path, "r") as file:
             if self.from_file(file).provenance != self.provenance:
                 raise InputError(f"{self.path} has been replaced by other simulations")
+            if file.get("rows_written", [len(file["dm2"])])[0] < len(file["dm2"]):
+                raise InputError(f"{self.path} is unfinished: run the same simulation again")
             rows = (self.first + np.arange(start, start + count) % self.count) % len(file["dm2"])
             runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
-            dm2, ue4, data = (
+            dm2, mixing, data = (
                 np.concatenate([file[name][run[0] : run[-1] + 1] for run in runs])
-                for name in ("dm2", "ue4", "data")
+                for name in ("dm2", self.provenance.plane.mixing_name, "data")
             )
-        return Batch(np.log10([dm2, ue4]).T, data)
+        return Batch(np.log10([dm2, mixing]).T, data)
 
     def summary(self) -> dict[str, Any]:
         """The figures that `summary.json` holds."""
@@ -97,25 +100,23 @@ class Simulations(Result, kind="simulations"):
         )
 
 
-def simulation_settings(
-    *, count: int, prior: Prior | str, grid: int | None, seed: int
-) -> dict[str, Any]:
-    """The settings of `simulate`, checked."""
-    count, prior = checked_count("count", count, 1, _MOST_SIMULATIONS), checked_prior(prior)
+def simulation_provenance(
+    model: Model, *, count: int, prior: Prior | str, grid: int | None, seed: int
+) -> Provenance:
+    """What `simulate` would record, checked."""
+    count = checked_count("count", count, 1, _MOST_SIMULATIONS)
+    prior = checked_prior(prior, model_plane(model))
     if grid is not None:
         grid = checked_count("grid", grid, 2, 1000)
-        if prior != Prior.log_uniform(prior.dm2_range, prior.ue4_range):
+        if prior != checked_prior(Prior.log_uniform(**prior.ranges), prior.plane):
             raise InputError(f"a grid is logarithmic, so it cannot follow the prior {prior.name!r}")
         if count % grid**2:
             raise InputError(
                 f"a grid of {grid**2:,} points needs a multiple of that, not {count:,}"
             )
-    return {
-        "count": count,
-        "prior": prior_settings(prior),
-        "grid": grid,
-        "seed": checked_seed(seed),
-    }
+    return Provenance.of(
+        model, count=count, prior=prior_settings(prior), grid=grid, seed=checked_seed(seed)
+    )
 
 
 def simulate(
@@ -128,14 +129,14 @@ def simulate(
     seed: int = 0,
     progress: bool = True,
 ) -> Simulations:
-    """Write `count` simulations from the prior, or shared among `grid` x `grid` points."""
-    settings = simulation_settings(count=count, prior=prior, grid=grid, seed=seed)
-    prior, path = checked_prior(prior), Path(path)
+    """Write `count` simulations from the prior, or shared among `grid` x `grid` points.
+
+    Until it is whole, the file is `path` with `.partial` added. The same call resumes from that.
+    """
+    provenance = simulation_provenance(model, count=count, prior=prior, grid=grid, seed=seed)
+    prior, path = checked_prior(prior, provenance.plane), Path(path)
     record = Simulations(
-        settings["count"],
-        Identity.of(model, prior),
-        provenance_of(model, **settings),
-        path.resolve(),
+        provenance.settings["count"], Identity.of(model, prior), provenance, path.resolve()
     )
 
     # The nodes take turns in a shuffled order, so that any run of rows covers the plane.
@@ -150,20 +151,59 @@ def simulate(
         log10 = low + (high - low) * node / (grid - 1)
         return Batch(log10, thrown(model, key, log10))
 
-    with written_whole(path) as draft:
-        needed, free = count * (4 * model.n_bins + 16), shutil.disk_usage(draft.parent).free
-        if needed > free:
-            raise InputError(f"{path} would take {needed / 1e9:.1f} GB; {free / 1e9:.1f} are free")
-        with (
-            h5py.File(draft, "w") as file,
-            progress_bar("Simulating", count, show=progress) as advance,
-        ):
-            record.to_file(file)
-            dm2, ue4 = (file.create_dataset(name, (count,), np.float64) for name in ("dm2", "ue4"))
-            data = file.create_dataset("data", (count, model.n_bins), np.float32)
-            starts = range(0, count, _CHUNK)
-            for start, batch in zip(starts, in_threads(chunk, starts), strict=True):
-                rows = slice(start, start + len(batch.data))
-                (dm2[rows], ue4[rows]), data[rows] = 10**batch.log10.T, batch.data
-                advance(len(batch.data))
+    if path.is_dir():
+        raise InputError(f"cannot save {path}: it is a folder, so name a file")
+    partial = path.with_name(f"{path.name}.partial")
+    with held_alone(partial):
+        if partial.exists():
+            earlier = Simulations.load(partial)
+            earlier.identity.checked(model, prior, str(partial))
+            if earlier.provenance != provenance:
+                raise InputError(
+                    f"{partial} is from other settings: delete it, or choose another path"
+                )
+        else:
+            _lay_out(record, partial)
+        _fill(record, partial, chunk, progress)
+        partial.replace(path)
     return record
+
+
+def _columns(record: Simulations) -> dict[str, np.dtype]:
+    """The datasets, with the type of one row of each."""
+    mixing, row = record.provenance.plane.mixing_name, np.dtype(("<f4", (record.identity.n_bins,)))
+    return {"dm2": np.dtype("<f8"), mixing: np.dtype("<f8"), "data": row}
+
+
+def _lay_out(record: Simulations, path: Path) -> None:
+    """Write all of a file but its rows, so that no later write can damage its structure."""
+    needed = record.count * sum(row.itemsize for row in _columns(record).values())
+    if needed > (free := shutil.disk_usage(path.parent).free):
+        raise InputError(f"{path} would take {needed / 1e9:.1f} GB; {free / 1e9:.1f} are free")
+    with written_whole(path) as draft, h5py.File(draft, "w") as file:
+        record.to_file(file)
+        file["rows_written"] = np.zeros(1, "<i8")
+        for name, row in _columns(record).items():
+            # Writing a row makes HDF5 set aside the whole dataset.
+            file.create_dataset(name, (record.count, *row.shape), row.base)[-1] = 0
+
+
+def _fill(record: Simulations, path: Path, chunk: Callable[[int], Batch], progress: bool) -> None:
+    """Write the rows that are missing. The count of them follows each chunk."""
+    with h5py.File(path, "r") as file:
+        offsets = {name: file[name].id.get_offset() for name in (*_columns(record), "rows_written")}
+        starts = range(int(file["rows_written"][0]), record.count, _CHUNK)
+    with (
+        path.open("r+b") as raw,
+        progress_bar("Simulating", record.count, show=progress) as advance,
+    ):
+        advance(starts.start)
+        for start, batch in zip(starts, in_threads(chunk, starts), strict=True):
+            values = *10**batch.log10.T, batch.data
+            for (name, row), column in zip(_columns(record).items(), values, strict=True):
+                raw.seek(offsets[name] + start * row.itemsize)
+                raw.write(np.ascontiguousarray(column, row.base).data)
+            raw.seek(offsets["rows_written"])
+            raw.write((start + len(batch.data)).to_bytes(8, "little"))
+            raw.flush()
+            advance(len(batch.data))

@@ -14,7 +14,8 @@ from jaxsterile.bayesian.priors import point_at
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.measurement import Source
-from jaxsterile.oscillation import NULL, Sterile
+from jaxsterile.oscillation import NULL, Plane, Space, Sterile
+from jaxsterile.oscillation.space import plane_of
 
 MOST_BINS = 5000
 PIECE = 1024
@@ -55,6 +56,11 @@ class Simulator:
         return (own, *(self.templates.sources if self.templates else ()))
 
     @property
+    def space(self) -> Space:
+        """That of the templates, or else that of electron disappearance."""
+        return self.templates.space if self.templates else Space(("ee",))
+
+    @property
     def fingerprint(self) -> str:
         """That of the templates. The function itself is known by what it returns."""
         return f"simulator {self.templates.fingerprint if self.templates else ''}".strip()
@@ -62,10 +68,10 @@ class Simulator:
     @partial(jax.jit, static_argnums=0)
     def simulate(self, key: PRNGKeyArray, point: Sterile) -> Float[Array, "*batch bins"]:
         """One data set for each point."""
-        dm2, ue4 = jnp.broadcast_arrays(point.dm2, point.ue4)
+        dm2, ue4, umu4 = jnp.broadcast_arrays(point.dm2, point.ue4, point.umu4)
         keys = jax.random.split(key, dm2.size)
         data = jax.vmap(lambda key, *fields: self.function(key, Sterile(*fields)))(
-            keys, dm2.ravel(), ue4.ravel()
+            keys, dm2.ravel(), ue4.ravel(), umu4.ravel()
         )
         return jnp.asarray(data, float).reshape(*dm2.shape, self.n_bins)
 
@@ -92,6 +98,11 @@ def checked_model(model: Model) -> Model:
     return model
 
 
+def model_plane(model: Model) -> Plane:
+    """The plane of a model's simulations."""
+    return plane_of(checked_model(model).space.channels, "a simulation or an estimator")
+
+
 def templates_of(model: Model) -> Experiment | None:
     """The experiment that has the model's Asimov data and its published data, if any has."""
     return model if isinstance(model, Experiment) else model.templates
@@ -100,14 +111,18 @@ def templates_of(model: Model) -> Experiment | None:
 def thrown(
     model: Model, key: PRNGKeyArray, log10: Float[np.ndarray, "count 2"]
 ) -> Float[np.ndarray, "count bins"]:
-    """A data set at each (log10 dm2, log10 ue4), in float32 whatever the caller's precision."""
+    """A data set at each (log10 dm2, log10 mixing), in float32 whatever the caller's precision."""
     data = np.empty((len(log10), model.n_bins), np.float32)
     with jax.enable_x64(False):
         for start in range(0, len(log10), PIECE):
-            points = point_at(np.resize(log10[start : start + PIECE], (PIECE, 2)))
+            points = point_at(
+                np.resize(log10[start : start + PIECE], (PIECE, 2)), model_plane(model)
+            )
             piece = np.asarray(model.simulate(jax.random.fold_in(key, start), points))
             data[start : start + PIECE] = piece[: len(log10) - start]
     if not (is_finite := np.isfinite(data).all(axis=1)).all():
-        dm2, ue4 = 10 ** log10[is_finite.argmin()]
-        raise InputError(f"the simulator returned NaN or inf at dm2 = {dm2:.4g}, ue4 = {ue4:.4g}")
+        dm2, mixing = 10 ** log10[is_finite.argmin()]
+        raise InputError(
+            f"the simulator returned NaN or inf at dm2 = {dm2:.4g}, mixing = {mixing:.4g}"
+        )
     return data

@@ -28,7 +28,11 @@ def filled(tree: Tree, arrays: Arrays) -> Tree:
 def outline_of(module: Any) -> Any:
     """A module whose fields are arrays and modules, with placeholders for `filled`."""
     hints = get_type_hints(module)
-    fields = [hints[field.name] for field in dataclasses.fields(module)]
+    fields = [
+        hints[field.name]
+        for field in dataclasses.fields(module)
+        if not field.metadata.get("static")
+    ]
     return module(*(outline_of(each) if issubclass(each, eqx.Module) else 0 for each in fields))
 
 

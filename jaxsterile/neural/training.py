@@ -1,6 +1,7 @@
 """Training an estimator, in epochs that can be resumed."""
 
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -8,20 +9,22 @@ from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike
+from jaxtyping import ArrayLike, Float
 
 from jaxsterile.bayesian.priors import Prior, checked_prior, log10_of
 from jaxsterile.bayesian.result import prior_settings
 from jaxsterile.errors import ConvergenceError, InputError
+from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.neural.estimator import SUMMARIES, Estimator
 from jaxsterile.neural.examples import EPOCH, VALIDATION, Examples, Supply, make_summary
-from jaxsterile.neural.identity import Identity, provenance_of
+from jaxsterile.neural.identity import Identity
 from jaxsterile.neural.inference import Engine
 from jaxsterile.neural.methods import checked_method, network_class
 from jaxsterile.neural.simulations import Simulations
-from jaxsterile.neural.simulator import Model, Stream, checked_model, templates_of
+from jaxsterile.neural.simulator import Model, Stream, model_plane, templates_of
 from jaxsterile.neural.stored import Arrays, filled, named_arrays
 from jaxsterile.runs.checks import checked_count, checked_seed
+from jaxsterile.runs.files import held_alone
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import Result
 from jaxsterile.runs.workers import in_threads
@@ -56,8 +59,8 @@ def training_settings(
     seed: int,
 ) -> dict[str, Any]:
     """The settings of `train`, checked, with their defaults filled in."""
-    method, prior = checked_method(method), checked_prior(prior)
-    has_templates = templates_of(checked_model(model)) is not None
+    method, prior = checked_method(method), checked_prior(prior, model_plane(model))
+    has_templates = templates_of(model) is not None
     summary = str(summary or ("matched_filter" if has_templates else "plain"))
     if (summary := summary.lower().replace("-", "_")) not in SUMMARIES:
         raise InputError(f"unknown summary {summary!r}: choose from {', '.join(SUMMARIES)}")
@@ -72,8 +75,7 @@ def training_settings(
         )
     usual_epochs, file = network_class(method).epochs, None
     if simulations is not None:
-        simulations.identity.check_model(model, str(simulations.path))
-        simulations.identity.own_prior(prior, str(simulations.path))
+        simulations.identity.checked(model, prior, str(simulations.path))
         if simulations.count < 2 * VALIDATION:
             raise InputError(
                 f"training needs {2 * VALIDATION:,} simulations, not {simulations.count:,}"
@@ -127,73 +129,90 @@ def train(
         width=width,
         seed=seed,
     )
-    prior, epochs = checked_prior(prior), settings["epochs"]
-    path = None if checkpoint is None else Path(checkpoint)
+    prior = checked_prior(prior, model_plane(model))
     blank = _blank(model, prior, settings)
-    if rounds:
-        target = blank.one_data_set(data)
-        if data is not None:
-            settings["data"] = target.tolist()
-    elif data is not None:
+    if not rounds and data is not None:
         raise InputError("data are only for rounds: an amortised estimator needs none")
+    target = blank.one_data_set(data) if rounds else np.zeros(0)
+    if data is not None:
+        blank = _blank(model, prior, settings | {"data": target.tolist()})
 
-    from jaxsterile.neural import descent
-
-    with jax.enable_x64(False):
+    path = None if checkpoint is None else Path(checkpoint)
+    with jax.enable_x64(False), nullcontext() if path is None else held_alone(path):
         if path is not None and path.exists():
-            state = _resumed(path, model, prior, settings)
+            state = _resumed(path, model, prior, blank.provenance.settings)
         else:
             state = _fresh(blank, model, prior)
             if path is not None:
                 state.save(path)
-        best, begun = state.estimator, begun - state.estimator.train_seconds
-        engine = best.engine.with_weights(filled(best.engine.weights, state.weights))
-        moments = filled(descent.OPTIMISER.init(engine.weights), state.moments)
-        supply = Supply(model, prior, engine.summary, seed, simulations)
-        validation = supply.validation()
-        best = replace(best, largest_misfit=_largest_misfit(validation))
-        done, saved = len(best.training_loss), time.perf_counter()
-        fresh = in_threads(supply.epoch, range(done, epochs))
+        supply = Supply(model, prior, state.estimator.engine.summary, seed, simulations)
+        return _continued(state, supply, target, path, begun, progress)
 
-        with progress_bar(f"Training {method}", epochs + rounds, show=progress) as advance:
-            advance(done)
-            for epoch in range(done, epochs + rounds):
-                if epoch < epochs:
-                    examples, schedule = next(fresh), (epoch, epochs, descent.PEAK_RATE)
-                else:
-                    if epoch == epochs:
-                        engine = best.engine
-                    proposed = best.sample(Stream.PROPOSAL.key(seed, epoch), EPOCH // 2, target)
-                    examples = supply.round(epoch, log10_of(proposed))
-                    schedule = (epoch - epochs, rounds, _ROUND_RATE * descent.PEAK_RATE)
-                engine, moments, loss = descent.one_epoch(
-                    engine, moments, examples, [seed, epoch], *schedule
-                )
-                checked = float(descent.mean_loss(engine, Stream.NETWORK.key(seed), validation))
-                if not np.isfinite(checked):
-                    raise ConvergenceError(f"the loss is {checked} after epoch {epoch + 1}")
-                # Rounds trade the average data set, which validation measures, for one.
-                is_best = epoch >= epochs or checked <= best.validation_loss.min(initial=np.inf)
-                best = replace(
-                    best,
-                    weights=named_arrays(engine.weights) if is_best else best.weights,
-                    training_loss=np.append(best.training_loss, loss),
-                    validation_loss=np.append(best.validation_loss, checked),
-                    train_seconds=time.perf_counter() - begun,
-                )
-                is_due = time.perf_counter() - saved > _SECONDS_BETWEEN_CHECKPOINTS
-                if path is not None and (is_due or epoch + 1 == epochs + rounds):
-                    Checkpoint(best, named_arrays(engine.weights), named_arrays(moments)).save(path)
-                    saved = time.perf_counter()
-                advance(1)
+
+def _continued(
+    state: Checkpoint,
+    supply: Supply,
+    target: Float[np.ndarray, " bins"],
+    path: Path | None,
+    begun: float,
+    progress: bool,
+) -> Estimator:
+    """Run the epochs and the rounds that a checkpoint still lacks."""
+    from jaxsterile.neural import descent
+
+    settings = state.estimator.provenance.settings
+    method, epochs, rounds, seed = (settings[k] for k in ("method", "epochs", "rounds", "seed"))
+    best, begun = state.estimator, begun - state.estimator.train_seconds
+    engine = best.engine.with_weights(filled(best.engine.weights, state.weights))
+    moments = filled(descent.OPTIMISER.init(engine.weights), state.moments)
+    validation = supply.validation()
+    best = replace(best, largest_misfit=_largest_misfit(validation))
+    done, saved = len(best.training_loss), time.perf_counter()
+    fresh = in_threads(supply.epoch, range(done, epochs))
+
+    with progress_bar(f"Training {method}", epochs + rounds, show=progress) as advance:
+        advance(done)
+        for epoch in range(done, epochs + rounds):
+            if epoch < epochs:
+                examples, schedule = next(fresh), (epoch, epochs, descent.PEAK_RATE)
+            else:
+                if epoch == epochs:
+                    engine = best.engine
+                proposed = best.sample(Stream.PROPOSAL.key(seed, epoch), EPOCH // 2, target)
+                examples = supply.round(epoch, log10_of(proposed, supply.prior.plane))
+                schedule = (epoch - epochs, rounds, _ROUND_RATE * descent.PEAK_RATE)
+            engine, moments, loss = descent.one_epoch(
+                engine, moments, examples, [seed, epoch], *schedule
+            )
+            checked = float(descent.mean_loss(engine, Stream.NETWORK.key(seed), validation))
+            if not np.isfinite(checked):
+                raise ConvergenceError(f"the loss is {checked} after epoch {epoch + 1}")
+            # Rounds trade the average data set, which validation measures, for one.
+            is_best = epoch >= epochs or checked <= best.validation_loss.min(initial=np.inf)
+            best = replace(
+                best,
+                weights=named_arrays(engine.weights) if is_best else best.weights,
+                training_loss=np.append(best.training_loss, loss),
+                validation_loss=np.append(best.validation_loss, checked),
+                train_seconds=time.perf_counter() - begun,
+            )
+            is_due = time.perf_counter() - saved > _SECONDS_BETWEEN_CHECKPOINTS
+            if path is not None and (is_due or epoch + 1 == epochs + rounds):
+                Checkpoint(best, named_arrays(engine.weights), named_arrays(moments)).save(path)
+                saved = time.perf_counter()
+            advance(1)
     return best
 
 
 def _blank(model: Model, prior: Prior, settings: dict[str, Any]) -> Estimator:
     templates, nothing = templates_of(model), np.zeros(0)
-    observed = nothing if templates is None else np.asarray(templates.observed, np.float32)
-    identity, provenance = Identity.of(model, prior), provenance_of(model)
-    provenance = replace(provenance, settings=settings)
+    observed = (
+        np.asarray(templates.observed, np.float32) if templates and templates.has_data else nothing
+    )
+    identity, provenance = (
+        Identity.of(model, prior),
+        replace(Provenance.of(model), settings=settings),
+    )
     return Estimator({}, {}, 0.0, nothing, nothing, 0.0, observed, identity, provenance)
 
 
@@ -212,8 +231,7 @@ def _fresh(blank: Estimator, model: Model, prior: Prior) -> Checkpoint:
 
 def _resumed(path: Path, model: Model, prior: Prior, settings: dict[str, Any]) -> Checkpoint:
     state, owner = Checkpoint.load(path), f"the checkpoint {path}"
-    state.estimator.identity.check_model(model, owner)
-    state.estimator.identity.own_prior(prior, owner)
+    state.estimator.identity.checked(model, prior, owner)
     earlier = state.estimator.provenance.settings
     if changed := [name for name in earlier | settings if earlier.get(name) != settings.get(name)]:
         raise InputError(f"{owner} was made with another {changed[0]!r}")

@@ -2,9 +2,11 @@
 
 from jaxsterile.oscillation.averaging import AveragedOscillation, LogHistogram
 from jaxsterile.oscillation.parameters import DM2_RANGE_EV2, LOG_DM2_RANGE, NULL, UE4_RANGE, Sterile
-from jaxsterile.oscillation.probability import Channel, probability
+from jaxsterile.oscillation.probability import CHANNELS, Channel, probability
+from jaxsterile.oscillation.space import Plane, Space
 
 __all__ = [
+    "CHANNELS",
     "DM2_RANGE_EV2",
     "LOG_DM2_RANGE",
     "NULL",
@@ -12,6 +14,8 @@ __all__ = [
     "AveragedOscillation",
     "Channel",
     "LogHistogram",
+    "Plane",
+    "Space",
     "Sterile",
     "probability",
 ]

@@ -21,6 +21,9 @@ UE4_RANGE = (0.001, 1 / math.sqrt(2))
 MAX_DM2_EV2 = 1000.0
 """The largest mass splitting at which an experiment can be evaluated."""
 
+HEADINGS = {"dm2": "dm2 [eV^2]", "ue4": "|Ue4|", "umu4": "|Umu4|"}
+"""How tables name the fields of a point."""
+
 Parameter = float | Float[Array, "..."] | Float[np.ndarray, "..."]
 
 
@@ -92,6 +95,14 @@ class Sterile(eqx.Module):
     def sin2_2theta_mue(self) -> Parameter:
         """The amplitude of muon-to-electron appearance."""
         return 4 * self.ue4**2 * self.umu4**2
+
+
+def flat_points(point: Sterile) -> tuple[Float[np.ndarray, "points 3"], tuple[int, ...]]:
+    """One or more points as rows of (dm2, ue4, umu4), and the shape of their batch."""
+    if not isinstance(point, Sterile) or not np.size(point.dm2 * point.ue4 * point.umu4):
+        raise InputError(f"expected one or more points, Sterile(dm2, ue4), but got {point!r}")
+    rows = np.stack(np.broadcast_arrays(point.dm2, point.ue4, point.umu4), axis=-1)
+    return rows.reshape(-1, 3), rows.shape[:-1]
 
 
 def _amplitude(mixing: Parameter) -> Parameter:

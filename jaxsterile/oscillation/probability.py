@@ -9,6 +9,7 @@ from jaxsterile.errors import InputError
 from jaxsterile.oscillation.parameters import Sterile
 
 Channel = Literal["ee", "mumu", "mue"]
+CHANNELS: tuple[Channel, ...] = ("ee", "mumu", "mue")
 
 PHASE_RAD = 1.266933
 """1 / (4 hbar c), in radians per eV^2 m / MeV."""

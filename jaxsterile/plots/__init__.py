@@ -1,15 +1,24 @@
 """Figures of results. Each function draws on the `Axes` that it is given, or on a new one."""
 
 from jaxsterile.plots.bayesian import credible_regions, marginal, nuisances, predictive_checks
+from jaxsterile.plots.exclusion import limits, sensitivity
 from jaxsterile.plots.frequentist import critical_values, null_distribution, outline, regions
 from jaxsterile.plots.neural import coverage, log_scores, loss_curves, map_errors
 from jaxsterile.plots.plane import overlay_limit
 from jaxsterile.plots.spectra import spectra_figure, spectrum
+from jaxsterile.plots.wilks import (
+    distribution,
+    tension_distribution,
+    tension_regions,
+    wilks_coverage,
+)
 
 __all__ = [
     "coverage",
     "credible_regions",
     "critical_values",
+    "distribution",
+    "limits",
     "log_scores",
     "loss_curves",
     "map_errors",
@@ -20,6 +29,10 @@ __all__ = [
     "overlay_limit",
     "predictive_checks",
     "regions",
+    "sensitivity",
     "spectra_figure",
     "spectrum",
+    "tension_distribution",
+    "tension_regions",
+    "wilks_coverage",
 ]

@@ -11,10 +11,8 @@ from scipy import stats
 from jaxsterile.bayesian import Posterior
 from jaxsterile.bayesian.result import LEVELS
 from jaxsterile.errors import InputError
-from jaxsterile.oscillation import Sterile
 from jaxsterile.plots.plane import (
-    AMPLITUDE_LABEL,
-    DM2_LABEL,
+    LABELS,
     add_legend,
     axes_or_new,
     label_plainly,
@@ -24,7 +22,6 @@ from jaxsterile.plots.plane import (
     zoom_to,
 )
 
-_LABELS = {"dm2": DM2_LABEL, "ue4": r"$|U_{e4}|$", "sin2_2theta_ee": AMPLITUDE_LABEL}
 _COLOUR = "#0072b2"
 _UNDRAWN_TAIL = 1e-4
 
@@ -36,24 +33,25 @@ def credible_regions(
     levels: Sequence[float] = LEVELS,
     zoom: bool = False,
 ) -> Axes:
-    """The regions of highest density in (log10 dm2, log10 ue4), filled, and the MAP.
+    """The regions of highest density in (log10 dm2, log10 mixing), filled, and the MAP.
 
     `zoom` narrows the axes to the widest region.
     """
     levels, density = sorted(set(levels or LEVELS)), result.density
     thresholds = [density.threshold(level) for level in levels]
     # The outer cells reach to the prior's edge.
-    dm2, ue4 = (
+    dm2, mixing = (
         np.r_[edges[0], middles, edges[-1]]
-        for edges, middles in ((density.dm2_edges, density.dm2), (density.ue4_edges, density.ue4))
+        for edges, middles in (
+            (density.dm2_edges, density.dm2),
+            (density.mixing_edges, density.mixing),
+        )
     )
-    amplitude, values = (
-        np.asarray(Sterile(0.0, ue4).sin2_2theta_ee),
-        np.pad(density.values, 1, "edge"),
-    )
-    set_up_plane(ax := axes_or_new(ax))
-    peak = float(result.map.sin2_2theta_ee)
-    if min(peak, float(result.quantiles("sin2_2theta_ee", 0.05))) < ax.get_xlim()[0]:
+    plane, values = result.provenance.plane, np.pad(density.values, 1, "edge")
+    amplitude = np.asarray(plane.amplitude(plane.point(0.0, mixing)))
+    set_up_plane(ax := axes_or_new(ax), plane)
+    peak = float(plane.amplitude(result.map))
+    if min(peak, float(result.quantiles(plane.amplitude_name, 0.05))) < ax.get_xlim()[0]:
         ax.set_xlim(left=amplitude[0])
 
     shades = colormaps["Blues"](np.linspace(0.85, 0.2, len(levels)))
@@ -73,13 +71,13 @@ def credible_regions(
 
 
 def marginal(result: Posterior, parameter: str = "dm2", ax: Axes | None = None) -> Axes:
-    """The density of `dm2`, `ue4` or `sin2_2theta_ee`. Draw several on one `ax` to compare them."""
+    """The density of one of its `parameters`. Draw several on one `ax` to compare them."""
     edges, density = result.marginal(parameter)
     low, high = result.quantiles(parameter, [_UNDRAWN_TAIL, 1 - _UNDRAWN_TAIL])
     room = (high / low) ** 0.05
     shown = np.flatnonzero((edges[1:] >= low / room) & (edges[:-1] <= high * room))
     ax = axes_or_new(ax, height_inches=4.4)
-    ax.set(xscale="log", xlabel=_LABELS[parameter], ylabel="Probability per decade", xmargin=0)
+    ax.set(xscale="log", xlabel=LABELS[parameter], ylabel="Probability per decade", xmargin=0)
     ax.stairs(density[shown], edges[shown[0] : shown[-1] + 2], lw=1.3, label=result.description)
     ax.set_ylim(bottom=0, auto=None)
     label_plainly(ax.xaxis)

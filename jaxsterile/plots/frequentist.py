@@ -1,32 +1,35 @@
 """Confidence regions and the trials behind them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.collections import QuadMesh
 from matplotlib.patches import Polygon
+from scipy import stats
 
-from jaxsterile.frequentist import FeldmanCousins, Fit, wilks_critical_value
-from jaxsterile.frequentist.global_fit import Method
+from jaxsterile.frequentist import FeldmanCousins, Fit, Regions, Trials, wilks_critical_value
+from jaxsterile.frequentist.regions import Method
 from jaxsterile.neural import NetworkFit
-from jaxsterile.oscillation import Sterile
 from jaxsterile.plots.plane import (
     add_legend,
     axes_or_new,
     name_experiments,
     percent,
     set_up_plane,
+    widen_to,
     zoom_to,
 )
 
 _WILKS_COLOUR = "#d55e00"
 _LINE_STYLES = ("solid", "dashed", "dotted", "dashdot")
-_DELTA_CHI2 = r"$\Delta\chi^2$"
+DELTA_CHI2 = r"$\Delta\chi^2$"
 
 
 def regions(
-    result: Fit,
+    result: Regions,
     ax: Axes | None = None,
     *,
     levels: Sequence[float] | None = None,
@@ -40,8 +43,9 @@ def regions(
     """
     levels = sorted(set(levels or result.usual_levels))
     margins = [result.critical_values(level) - result.delta_chi2 for level in levels]
-    amplitude, dm2 = result.scan.sin2_2theta_ee, result.scan.dm2
-    set_up_plane(ax := axes_or_new(ax))
+    amplitude, dm2 = result.scan.amplitude, result.scan.dm2
+    set_up_plane(ax := axes_or_new(ax), plane := result.provenance.plane)
+    widen_to(ax, amplitude, margins[0] >= 0)
 
     shades = colormaps["Blues"](np.linspace(0.7, 0.25, len(levels)))
     for depth, (level, margin, shade) in enumerate(zip(levels, margins, shades, strict=True)):
@@ -50,8 +54,10 @@ def regions(
         ax.add_artist(Polygon(np.empty((0, 2)), color=shade, label=label))
     for position, level in enumerate(levels if wilks else []):
         outline(result, ax, level=level, method="wilks", style=_LINE_STYLES[position % 4])
-    best = result.best_fit.best
-    ax.plot(best.sin2_2theta_ee, best.dm2, "*", color="gold", mec="black", ms=11, label="Best fit")
+    best = result.best_fit.point
+    ax.plot(
+        plane.amplitude(best), best.dm2, "*", color="gold", mec="black", ms=11, label="Best fit"
+    )
 
     if zoom and (margins[-1] >= 0).any():
         zoom_to(ax, amplitude, dm2, margins[-1] >= 0)
@@ -61,7 +67,7 @@ def regions(
 
 
 def outline(
-    result: Fit | NetworkFit,
+    result: Regions | NetworkFit,
     ax: Axes | None = None,
     *,
     level: float = 0.95,
@@ -71,16 +77,16 @@ def outline(
 ) -> Axes:
     """The edge of one confidence region, as a labelled line to draw over another figure."""
     if ax is None:
-        set_up_plane(ax := axes_or_new(None))
+        set_up_plane(ax := axes_or_new(None), result.provenance.plane)
         name_experiments(ax, result.provenance)
-    if isinstance(result, Fit):
+    if isinstance(result, Regions):
         critical = result.critical_values(level, method)
         name = "Wilks" if method == "wilks" else "Feldman-Cousins"
     else:
         critical, name = result.critical_values(level), result.description
     margin, scan = critical - result.delta_chi2, result.scan
     ax.contour(
-        scan.sin2_2theta_ee, scan.dm2, margin, [0], colors=colour, linestyles=style, linewidths=0.9
+        scan.amplitude, scan.dm2, margin, [0], colors=colour, linestyles=style, linewidths=0.9
     )
     ax.plot([], [], color=colour, linestyle=style, linewidth=0.9, label=f"{percent(level)}, {name}")
     add_legend(ax)
@@ -92,35 +98,60 @@ def critical_values(
 ) -> Axes:
     """The critical delta chi2 at each point of the trials' grid, with Wilks' value marked."""
     construction = result.feldman_cousins if isinstance(result, Fit) else result
-    values = construction.critical_values(level)
-    amplitude = np.asarray(Sterile(0.0, construction.ue4).sin2_2theta_ee)
-    set_up_plane(ax := axes_or_new(ax))
-
-    # Cells meet midway in the logarithm, and the outer ones end on their nodes.
-    x_edges, y_edges = (
-        np.r_[nodes[0], np.sqrt(nodes[:-1] * nodes[1:]), nodes[-1]]
-        for nodes in (amplitude, construction.dm2)
-    )
-    wilks = wilks_critical_value(level)
-    mesh = ax.pcolormesh(x_edges, y_edges, values, vmin=min(values.min(), wilks), rasterized=True)
-    ax.set(xlim=x_edges[[0, -1]], ylim=y_edges[[0, -1]])
-    label = f"{percent(level)} critical {_DELTA_CHI2} (line: Wilks, {wilks:.2f})"
+    values, wilks = construction.critical_values(level), wilks_critical_value(level)
+    ax, mesh = draw_on_grid(construction, values, ax, vmin=min(values.min(), wilks))
+    label = f"{percent(level)} critical {DELTA_CHI2} (line: Wilks, {wilks:.2f})"
     ax.figure.colorbar(mesh, ax=ax, label=label).ax.axhline(wilks, color=_WILKS_COLOUR)
-    name_experiments(ax, construction.provenance)
     return ax
 
 
 def null_distribution(result: Fit, ax: Axes | None = None) -> Axes:
     """How often trials without oscillation exceed each delta chi2, against Wilks' theorem."""
-    trials, observed = np.sort(result.null_trials.delta_chi2[...]), result.best_fit.delta_chi2_null
-    at = np.linspace(0, 1.1 * max(trials[-1], min(observed, 2 * trials[-1])), 400)
-    share = 1 - trials.searchsorted(at) / len(trials)
-    ax = axes_or_new(ax)
-    ax.plot(at[share > 0], share[share > 0], color="#0072b2", label=f"{len(trials):,} trials")
-    ax.plot(at, np.exp(-at / 2), "--", color=_WILKS_COLOUR, label="Wilks, 2 degrees of freedom")
-    ax.axvline(observed, color="black", linewidth=1, label=f"Data: {observed:.1f}")
-    ax.set(yscale="log", xlim=(0, at[-1]), ylim=(0.1 / len(trials), 1.5))
-    ax.set(xlabel=f"{_DELTA_CHI2} of no oscillation", ylabel="p-value")
-    name_experiments(ax, result.provenance)
+    observed, tail = result.best_fit.delta_chi2_null, result.tail
+    ax = draw_survival(result.null_trials, observed, 2, ax)
+    if tail is not None and not tail.faults():
+        at = np.linspace(0, 1.15 * observed, 200)[1:]
+        order = np.argsort(-tail.delta_chi2)
+        log_shares = np.logaddexp.accumulate(tail.log_weights[order]) - np.log(len(order))
+        shares = np.exp(np.interp(-at, -tail.delta_chi2[order], log_shares))
+        ax.plot(at, shares, ":", color="#009e73", lw=2, label=f"{len(order):,} weighted trials")
+        ax.set(xlim=(0, at[-1]), ylim=(min(max(shares[-1], 1e-300) / 3, ax.get_ylim()[0]), 1.5))
+    ax.set_xlabel(f"{DELTA_CHI2} of no oscillation")
     add_legend(ax)
+    return ax
+
+
+def draw_on_grid(
+    construction: FeldmanCousins, values: np.ndarray, ax: Axes | None, **style: Any
+) -> tuple[Axes, QuadMesh]:
+    """A value for each point of the trials' grid, as colours."""
+    plane = construction.provenance.plane
+    amplitude = np.asarray(plane.amplitude(construction.trials.point))[0]
+    set_up_plane(ax := axes_or_new(ax), plane)
+    # Cells meet midway in the logarithm, and the outer ones end on their nodes.
+    x_edges, y_edges = (
+        np.r_[nodes[0], np.sqrt(nodes[:-1] * nodes[1:]), nodes[-1]]
+        for nodes in (amplitude, construction.dm2)
+    )
+    mesh = ax.pcolormesh(x_edges, y_edges, values, rasterized=True, **style)
+    ax.set(xlim=x_edges[[0, -1]], ylim=y_edges[[0, -1]])
+    name_experiments(ax, construction.provenance, label_inches=0.6)
+    return ax, mesh
+
+
+def draw_survival(
+    trials: Trials, observed: float, degrees_of_freedom: int, ax: Axes | None
+) -> Axes:
+    """The share of trials above each value, that of the chi2 distribution, and the data's value."""
+    values = np.sort(np.ravel(trials.delta_chi2))
+    at = np.linspace(0, 1.1 * max(values[-1], min(observed, 2 * values[-1]), 1), 400)
+    share = 1 - values.searchsorted(at) / len(values)
+    ax = axes_or_new(ax)
+    ax.plot(at[share > 0], share[share > 0], color="#0072b2", label=f"{len(values):,} trials")
+    far = np.linspace(0, max(at[-1], 1.15 * observed), 400)
+    label = f"Wilks, {degrees_of_freedom} dof"
+    ax.plot(far, stats.chi2.sf(far, degrees_of_freedom), "--", color=_WILKS_COLOUR, label=label)
+    ax.axvline(observed, color="black", linewidth=1, label=f"Data: {observed:.1f}")
+    ax.set(yscale="log", xlim=(0, at[-1]), ylim=(0.1 / len(values), 1.5), ylabel="p-value")
+    name_experiments(ax, trials.provenance)
     return ax

@@ -12,10 +12,16 @@ from matplotlib.transforms import ScaledTranslation
 
 from jaxsterile.experiments.limits import load_limit
 from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.oscillation import DM2_RANGE_EV2
+from jaxsterile.oscillation import DM2_RANGE_EV2, Plane
 
-AMPLITUDE_LABEL = r"$\sin^2 2\theta_{ee}$"
-DM2_LABEL = r"$\Delta m^2_{41}$ [eV$^2$]"
+LABELS = {
+    "dm2": r"$\Delta m^2_{41}$ [eV$^2$]",
+    "ue4": r"$|U_{e4}|$",
+    "umu4": r"$|U_{\mu4}|$",
+    "sin2_2theta_ee": r"$\sin^2 2\theta_{ee}$",
+    "sin2_2theta_mumu": r"$\sin^2 2\theta_{\mu\mu}$",
+    "sin2_2theta_mue": r"$\sin^2 2\theta_{\mu e}$",
+}
 
 _LIMIT_STYLES = {
     "katrin": ("#009e73", "-"),
@@ -35,11 +41,30 @@ def percent(level: float) -> str:
     return f"{100 * level:g}%"
 
 
-def set_up_plane(ax: Axes) -> None:
+def set_up_plane(ax: Axes, plane: Plane) -> None:
     """Logarithmic axes over the amplitudes that experiments can see."""
-    ax.set(xscale="log", yscale="log", xlim=(1e-3, 1), ylim=DM2_RANGE_EV2)
-    ax.set(xlabel=AMPLITUDE_LABEL, ylabel=DM2_LABEL)
+    ax.set(
+        xscale="log",
+        yscale="log",
+        xlim=(1e-4 if plane.channel == "mue" else 1e-3, 1),
+        ylim=DM2_RANGE_EV2,
+    )
+    ax.set(xlabel=LABELS[plane.amplitude_name], ylabel=LABELS["dm2"])
     ax.tick_params(which="both", direction="in", top=True, right=True)
+
+
+def widen_to(
+    ax: Axes,
+    amplitude: Float[np.ndarray, " amplitudes"],
+    inside: Bool[np.ndarray, "dm2 amplitudes"],
+) -> None:
+    """Extend the plane to smaller amplitudes, if a region's upper edge is near its own."""
+    edges = np.where(inside, amplitude, 0).max(axis=1)
+    if (
+        len(edges := edges[edges > 0])
+        and (lowest := np.quantile(edges, 0.1) / 3) < ax.get_xlim()[0]
+    ):
+        ax.set_xlim(left=max(lowest, amplitude[0]))
 
 
 def zoom_to(
@@ -78,7 +103,7 @@ def name_experiments(ax: Axes, provenance: Provenance, *, label_inches: float = 
     ax.set_title(wrapped, loc="left", fontsize=7.5, parse_math=False)
 
 
-def add_legend(ax: Axes) -> None:
+def add_legend(ax: Axes, title: str | None = None) -> None:
     """List everything labelled so far. It goes under the axes, where it can hide no region."""
     under = ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
     legend = ax.legend(
@@ -86,6 +111,8 @@ def add_legend(ax: Axes) -> None:
         bbox_to_anchor=(0.5, 0),
         bbox_transform=under,
         ncols=3 if _width_inches(ax) > 4 else 1,
+        title=title,
+        title_fontsize=8,
         fontsize=8,
         frameon=False,
         columnspacing=1.2,
@@ -102,7 +129,7 @@ def overlay_limit(name: str, ax: Axes | None = None) -> Axes:
     """Draw the limit `katrin`, `katrin_2022` or `solar`. It excludes what lies to its right."""
     limit = load_limit(name)
     if ax is None:
-        set_up_plane(ax := axes_or_new(None))
+        set_up_plane(ax := axes_or_new(None), Plane("ee"))
     colour, style = _LIMIT_STYLES[name.lower()]
     ax.plot(limit.sin2_2theta_ee, limit.dm2, style, color=colour, linewidth=1.4, label=limit.label)
     add_legend(ax)

@@ -30,7 +30,8 @@ def spectrum(
     """One panel of the experiment `name`: a baseline, a cell, or all its bins.
 
     Predictions have their pulls and free normalisations fitted, and error bars are what is left:
-    the diagonal of the covariance. Bins that are not measurements are not drawn.
+    the diagonal of the covariance, or the root of a count.
+    Bins that are not measurements are not drawn.
     """
     minima = result.best_fit if isinstance(result, Fit) else result
     measurement = _measurement(experiment, minima, name)
@@ -47,16 +48,21 @@ def spectrum(
     # Where only the differences between panels count, the spectrum's own shape would hide them.
     is_ratio = measurement.normalisation is not None and len(measurement.panels) > 1
     unit = null if is_ratio else 1.0
-    at_best = f"Best fit ({minima.best.dm2:.3g} eV$^2$, {minima.best.sin2_2theta_ee:.2g})"
+    at_best = "Best fit"
+    if "dm2" in minima.provenance.parameters:
+        (amplitude,) = measurement.prediction.space.amplitudes(minima.point)
+        at_best += f" ({minima.best.dm2:.3g} eV$^2$, {amplitude:.2g})"
     curves = [(best, at_best, "#0072b2", "solid"), (null, "No oscillation", "0.45", "dashed")]
     if measurement.pulls and measurement.normalisation is None:
         curves.append((nominal, "No oscillation, pulls at zero", "0.45", "dotted"))
     ax = axes_or_new(ax)
-    edges = np.r_[1.5 * x[0] - x[1] / 2, (x[:-1] + x[1:]) / 2, 1.5 * x[-1] - x[-2] / 2]
+    padded = np.pad(x, 1, "reflect", reflect_type="odd") if len(x) > 1 else x + np.arange(-1, 2)
+    edges = np.array(view.edges) if view.edges else (padded[:-1] + padded[1:]) / 2
     for values, label, colour, style in curves:
         ax.stairs(values / unit, edges, baseline=None, color=colour, ls=style, lw=1.4, label=label)
     if source.is_measured or not minima.provenance.is_published_data:
-        errors = np.sqrt(np.diag(measurement.covariance))[local]
+        covariance = measurement.covariance
+        errors = np.sqrt(minima.data[bins] if covariance is None else np.diag(covariance)[local])
         origin = source.origin if minima.provenance.is_published_data else "user-supplied"
         data = minima.data[bins] / unit
         ax.errorbar(x, data, errors / unit, fmt="ko", ms=3, lw=0.8, label=f"Data ({origin})")

@@ -4,7 +4,7 @@ import math
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ _VALUES_AT_A_TIME = 2**20
 
 
 class DiskArray:
-    """float32 values in a nameless temporary file, written once from start to end.
+    """float32 values in a nameless temporary file.
 
     `np.asarray` reads them all. Indexing the leading axes reads only that part.
     """
@@ -49,7 +49,9 @@ class DiskArray:
         for start in range(0, count, step):
             yield np.array(np.memmap(self._file, _DTYPE, "r", shape=(count, length))[start:][:step])
 
-    def append(self, values: ArrayLike) -> None:
-        """Write the next values, in row-major order."""
-        self._file.write(np.asarray(values, _DTYPE).tobytes())
+    def write(self, starts: Iterable[int], runs: Iterable[ArrayLike]) -> None:
+        """Write runs of values, each from its own place in row-major order."""
+        for start, values in zip(starts, runs, strict=True):
+            self._file.seek(int(start) * _DTYPE.itemsize)
+            self._file.write(np.asarray(values, _DTYPE).tobytes())
         self._file.flush()

@@ -1,9 +1,11 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, and that one process writes at a time."""
 
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from jaxsterile.errors import InputError
 
@@ -15,9 +17,28 @@ def written_whole(path: Path) -> Iterator[Path]:
         raise InputError(f"cannot save {path}: there is no folder {path.parent}")
     if path.is_dir():
         raise InputError(f"cannot save {path}: it is a folder, so name a file")
-    draft = path.with_name(f".{uuid.uuid4().hex[:8]}.{path.name}")
+    draft = path.with_name(f".draft-{uuid.uuid4().hex[:8]}.{path.name}")
     try:
         yield draft
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def held_alone(path: Path) -> Iterator[None]:
+    """Keep other runs from `path`. The system lets go of the lock if the process is killed."""
+    if not path.parent.is_dir():
+        raise InputError(f"cannot save {path}: there is no folder {path.parent}")
+    try:
+        lock = FileLock(path.with_name(f".{path.name}.lock")).acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"another run is writing to {path.parent}: wait for it to end") from None
+    with lock:
+        yield
+
+
+def remove_drafts(folder: Path) -> None:
+    """Clear what a killed run left half written. Only the folder's holder may."""
+    for path in folder.glob(f".draft-{'[0-9a-f]' * 8}.*"):
+        path.unlink()

@@ -3,12 +3,15 @@
 import hashlib
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, UInt32
+from scipy import special
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _SINE_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(6))]
+_SUMMED_BELOW, _MOST_SUMMED = 20.0, 63  # A Poisson mean, and a count that it passes once in 10^14.
 
 
 def stream_key(seed: int, parameters: Float[np.ndarray, " parameters"]) -> UInt32[np.ndarray, " 2"]:
@@ -44,6 +47,36 @@ def standard_normals(
     uniform = ((radial & 0x7FFFFFFF).astype(jnp.float32) + 0.5) * 2.0**-31
     # The transform's second number is left unused: XLA would draw the bits again to get it.
     return jnp.sqrt(-2 * jnp.log(uniform)) * _sine(angular.astype(jnp.float32) * math.pi * 2.0**-32)
+
+
+def poisson_counts(
+    mean: Float[Array, " bins"], normals: Float[Array, " bins"]
+) -> Float[Array, " bins"]:
+    """The Poisson counts at the same quantiles as these standard normal numbers.
+
+    Small means are summed from the nearer tail, which keeps both tails right in float32. Large ones
+    use the series of Giles, "Algorithm 955: approximation of the inverse Poisson cumulative
+    distribution function". JAX's own sampler is too wide above a mean of 10^5.
+    """
+    z, large = normals, jnp.maximum(mean, _SUMMED_BELOW)
+    root = jnp.sqrt(large)
+    offset = root * z + (2 + z**2) / 6 - z * (2 + z**2) / 72 / root
+    offset += (-16 + 7 * z**2 + 3 * z**4) / 810 / large
+    by_series = jnp.floor(large) + jnp.floor(large - jnp.floor(large) + offset)
+
+    small = jax.lax.stop_gradient(jnp.minimum(mean, _SUMMED_BELOW))
+    log_mean, tail, is_low = jnp.log(small), jax.scipy.special.ndtr(-abs(z)), z < 0
+    log_factorials = jnp.asarray(special.gammaln(np.arange(_MOST_SUMMED + 1) + 1), z.dtype)
+
+    def add(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        count = jnp.where(is_low, step, _MOST_SUMMED - step).astype(z.dtype)
+        log_factorial = jnp.where(is_low, log_factorials[step], log_factorials[_MOST_SUMMED - step])
+        total = state[0] + jnp.exp(count * log_mean - small - log_factorial)
+        return total, state[1] + (total < tail)
+
+    _, passed = jax.lax.fori_loop(0, _MOST_SUMMED, add, (0 * tail * small,) * 2, unroll=7)
+    by_sum = jnp.where(is_low, passed, _MOST_SUMMED - passed)
+    return jnp.where(mean < _SUMMED_BELOW, by_sum, jnp.maximum(by_series, 0))
 
 
 def _sine(angle: Float[Array, "..."]) -> Float[Array, "..."]:

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import types
 import typing
 from os import PathLike
 from pathlib import Path
@@ -15,7 +16,7 @@ from jaxsterile.errors import InputError
 from jaxsterile.runs.disk_array import DiskArray
 from jaxsterile.runs.files import written_whole
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RESULT_FILE = "result.h5"
 NOT_STORED = {"stored": False}
 """The metadata of a field that files leave out."""
@@ -25,6 +26,8 @@ class Result:
     """The base of frozen dataclasses that hold an analysis, and that save and load.
 
     Fields may be arrays or dicts of them, what JSON can hold, and dataclasses or tuples of them.
+    A field with a default may be missing from an older file, and one that was renamed has its
+    old name as the metadata `formerly`.
     """
 
     _kinds: ClassVar[dict[str, type["Result"]]] = {}
@@ -104,14 +107,23 @@ def _write(group: h5py.Group, record: Any) -> None:
 def _read(group: h5py.Group, record_type: Any) -> Any:
     hints = typing.get_type_hints(record_type)
     values = {}
-    for name in (field.name for field in _stored_fields(record_type)):
+    for field in _stored_fields(record_type):
+        name = field.name
+        if (formerly := field.metadata.get("formerly")) and formerly in group:
+            values[name] = group[formerly][...]
+            continue
+        if isinstance(hints[name], types.UnionType):
+            hints[name] = typing.get_args(hints[name])[0]
+        has_default = {field.default, field.default_factory} != {dataclasses.MISSING}
         if name in group.attrs:
             values[name] = json.loads(group.attrs[name])
+        elif has_default and name not in group:
+            continue
         elif hints[name] is DiskArray:
             dataset = group[name]
             values[name] = DiskArray(dataset.shape)
-            for row in np.ndindex(dataset.shape[:-1]):
-                values[name].append(dataset[row])
+            rows = (dataset[row] for row in np.ndindex(dataset.shape[:-1]))
+            values[name].write(range(0, dataset.size, dataset.shape[-1]), rows)
         elif isinstance(group[name], h5py.Dataset):
             values[name] = group[name][...]
         elif typing.get_origin(hints[name]) is dict:

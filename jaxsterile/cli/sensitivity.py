@@ -1,0 +1,44 @@
+"""`jaxsterile sensitivity`."""
+
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+import jaxsterile as js
+from jaxsterile.cli import options
+from jaxsterile.cli.output import output_to
+from jaxsterile.frequentist.exclusion import METHODS, sensitivity_provenance
+
+
+def command(
+    experiments: options.Experiments = None,
+    cl: Annotated[float, typer.Option(metavar="LEVEL", help="The confidence level.")] = 0.95,
+    trials: options.GridTrials = 1000,
+    grid: options.Grid = 30,
+    overlay: options.Overlays = None,
+    gallium_model: options.GalliumModel = None,
+    seed: options.Seed = 0,
+    scheduler: options.Scheduler = None,
+    out: options.Out = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Expected and observed limits, by Feldman-Cousins, by CLs and by raster scan."""
+    names, experiment = options.chosen_experiments(experiments, gallium_model)
+    settings: dict[str, Any] = {"level": cl, "trials": trials, "grid": grid, "seed": seed}
+    provenance = sensitivity_provenance(experiment, **settings)
+    overlaid = options.overlaying(overlay, provenance)
+
+    with output_to(
+        out, js.Sensitivity.kind, names, provenance, overwrite, [*METHODS, "limits", "contours.csv"]
+    ) as output:
+        result = output.result(
+            "limits",
+            lambda: js.sensitivity(experiment, **settings, store=output.store, client=scheduler),
+        )
+        plots: Any = js.plots
+        figures = {
+            name: (overlaid, partial(plots.sensitivity, method=name), result) for name in METHODS
+        }
+        figures["limits"] = (overlaid, plots.limits, result)
+        output.write(result, figures, {"contours.csv": result.save_contours})

@@ -1,0 +1,39 @@
+"""`jaxsterile tension`."""
+
+from typing import Annotated, Any
+
+import typer
+
+import jaxsterile as js
+from jaxsterile.cli import options
+from jaxsterile.cli.output import output_to
+from jaxsterile.frequentist.parameter_goodness import tension_provenance
+
+_SIDE = "An experiment or a group. Join several with +."
+
+
+def command(
+    first: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
+    second: Annotated[str, typer.Argument(metavar="B", help=_SIDE)],
+    trials: Annotated[int, typer.Option(help="Pseudoexperiments at the joint best fit.")] = 100_000,
+    gallium_model: options.GalliumModel = None,
+    seed: options.Seed = 0,
+    scheduler: options.Scheduler = None,
+    out: options.Out = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Test whether two experiments agree, by the parameter goodness of fit."""
+    left, right = (options.chosen_experiments([each], gallium_model)[1] for each in (first, second))
+    settings: dict[str, Any] = {"trials": trials, "seed": seed}
+    provenance = tension_provenance(left, right, **settings)
+
+    with output_to(
+        out, js.Tension.kind, [first, second], provenance, overwrite, ["regions", "distribution"]
+    ) as output:
+        result = output.result(
+            "trials",
+            lambda: js.tension(left, right, **settings, store=output.store, client=scheduler),
+        )
+        plots: Any = js.plots
+        figures = {"regions": (plots.tension_regions, result)} if result.regions else {}
+        output.write(result, figures | {"distribution": (plots.tension_distribution, result)})

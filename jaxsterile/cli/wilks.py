@@ -1,0 +1,55 @@
+"""`jaxsterile wilks`."""
+
+from typing import Annotated, Any
+
+import typer
+
+import jaxsterile as js
+from jaxsterile.cli import options
+from jaxsterile.cli.output import Drawing, output_to
+from jaxsterile.experiments.toys import TOYS
+from jaxsterile.frequentist.wilks_study import wilks_provenance
+
+
+def command(
+    experiments: options.Experiments = None,
+    toy: Annotated[
+        str | None, typer.Option(help=f"A toy in place of experiments: {', '.join(TOYS)}.")
+    ] = None,
+    bins: Annotated[
+        int | None, typer.Option(help="Bins in each of a toy's data sets. [default: 20]")
+    ] = None,
+    trials: Annotated[int, typer.Option(help="Pseudoexperiments of the null.")] = 100_000,
+    grid: options.Grid = 25,
+    gallium_model: options.GalliumModel = None,
+    seed: options.Seed = 0,
+    scheduler: options.Scheduler = None,
+    out: options.Out = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Compare the distribution of delta chi2 in trials with what Wilks' theorem says."""
+    if toy is None:
+        if bins is not None:
+            raise js.InputError("--bins is for a toy: add --toy")
+        names, experiment = options.chosen_experiments(experiments, gallium_model)
+    elif experiments or gallium_model:
+        raise js.InputError("name either experiments or a --toy, not both")
+    else:
+        names, experiment = [toy], js.toy(toy, 20 if bins is None else bins)
+    settings: dict[str, Any] = {"trials": trials, "grid": grid, "seed": seed}
+    provenance = wilks_provenance(experiment, **settings)
+
+    with output_to(
+        out, js.WilksStudy.kind, names, provenance, overwrite, ["distribution_*", "coverage"]
+    ) as output:
+        result = output.result(
+            "trials", lambda: js.wilks(experiment, **settings, store=output.store, client=scheduler)
+        )
+        plots: Any = js.plots
+        figures: dict[str, Drawing] = {
+            f"distribution_{each.name}": (plots.distribution, result, each.name)
+            for each in result.distributions
+        }
+        if result.across_plane is not None:
+            figures["coverage"] = (plots.wilks_coverage, result)
+        output.write(result, figures)

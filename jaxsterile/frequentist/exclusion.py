@@ -1,0 +1,219 @@
+"""Observed limits and expected sensitivity, by four methods.
+
+Each method has a statistic and a rule that excludes a point when the statistic is too large. The
+expected curves apply the rule to the statistic's quantiles among trials without oscillation.
+"""
+
+import csv
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import ArrayLike, Float
+from scipy import special
+
+from jaxsterile.errors import InputError
+from jaxsterile.experiments import Experiment
+from jaxsterile.experiments.provenance import Provenance, one_data_set, plane_for
+from jaxsterile.frequentist.contours import Exclusion
+from jaxsterile.frequentist.limit_rows import BANDS, RowsJob
+from jaxsterile.frequentist.neyman import FeldmanCousins, grid_axes
+from jaxsterile.frequentist.scanning import exact_chi2
+from jaxsterile.frequentist.significance import check_supported
+from jaxsterile.frequentist.trials import Session, checked_trials, runner_for
+from jaxsterile.kernel import compile_kernel
+from jaxsterile.oscillation import DM2_RANGE_EV2, NULL, UE4_RANGE, Plane, Sterile
+from jaxsterile.oscillation.parameters import flat_points
+from jaxsterile.runs.checks import checked_seed
+from jaxsterile.runs.files import written_whole
+from jaxsterile.runs.progress import progress_bar
+from jaxsterile.runs.results import FORMAT_VERSION, Result
+from jaxsterile.runs.runner import Store
+from jaxsterile.runs.workers import in_chunks
+
+METHODS = {
+    "feldman_cousins": "Feldman-Cousins",
+    "cls": "CLs by trials",
+    "cls_gaussian": "Gaussian CLs",
+    "raster": "Raster scan",
+}
+
+_ROWS, _COLUMNS = 321, 48
+_INVISIBLE_CHI2 = 0.05  # The range of amplitudes starts where no signal is stronger than this.
+_ENSEMBLE_RANGE = (1024, 16_384)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Sensitivity(Result, kind="sensitivity"):
+    """For each method, the expected exclusion with its bands, and any observed one.
+
+    The curves are `median`; `strong_1_sigma`, `weak_1_sigma` and the same for 2; and `observed`.
+    """
+
+    level: float
+    dm2: Float[np.ndarray, " dm2"]
+    amplitude: Float[np.ndarray, " amplitudes"]
+    curves: list[str]
+    margins: dict[str, np.ndarray]
+    """By method, as (curve, dm2, amplitude). Points are excluded where it is positive."""
+    failed_fits: int
+    provenance: Provenance
+
+    def exclusion(self, method: str = "feldman_cousins", curve: str = "median") -> Exclusion:
+        """One excluded region, with its `upper_limit` and its `lines`."""
+        for kind, name, known in (("method", method, METHODS), ("curve", curve, self.curves)):
+            if name not in known:
+                raise InputError(f"there is no {kind} {name!r}: choose from {', '.join(known)}")
+        return Exclusion(self.dm2, self.amplitude, self.margins[method][self.curves.index(curve)])
+
+    def save_contours(self, path: str | PathLike[str]) -> None:
+        """Write every contour as CSV, one row a vertex."""
+        amplitude_name = self.provenance.plane.amplitude_name
+        with written_whole(Path(path)) as draft, draft.open("w", newline="") as file:
+            writer = csv.writer(file)
+            header = ["method", "curve", "level", "piece", "closed", "dm2_ev2", amplitude_name]
+            writer.writerow([*header, "format_version"])
+            for method in METHODS:
+                for curve in self.curves:
+                    for piece, line in enumerate(self.exclusion(method, curve).lines):
+                        start = [method, curve, self.level, piece, int(line.is_closed)]
+                        writer.writerows(
+                            [*start, f"{dm2:.6g}", f"{amplitude:.6g}", FORMAT_VERSION]
+                            for dm2, amplitude in zip(line.dm2, line.amplitude, strict=True)
+                        )
+
+    def summary(self) -> dict[str, Any]:
+        """The figures that `summary.json` holds."""
+        return {
+            "experiments": self.provenance.names,
+            "level": self.level,
+            "amplitude": self.provenance.plane.amplitude_name,
+            "methods": {
+                method: {curve: self.exclusion(method, curve).summary() for curve in self.curves}
+                for method in METHODS
+            },
+            "failed_fits": self.failed_fits,
+            "provenance": asdict(self.provenance),
+        }
+
+    def __str__(self) -> str:
+        lines = [
+            f"{100 * self.level:g}% limits on {self.provenance.plane.amplitude_name}, "
+            f"for dm2 from {self.dm2[0]:g} to {self.dm2[-1]:g} eV^2"
+        ]
+        for method, title in METHODS.items():
+            lines += [title, f"  expected  {self.exclusion(method)}"]
+            if "observed" in self.curves:
+                lines.append(f"  observed  {self.exclusion(method, 'observed')}")
+        if "observed" not in self.curves:
+            lines.append("There are no observed data, so there is no observed limit.")
+        return "\n".join(
+            [str(self.provenance), "", *lines, f"{self.failed_fits:,} fits did not converge"]
+        )
+
+
+def sensitivity_provenance(
+    experiment: Experiment,
+    data: ArrayLike | None = None,
+    *,
+    level: float,
+    trials: int,
+    grid: int,
+    seed: int,
+) -> Provenance:
+    """What `sensitivity` would record, checked."""
+    plane_for(experiment, "a sensitivity")
+    grid = len(grid_axes(grid)[0])
+    check_supported(level, trials := checked_trials("trials", trials, grid**2))
+    check_supported(level, _ENSEMBLE_RANGE[1])
+    if data is not None:
+        one_data_set(experiment, data)
+    return Provenance.of(
+        experiment, data, level=level, trials=trials, grid=grid, seed=checked_seed(seed)
+    )
+
+
+def sensitivity(
+    experiment: Experiment,
+    data: ArrayLike | None = None,
+    *,
+    level: float = 0.95,
+    trials: int = 1000,
+    grid: int = 30,
+    seed: int = 0,
+    progress: bool = True,
+    store: Store = None,
+    client: Any = None,
+) -> Sensitivity:
+    """Expected and observed limits by Feldman-Cousins, by CLs and by raster scan.
+
+    Feldman-Cousins throws `trials` at each of `grid` x `grid` points. The other methods and the
+    bands use twice as many, between 1,024 and 16,384, at every point of a dense grid.
+    """
+    provenance = sensitivity_provenance(
+        experiment, data, level=level, trials=trials, grid=grid, seed=seed
+    )
+    plane = provenance.plane
+    x = one_data_set(experiment, data) if data is not None or experiment.has_data else None
+    curves = [*BANDS, *(["observed"] if x is not None else [])]
+    with runner_for(Sensitivity.kind, provenance, progress, store, client, data=data) as runner:
+        kernel, session = compile_kernel(experiment), Session(runner, seed)
+        lowest = _lowest_amplitude(experiment, plane)
+        dm2, amplitude = np.geomspace(*DM2_RANGE_EV2, _ROWS), np.geomspace(lowest, 1, _COLUMNS)
+        points = plane.with_amplitude(dm2[:, None], amplitude)
+
+        nodes = plane.with_amplitude(grid_axes(grid)[0][:, None], np.geomspace(lowest, 1, grid))
+        construction = FeldmanCousins(session.delta_chi2("grid", experiment, nodes, trials))
+
+        ensemble, by_row = int(np.clip(2 * trials, *_ENSEMBLE_RANGE)), flat_points(points)[0]
+        rows_job = RowsJob(kernel, by_row.reshape(_ROWS, -1, 3), x, level, ensemble, seed)
+        chunks = []
+        with progress_bar("Limits at each dm2", _ROWS, show=progress) as advance:
+            for chunk, _ in runner.chunks(f"rows_{ensemble}_{level}", rows_job, _ROWS):
+                chunks.append(chunk)
+                advance(len(chunk))
+    rows = np.concatenate(chunks)
+    delta_chi2, raster, log_cls = (
+        rows[name].swapaxes(0, 1)[: len(curves)] for name in ("delta_chi2", "raster", "log_cls")
+    )
+    margins = {
+        "feldman_cousins": delta_chi2 - construction.critical_values(level, at=points),
+        "cls": np.log1p(-level) - log_cls,
+        "cls_gaussian": np.log1p(-level) - gaussian_log_cls(experiment, points, x),
+        "raster": raster,
+    }
+    failed = construction.trials.failed_fits + int(rows["failed_fits"].sum())
+    return Sensitivity(level, dm2, amplitude, curves, margins, failed, provenance)
+
+
+def _lowest_amplitude(experiment: Experiment, plane: Plane) -> float:
+    floor = float(Sterile(0.0, UE4_RANGE[0] / 10).sin2_2theta_ee)
+    amplitudes = np.geomspace(floor, 0.03, 30)
+    points = plane.with_amplitude(np.geomspace(*DM2_RANGE_EV2, 60)[:, None], amplitudes)
+    strongest = exact_chi2(experiment, _asimov(experiment), points).max(axis=0)
+    return float(amplitudes[max(int(np.sum(strongest < _INVISIBLE_CHI2)) - 1, 0)])
+
+
+def _asimov(experiment: Experiment) -> Float[np.ndarray, " bins"]:
+    with jax.enable_x64(True):
+        return np.asarray(experiment.expected(NULL))
+
+
+def gaussian_log_cls(
+    experiment: Experiment, points: Sterile, data: np.ndarray | None
+) -> Float[np.ndarray, "curves dm2 amplitudes"]:
+    """As in Qian et al., "The Gaussian CLs method for searches of new physics"."""
+    rows, shape = flat_points(points)
+    with jax.enable_x64(True):
+        own = in_chunks(lambda at: experiment.chi2(NULL, experiment.expected(Sterile(*at.T))), rows)
+    # The means of chi2(point) - chi2(null): a without oscillation, and -b at the point.
+    a = np.maximum(exact_chi2(experiment, _asimov(experiment), points), 1e-12)
+    b = np.maximum(own.reshape(shape), 1e-12)
+    values = [a + 2 * np.sqrt(a) * sigmas for sigmas in BANDS.values()]
+    if data is not None:
+        values.append(exact_chi2(experiment, data, points) - exact_chi2(experiment, data, NULL))
+    t = np.array(values)
+    return special.log_ndtr(-(t + b) / (2 * b**0.5)) - special.log_ndtr(-(t - a) / (2 * a**0.5))

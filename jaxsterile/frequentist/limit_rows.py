@@ -1,0 +1,128 @@
+"""The statistics of limits along one dm2: for the data, and for trials without oscillation."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy import special
+
+from jaxsterile.frequentist.significance import critical_value
+from jaxsterile.kernel import Kernel
+from jaxsterile.oscillation import NULL, Sterile
+from jaxsterile.runs.compiling import jit_for_one_run, jit_for_throughput
+from jaxsterile.runs.random import standard_normals, stream_key
+
+BANDS = {
+    "strong_2_sigma": 2.0,
+    "strong_1_sigma": 1.0,
+    "median": 0.0,
+    "weak_1_sigma": -1.0,
+    "weak_2_sigma": -2.0,
+}
+"""How far each expected curve's statistic lies above its median, in standard deviations."""
+
+_TIE = 1e-4  # Counts give exact ties, which rounding must not split.
+_RASTER_ROUNDING = 0.01  # In chi2. It keeps rounding from excluding where nothing can be seen.
+_LOWEST_LOG_CLS = -50.0
+
+
+@dataclass(frozen=True, eq=False)
+class RowsJob:
+    """For each row of points: `BANDS` and then the data, in each method's own terms."""
+
+    kernel: Kernel
+    points: Float[np.ndarray, "rows amplitudes 3"]
+    data: Float[np.ndarray, " bins"] | None
+    level: float
+    trials: int
+    seed: int
+    size: int = 4
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Delta chi2 from the global fit; the raster scan's less its critical value; ln CLs."""
+        shape = len(BANDS) + 1, self.points.shape[1]
+        fields = [(name, "<f4", shape) for name in ("delta_chi2", "raster", "log_cls")]
+        return np.dtype([*fields, ("failed_fits", "<i4")])
+
+    def prepare(self) -> None:
+        """Compile, and fit the trials."""
+        self._row(0)
+
+    def __call__(self, start: int) -> np.ndarray:
+        """The records of `size` rows."""
+        rows = np.minimum(np.arange(start, start + self.size), len(self.points) - 1)
+        return np.array(list(map(self._row, rows)), self.dtype)
+
+    @cached_property
+    def _ensemble(self) -> tuple[Array, Array, Array, Array]:
+        keys = np.array([stream_key(self.seed, np.array([use])) for use in range(2)])
+        with jax.enable_x64(False):
+            return _ensemble(self.kernel, keys, self.data, self.trials)
+
+    def _row(self, row: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
+        statistics, lowest, converged, normals = self._ensemble
+        with jax.enable_x64(False):
+            found = _along_row(
+                self.kernel, self.points[row].astype(np.float32), statistics, normals
+            )
+        objective, without, own, own_raster = map(np.asarray, found)
+
+        def curves(values: np.ndarray) -> np.ndarray:
+            ranks = (special.ndtr(list(BANDS.values())) * self.trials).astype(int)
+            return np.vstack([np.sort(values[:, :-1])[:, ranks].T, values[:, -1]])
+
+        # Trials of both hypotheses count for both, each by its likelihood: the balance heuristic
+        # of Veach and Guibas, "Optimally combining sampling techniques for Monte Carlo rendering".
+        thresholds = curves(without[0])
+        difference, log_ratio = np.concatenate([without[..., :-1], own], axis=-1)
+        reaches = (difference >= thresholds[..., None] - _TIE).astype(np.float32)
+        at_point, at_null = (
+            np.einsum("cat,at->ca", reaches, special.expit(sign * log_ratio)) for sign in (1, -1)
+        )
+        with np.errstate(divide="ignore", invalid="ignore"):
+            log_cls = np.log(at_point) - np.log(at_null)
+        # Beyond all trials, CLs is at most the likelihood ratio itself.
+        ratio_bound = np.minimum(np.mean(without[1] + without[0] / 2, axis=1) - thresholds / 2, 0)
+        log_cls = np.where(at_point > 0, log_cls, ratio_bound).clip(_LOWEST_LOG_CLS, 0)
+        raster = curves(without[0] - np.minimum(without[0].min(axis=0), 0))
+        raster -= critical_value(own_raster, self.level) + _RASTER_ROUNDING
+        failed = np.count_nonzero(~converged) if row == 0 else 0
+        return np.maximum(curves(objective - np.asarray(lowest)), 0), raster, log_cls, int(failed)
+
+
+@partial(jit_for_one_run, static_argnums=3)
+def _ensemble(
+    kernel: Kernel, keys: Array, data: Array | None, trials: int
+) -> tuple[Array, Array, Array, Array]:
+    """Trials without oscillation and then the data, fitted; and random numbers for other points."""
+    indices = jnp.arange(trials, dtype=jnp.uint32)
+    null, others = (standard_normals(key, indices, kernel.random_numbers) for key in keys)
+    statistics = kernel.throw(NULL, null)
+    observed = statistics[:1] if data is None else kernel.statistics(data[None])
+    fits = kernel.fit(statistics := jnp.vstack([statistics, observed]))
+    return statistics, fits.objective, fits.converged, others
+
+
+@jit_for_throughput
+def _along_row(
+    kernel: Kernel, points: Float[Array, "amplitudes 3"], statistics: Array, normals: Array
+) -> tuple[Array, ...]:
+    """The ensemble's objective at each point. Then chi2(point) - chi2(null) with ln L(point) -
+    ln L(null), for the ensemble and for each point's own trials. Then their raster statistic.
+    """
+    with_null = Sterile(*jnp.vstack([jnp.array([NULL.dm2, 0.0, 0.0]), points]).T)
+
+    def against_null(statistics: Array) -> tuple[Array, Array]:
+        chi2, minus_2_log = (each.T for each in kernel.compare(statistics, with_null))
+        return chi2[1:], jnp.stack([chi2[1:] - chi2[0], (minus_2_log[0] - minus_2_log[1:]) / 2])
+
+    def own_trials(column: Array) -> tuple[Array, Array]:
+        _, both = against_null(kernel.throw(Sterile(*points[column]), normals))
+        return both[:, column], both[0, column] - jnp.minimum(both[0].min(axis=0), 0)
+
+    own, own_raster = jax.lax.map(own_trials, jnp.arange(len(points)))
+    return *against_null(statistics), own.swapaxes(0, 1), own_raster

@@ -1,0 +1,123 @@
+"""The tension between two experiments, by the parameter goodness of fit.
+
+From Maltoni and Schwetz, "Testing the statistical compatibility of independent data sets".
+"""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from jaxtyping import ArrayLike
+
+from jaxsterile.experiments import Experiment
+from jaxsterile.experiments.provenance import Provenance, one_data_set
+from jaxsterile.frequentist.minima import BestFit, best_fit
+from jaxsterile.frequentist.regions import Regions, find_regions
+from jaxsterile.frequentist.sides import joined, pg_degrees_of_freedom, side_trials
+from jaxsterile.frequentist.significance import TrialsPValue, WilksPValue, trials_needed
+from jaxsterile.frequentist.trials import Session, Trials, checked_trials, runner_for
+from jaxsterile.runs.checks import checked_seed
+from jaxsterile.runs.results import Result
+from jaxsterile.runs.runner import Store
+
+_REGION_GRID, _REGION_TRIALS = 20, 512
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Tension(Result, kind="tension"):
+    """Two sides fitted apart and together, with trials thrown at the joint best fit."""
+
+    first: BestFit
+    second: BestFit
+    joint: BestFit
+    degrees_of_freedom: int
+    trials: Trials
+    regions: tuple[Regions, ...]
+    """Those of each side, if both measure the same single channel."""
+    provenance: Provenance
+
+    @property
+    def chi2_pg(self) -> float:
+        """How much worse the sides fit together than apart."""
+        return max(self.joint.best.chi2 - self.first.best.chi2 - self.second.best.chi2, 0.0)
+
+    @property
+    def wilks(self) -> WilksPValue:
+        """The significance if the statistic followed the chi2 distribution."""
+        return WilksPValue.of(self.chi2_pg, self.degrees_of_freedom)
+
+    @property
+    def p_value(self) -> TrialsPValue:
+        """How often sides that agree differ as much."""
+        return self.trials.p_value(self.chi2_pg)
+
+    def summary(self) -> dict[str, Any]:
+        """The figures that `summary.json` holds."""
+        return {
+            "experiments": self.provenance.names,
+            "chi2_pg": self.chi2_pg,
+            "dof": self.degrees_of_freedom,
+            "wilks": asdict(self.wilks),
+            "trials": asdict(self.p_value),
+            "sides": [
+                {"experiments": side.provenance.names, **side.summary()}
+                for side in (self.first, self.second)
+            ],
+            "joint": self.joint.summary(),
+            "failed_fits": self.trials.failed_fits,
+            "provenance": asdict(self.provenance),
+        }
+
+    def __str__(self) -> str:
+        fits = {"Side A": self.first, "Side B": self.second, "Together": self.joint}
+        rows: dict[str, Any] = {
+            label: f"chi2 {fit.best.chi2:.2f} at {fit.place}" for label, fit in fits.items()
+        }
+        for label, fit in list(fits.items())[:2]:
+            rows[label] += f": {', '.join(fit.provenance.names)}"
+        rows |= {
+            "PG chi2": f"{self.chi2_pg:.2f} for {self.degrees_of_freedom} degree(s) of freedom",
+            "By Wilks": self.wilks,
+            "By trials": self.p_value,
+            "Trials": f"thrown at the joint best fit; {self.trials.failed_fits:,} did not converge",
+        }
+        return "\n".join([str(self.provenance), "", *(f"{k:12}{v}" for k, v in rows.items())])
+
+
+def tension_provenance(
+    first: Experiment, second: Experiment, data: ArrayLike | None = None, *, trials: int, seed: int
+) -> Provenance:
+    """What `tension` would record, checked."""
+    trials, joint = checked_trials("trials", trials, 1, trials_needed(0.95)), joined(first, second)
+    one_data_set(joint, data)
+    return Provenance.of(
+        joint, data, first_side=list(first.names), trials=trials, seed=checked_seed(seed)
+    )
+
+
+def tension(
+    first: Experiment,
+    second: Experiment,
+    data: ArrayLike | None = None,
+    *,
+    trials: int = 100_000,
+    seed: int = 0,
+    progress: bool = True,
+    store: Store = None,
+    client: Any = None,
+) -> Tension:
+    """Whether two independent experiments agree. `data` are the first's, then the second's."""
+    provenance = tension_provenance(first, second, data, trials=trials, seed=seed)
+    joint = joined(first, second)
+    x = one_data_set(joint, data)
+    sides = [(e, None if data is None else x[joint.bins_of(e.names)]) for e in (first, second)]
+    with runner_for(Tension.kind, provenance, progress, store, client, data=data) as runner:
+        session, together = Session(runner, seed), best_fit(joint, data)
+        regions = tuple(
+            find_regions(session, f"side_{name}", *side, _REGION_GRID, _REGION_TRIALS)
+            for name, side in zip("ab", sides, strict=True)
+            if len(joint.space.channels) == 1 and "dm2" in joint.space.parameters
+        )
+        left, right = [each.best_fit for each in regions] or [best_fit(*side) for side in sides]
+        thrown = side_trials(session, first, second, joint, together.point, trials).pg
+    freed = pg_degrees_of_freedom(first, second, joint)
+    return Tension(left, right, together, freed, thrown, regions, provenance)

@@ -1,0 +1,85 @@
+"""Confidence regions: the data's delta chi2 against critical values from trials."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from jaxtyping import ArrayLike, Bool, Float
+
+from jaxsterile.errors import InputError
+from jaxsterile.experiments import Experiment
+from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.frequentist.minima import BestFit, best_fit
+from jaxsterile.frequentist.neyman import FeldmanCousins, grid_axes
+from jaxsterile.frequentist.scanning import Scan, dense_axes, scan
+from jaxsterile.frequentist.significance import trials_needed, wilks_critical_value
+from jaxsterile.frequentist.trials import Session
+from jaxsterile.runs.results import Result
+
+Method = Literal["trials", "wilks"]
+
+USUAL_LEVELS = (0.9, 0.95, 0.99)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Regions(Result, kind="regions"):
+    """A best fit, and the regions around it."""
+
+    best_fit: BestFit
+    scan: Scan
+    feldman_cousins: FeldmanCousins
+    provenance: Provenance
+
+    @property
+    def delta_chi2(self) -> Float[np.ndarray, "dm2 mixing"]:
+        """The scan's chi2 above the best fit."""
+        return np.maximum(self.scan.chi2 - self.best_fit.best.chi2, 0)
+
+    @property
+    def usual_levels(self) -> list[float]:
+        """Those of 90, 95 and 99% that the number of trials supports."""
+        trials = self.feldman_cousins.trials.per_point
+        return [level for level in USUAL_LEVELS if trials >= trials_needed(level)]
+
+    def critical_values(
+        self, level: float, method: Method = "trials"
+    ) -> Float[np.ndarray, "dm2 mixing"]:
+        """The largest allowed delta chi2 at each point of the scan."""
+        if method == "wilks":
+            return np.full_like(self.scan.chi2, wilks_critical_value(level))
+        if method != "trials":
+            raise InputError(f"method must be 'trials' or 'wilks', not {method!r}")
+        return self.feldman_cousins.critical_values(level, at=self.scan.points)
+
+    def allowed(self, level: float, method: Method = "trials") -> Bool[np.ndarray, "dm2 mixing"]:
+        """Which points of the scan lie in the confidence region."""
+        return self.delta_chi2 <= self.critical_values(level, method)
+
+    def __str__(self) -> str:
+        return str(self.best_fit)
+
+
+def find_regions(
+    session: Session,
+    name: str,
+    experiment: Experiment,
+    data: ArrayLike | None,
+    grid: int,
+    trials: int,
+) -> Regions:
+    """Fit and scan `data`, and throw `trials` at each of `grid` x `grid` points."""
+    minima = best_fit(experiment, data)
+    plane = minima.provenance.plane
+    dm2, mixing = map(_refined, dense_axes(), (minima.best.dm2, plane.mixing(minima.point)))
+    scanned = scan(experiment, data, dm2=dm2, mixing=mixing, progress=session.runner.progress)
+    dm2, mixing = grid_axes(grid)
+    construction = session.delta_chi2(name, experiment, plane.point(dm2[:, None], mixing), trials)
+    return Regions(minima, scanned, FeldmanCousins(construction), minima.provenance)
+
+
+def _refined(
+    axis: Float[np.ndarray, " nodes"], best: ArrayLike
+) -> Float[np.ndarray, " more_nodes"]:
+    """The axis with extra nodes about the best fit, where a strong signal's region is tiny."""
+    steps = np.geomspace(1e-4, 0.03, 15)
+    return np.union1d(axis, np.clip(np.exp(np.r_[-steps, 0, steps]) * best, axis[0], axis[-1]))

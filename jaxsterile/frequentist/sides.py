@@ -1,0 +1,92 @@
+"""Trials that fit two sides of an experiment apart and together, on the same pseudoexperiments."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from jaxsterile.errors import InputError
+from jaxsterile.experiments import Experiment, combine
+from jaxsterile.experiments.provenance import checked_experiment
+from jaxsterile.frequentist.trials import Session, Trials, trials_provenance
+from jaxsterile.kernel import Kernel, compile_kernel
+from jaxsterile.kernel.stream import Outcomes, Packets, TrialsJob
+from jaxsterile.oscillation import Sterile
+from jaxsterile.oscillation.parameters import flat_points
+
+
+class SideTrials(NamedTuple):
+    """The delta chi2 of the thrown point in each fit, and the parameter goodness of fit."""
+
+    first: Trials
+    second: Trials
+    joint: Trials
+    pg: Trials
+
+
+class _Tables(NamedTuple):
+    joint: Experiment
+    kernels: list[Kernel]
+    bins: list[Int[np.ndarray, " _"]]
+
+
+def joined(first: Experiment, second: Experiment) -> Experiment:
+    """Two sides as one experiment. Sides that are not independent are refused."""
+    sides = checked_experiment(first), checked_experiment(second)
+    for left in first.measurements:
+        for right in second.measurements:
+            names = dict.fromkeys([left.source.name, right.source.name])
+            is_copy = left.source.has_data and np.array_equal(left.observed, right.observed)
+            if len(names) == 1 or is_copy:
+                raise InputError(
+                    f"both sides hold the data of {' and '.join(names)}: a tension needs "
+                    "independent sides"
+                )
+    left_pulls, right_pulls = ({n for b in side.blocks for n in b.pull_names} for side in sides)
+    if shared := sorted(left_pulls & right_pulls):
+        raise InputError(
+            f"both sides depend on the nuisance parameter {shared[0]!r}: a tension needs "
+            "independent sides, so put its experiments on one"
+        )
+    return combine(*sides)
+
+
+def pg_degrees_of_freedom(first: Experiment, second: Experiment, joint: Experiment) -> int:
+    """The parameters that fitting the sides apart sets free."""
+    left, right, both = (len(each.space.parameters) for each in (first, second, joint))
+    return left + right - both
+
+
+def side_trials(
+    session: Session,
+    first: Experiment,
+    second: Experiment,
+    joint: Experiment,
+    point: Sterile,
+    trials: int,
+) -> SideTrials:
+    """Throw whole pseudoexperiments of `joint` at a point, and fit each three times."""
+    fitted = first, second, joint
+    kernels, bins = list(map(compile_kernel, fitted)), [joint.bins_of(e.names) for e in fitted]
+    tables = _Tables(joint, kernels, bins)
+    job = TrialsJob(_throw_and_fit_sides, tables, 4, flat_points(point)[0], session.seed)
+    subjects = [trials_provenance(each, trials, session.seed) for each in (*fitted, joint)]
+    return SideTrials(*session.run("sides", job, point, trials, subjects))
+
+
+def _throw_and_fit_sides(tables: _Tables, block: Packets) -> Outcomes:
+    def throw(point: Sterile, normals: Array) -> tuple[Array, list[Array]]:
+        signals = [jnp.tile(kernel.signal(point), (len(normals), 1)) for kernel in tables.kernels]
+        return jax.vmap(tables.joint.realise, (None, 0))(point, normals), signals
+
+    data, signals = block.each(throw, tables.joint.random_numbers)
+    fits = [
+        kernel.delta_chi2(kernel.statistics(data[:, bins]), signal)
+        for kernel, bins, signal in zip(tables.kernels, tables.bins, signals, strict=True)
+    ]
+    (first, second, joint), converged = zip(*fits, strict=True)
+    # chi2 at the thrown point cancels, and leaves the joint minimum less the two sides' own.
+    pg = jnp.maximum(first + second - joint, 0)
+    return jnp.column_stack([first, second, joint, pg]), jnp.stack(converged).all(axis=0)

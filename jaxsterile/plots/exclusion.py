@@ -1,0 +1,85 @@
+"""Expected and observed limits. Each excludes what lies to its right."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Polygon
+
+from jaxsterile.frequentist import Sensitivity
+from jaxsterile.frequentist.contours import Exclusion
+from jaxsterile.frequentist.exclusion import METHODS
+from jaxsterile.plots.plane import add_legend, axes_or_new, name_experiments, percent, set_up_plane
+
+_BAND_COLOURS = {2: "#f5e663", 1: "#7fc97f"}
+_METHOD_STYLES = (
+    ("#0072b2", "solid"),
+    ("black", "solid"),
+    ("#d55e00", "dashed"),
+    ("#009e73", "dotted"),
+)
+
+
+def sensitivity(
+    result: Sensitivity, ax: Axes | None = None, *, method: str = "feldman_cousins"
+) -> Axes:
+    """One method's median expected limit, its 1 and 2 sigma bands, and the observed limit."""
+    median = result.exclusion(method)
+    ax = _plane(result, ax)
+    for sigmas, colour in _BAND_COLOURS.items():
+        strong, weak = (result.exclusion(method, f"{s}_{sigmas}_sigma") for s in ("strong", "weak"))
+        # Filling to the strong edge and clearing beyond the weak one keeps thin bands whole.
+        if (strong.margin > 0).any():
+            ax.contourf(
+                result.amplitude,
+                result.dm2,
+                strong.margin,
+                [0, np.inf],
+                colors=[colour],
+                zorder=-sigmas,
+            )
+        if (weak.margin > 0).any():
+            beyond = _BAND_COLOURS.get(sigmas + 1, "white")
+            ax.contourf(
+                result.amplitude,
+                result.dm2,
+                weak.margin,
+                [0, np.inf],
+                colors=[beyond],
+                zorder=sigmas / 10 - 0.5,
+            )
+        label = (
+            f"Expected, {sigmas} sigma" + " (to no oscillation)" * strong.excludes_no_oscillation
+        )
+        ax.add_artist(Polygon(np.empty((0, 2)), color=colour, label=label))
+    title = f"{percent(result.level)} {METHODS[method]}"
+    _draw(ax, median, f"{title}, median", color="black", ls="dashed")
+    if "observed" in result.curves:
+        _draw(ax, result.exclusion(method, "observed"), "Observed", color="black", lw=1.5)
+    add_legend(ax)
+    return ax
+
+
+def limits(result: Sensitivity, ax: Axes | None = None, *, curve: str | None = None) -> Axes:
+    """One curve by every method: by default the observed limit, or without data the median."""
+    curve = curve or ("observed" if "observed" in result.curves else "median")
+    ax = _plane(result, ax)
+    for (method, title), (colour, style) in zip(METHODS.items(), _METHOD_STYLES, strict=True):
+        label = f"{title}, {percent(result.level)}"
+        _draw(ax, result.exclusion(method, curve), label, color=colour, ls=style)
+    add_legend(ax, f"{curve.capitalize()} limits")
+    return ax
+
+
+def _plane(result: Sensitivity, ax: Axes | None) -> Axes:
+    set_up_plane(ax := axes_or_new(ax), result.provenance.plane)
+    ax.set(xlim=(result.amplitude[0], 1), axisbelow=False)
+    name_experiments(ax, result.provenance)
+    return ax
+
+
+def _draw(ax: Axes, exclusion: Exclusion, label: str, **style: Any) -> None:
+    style, lines = {"lw": 1.0} | style, exclusion.lines
+    for line in lines:
+        ax.plot(line.amplitude, line.dm2, **style)
+    ax.plot([], [], **style, label=label if lines else f"{label}: {exclusion}")

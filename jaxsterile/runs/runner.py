@@ -1,0 +1,97 @@
+"""Where a long job's chunks are computed and kept: here or on a cluster, in a store or not."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from jaxsterile.errors import InputError
+from jaxsterile.runs.cluster import connected, on_cluster
+from jaxsterile.runs.files import written_whole
+from jaxsterile.runs.store import Log, open_store
+from jaxsterile.runs.workers import in_threads
+
+Store = str | PathLike[str] | None
+
+
+class Job(Protocol):
+    """An endless row of records. Each depends on its number alone."""
+
+    @property
+    def size(self) -> int:
+        """How many records a call gives."""
+
+    @property
+    def dtype(self) -> np.dtype:
+        """That of a record."""
+
+    def prepare(self) -> None:
+        """Do what need not be timed."""
+
+    def __call__(self, start: int) -> np.ndarray:
+        """The records from `start`."""
+
+
+@dataclass(frozen=True)
+class Runner:
+    """How the trials of one analysis are run."""
+
+    progress: bool = True
+    store: Path | None = None
+    client: Any = None
+
+    def chunks(self, name: str, job: Job, records: int) -> Iterator[tuple[np.ndarray, float]]:
+        """A job's first records in order, with each chunk's seconds. A store knows it by `name`."""
+        log, done = self.store and Log(self.store / f"{name}.log", job.dtype), 0
+        for chunk, seconds in log.chunks() if log else ():
+            yield chunk[: records - done], seconds
+            if (done := done + len(chunk)) >= records:
+                return
+
+        starts = range(done, records, job.size)
+        if self.client is None:
+            job.prepare()
+        fresh = (
+            in_threads(job, starts) if self.client is None else on_cluster(self.client, job, starts)
+        )
+        last = time.perf_counter()
+        for start, chunk in zip(starts, fresh, strict=True):
+            seconds, last = (now := time.perf_counter()) - last, now
+            if log:
+                log.append(chunk, seconds)
+            yield chunk[: records - start], seconds
+
+    def once(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
+        """An array that later trials depend on. A resumed run gets the very same one."""
+        if self.store is None:
+            return compute()
+        if not (path := self.store / f"{name}.npy").exists():
+            with written_whole(path) as draft:
+                np.save(draft, compute())
+        return np.load(path)
+
+
+@contextmanager
+def running(
+    identity: dict[str, Any], progress: bool, store: Store, client: Any
+) -> Iterator[Runner]:
+    """A runner. `identity` is all that decides the trials, but for their number.
+
+    `client` is a Dask client, or the address of a scheduler.
+    """
+    with ExitStack() as stack:
+        if isinstance(client, str):
+            client = stack.enter_context(connected(client))
+        elif client is not None and not hasattr(client, "nthreads"):
+            raise InputError(f"client must be a Dask client or an address, not {client!r}")
+        folder = (
+            None
+            if store is None
+            else stack.enter_context(open_store(Path(store).expanduser(), identity))
+        )
+        yield Runner(progress, folder, client)
