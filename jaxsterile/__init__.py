@@ -8,6 +8,8 @@ from jaxsterile import bayesian
 from jaxsterile.bayesian import ExactPosterior, Posterior, Prior, posterior
 from jaxsterile.errors import ConvergenceError, DataUnavailableError, InputError, JaxsterileError
 from jaxsterile.experiments import Experiment, combine, load
+from jaxsterile.experiments.own.arrays import from_arrays
+from jaxsterile.experiments.own.reading import read_table
 from jaxsterile.experiments.toys import toy
 from jaxsterile.frequentist import (
     BestFit,
@@ -44,6 +46,7 @@ from jaxsterile.neural import (
     train,
 )
 from jaxsterile.oscillation import NULL, Sterile, probability
+from jaxsterile.runs.cache import cache_compiled_code
 from jaxsterile.runs.results import load_result
 
 __version__ = version("jaxsterile")
@@ -76,16 +79,19 @@ __all__ = [
     "WilksStudy",
     "bayesian",
     "best_fit",
+    "cache_compiled_code",
     "combine",
     "compare",
     "cross_validate",
     "feldman_cousins",
     "fit",
+    "from_arrays",
     "load",
     "load_result",
     "network_fit",
     "posterior",
     "probability",
+    "read_table",
     "run_trials",
     "scan",
     "sensitivity",

@@ -14,6 +14,7 @@ if __name__ == "__main__":
         error = (trials.p_high - trials.p_low) / 3.92 / trials.p
         print(
             f"| `{name}` | {result.best_fit.delta_chi2_null:.1f} | {wilks.p:.2g} | "
-            f"{wilks.sigma:.2f} | {trials.p:.2g} | {trials.sigma:.2f} | {error:.1%}, {trials.method} |",
+            f"{wilks.sigma:.2f} | {trials.p:.2g} | "
+            f"{trials.sigma:.2f} | {error:.1%}, {trials.method} |",
             flush=True,
         )

@@ -29,7 +29,8 @@ def pytest_configure(config):
     cache = tempfile.TemporaryDirectory()
     config.add_cleanup(cache.cleanup)
     os.environ.update(
-        JAX_COMPILATION_CACHE_DIR=cache.name,
+        JAXSTERILE_CACHE=cache.name,
+        JAX_COMPILATION_CACHE_DIR=f"{cache.name}/code",
         JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.05",
         XLA_FLAGS="--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true",
         OPENBLAS_NUM_THREADS="1",

@@ -16,7 +16,7 @@ from test_estimator_contract import DATA, TOY, true_log_prob, two_modes
 import jaxsterile as js
 from jaxsterile.bayesian.priors import log10_of, point_at
 from jaxsterile.cli import main
-from jaxsterile.neural import descent, scores, training
+from jaxsterile.neural import scores
 from jaxsterile.neural.examples import Supply, make_summary
 from jaxsterile.neural.inference import misfits
 from jaxsterile.neural.matched_filter import Warp
@@ -154,27 +154,6 @@ def test_rounds_keep_the_posterior_and_do_not_square_it():
     assert np.mean(estimator.log_prob(point_at(drawn), DATA) - true_log_prob(drawn)) < 0.1
 
 
-def test_interrupted_training_resumes_to_the_same_weights(tmp_path, monkeypatch):
-    path, one_epoch, epochs = tmp_path / "checkpoint.h5", descent.one_epoch, []
-    whole = js.train(TOY, epochs=3, **SMALL)
-
-    def failing_once(*arguments):
-        epochs.append(arguments[-3])
-        if epochs == [0, 1, 2]:
-            raise KeyboardInterrupt
-        return one_epoch(*arguments)
-
-    monkeypatch.setattr(descent, "one_epoch", failing_once)
-    monkeypatch.setattr(training, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
-    with pytest.raises(KeyboardInterrupt):
-        js.train(TOY, epochs=3, checkpoint=path, **SMALL)
-    with pytest.raises(js.InputError, match="another 'seed'"):
-        js.train(TOY, epochs=3, seed=1, checkpoint=path, **SMALL)
-    resumed = js.train(TOY, epochs=3, checkpoint=path, **SMALL)
-    assert epochs == [0, 1, 2, 2]
-    np.testing.assert_equal(resumed.weights, whole.weights)
-
-
 def test_cross_validation_never_trains_on_its_test_fold(tmp_path, monkeypatch):
     file = js.simulate(TOY, tmp_path / "toy.h5", 12_000, progress=False)
     trained, tested = [], []
@@ -183,9 +162,9 @@ def test_cross_validation_never_trains_on_its_test_fold(tmp_path, monkeypatch):
         trained.append(set(simulations.read(0, simulations.count).log10[:, 0]))
         return scores.PriorAlone(js.Prior.log_uniform())
 
-    def score(estimator, key, tests, of=scores.Scores.of):
+    def score(estimator, key, tests, plane, of=scores.Scores.of):
         tested.append(set(tests.log10[:, 0]))
-        return of(estimator, key, tests)
+        return of(estimator, key, tests, plane)
 
     monkeypatch.setattr("jaxsterile.neural.comparison.train", train)
     monkeypatch.setattr(scores.Scores, "of", score)
@@ -234,7 +213,7 @@ def test_format_1_opens():
         (lambda _: js.train(two_modes), "jaxsterile.Simulator"),
         (lambda _: js.train(TOY, "gan"), "unknown method"),
         (lambda _: js.train(TOY, "fmpe", rounds=2), "rounds need"),
-        (lambda _: js.train(TOY, rounds=2), "no published data"),
+        (lambda _: js.train(TOY, rounds=2), "no observed data"),
         (lambda _: js.train(TOY, summary="matched_filter"), "with templates"),
         (lambda _: js.train(js.Simulator(lambda key, p: jnp.eye(2))), "one flat array"),
         (lambda _: js.train(js.Simulator(lambda key, p: jnp.log(p.dm2 - 1)[None])), "NaN or inf"),

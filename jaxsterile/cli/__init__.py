@@ -42,6 +42,7 @@ def _before_any_command(
     if version or context.invoked_subcommand is None:
         print(f"jaxsterile {jaxsterile.__version__}" if version else context.get_help())
         raise typer.Exit
+    jaxsterile.cache_compiled_code()
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -56,7 +56,11 @@ def chosen_experiments(
     sources = stored.sources if stored else ()
     if any(source.origin == "the user's simulator" for source in sources):
         raise InputError(f"{sources[0].name!r} is a simulator of your own: use it from Python")
-    names = names or [source.name for source in sources] or ["builtin"]
+    if not names and (
+        made := [s.name for s in sources if s.origin in ("the user's", "planned") and not s.file]
+    ):
+        raise InputError(f"{made[0]!r} was made from arrays: use it from Python")
+    names = names or [source.file or source.name for source in sources] or ["builtin"]
     return names, load(*names, gallium_model=gallium_model or model_of(sources))
 
 

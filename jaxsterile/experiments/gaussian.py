@@ -144,7 +144,8 @@ class GaussianBlock(Model):
 
     def _chi2_and_log_det(self, point: Sterile, x: Bins) -> tuple[Scalar, Scalar]:
         expected = self.expected(point)
-        residual = matmul(self.whiten, self.shape(x) - expected)
+        # Whitened apart, a batch of data against a batch of points needs no product for each pair.
+        residual = self.whitened(x) - matmul(self.whiten, expected - self.null_shape)
         absorbed, log_det = _absorbed_directions(self._pull_directions(expected))
         return jnp.sum(residual**2) - jnp.sum(matmul(absorbed, residual) ** 2), log_det
 

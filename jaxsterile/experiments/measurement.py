@@ -2,8 +2,8 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import equinox as eqx
 import numpy as np
@@ -19,6 +19,8 @@ Origin = Literal[
     "derived from the official map",
     "the user's simulator",
     "toy model",
+    "the user's",
+    "planned",
 ]
 
 
@@ -33,6 +35,8 @@ class Source:
     caveat: str = ""
     variant: str = ""
     """The choice of model, where there is one."""
+    file: str = field(default="", compare=False)
+    """The description that a user's experiment was read from."""
 
     @property
     def description(self) -> str:
@@ -47,7 +51,7 @@ class Source:
     @property
     def has_data(self) -> bool:
         """Whether there is anything to fit but pseudoexperiments."""
-        return self.origin != "toy model"
+        return self.origin not in ("toy model", "planned")
 
 
 @dataclass(frozen=True)
@@ -81,14 +85,16 @@ class Prediction(eqx.Module):
 
 
 class Rate(Prediction):
-    """An unoscillated rate times a channel's mean probability."""
+    """An unoscillated rate times a channel's mean probability, over any background."""
 
     unoscillated: Float[np.ndarray, " bins"]
     oscillation: AveragedOscillation
     channel: Channel = eqx.field(static=True, default="ee")
+    background: Float[np.ndarray, " bins"] | None = None
 
     def __call__(self, point: Sterile) -> Float[Array, " bins"]:
-        return self.oscillation.probability(self.channel, point) * self.unoscillated
+        signal = self.oscillation.probability(self.channel, point) * self.unoscillated
+        return signal if self.background is None else signal + self.background
 
     @property
     def space(self) -> Space:
@@ -121,17 +127,20 @@ class Pull(eqx.Module):
     """A standard normal nuisance parameter. Pulls with the same name are one parameter.
 
     One sigma moves each bin by `shift`, or by that fraction of the prediction if `relative`.
-    A relative shift is also multiplied by `scale(prediction)`, where that is given.
+    A relative shift is also multiplied by `scale(prediction)`, where that is given, and spares
+    the part `offset` of the prediction.
     """
 
     name: str = eqx.field(static=True)
     shift: Float[np.ndarray, " bins"]
     relative: bool = eqx.field(static=True, default=False)
     scale: Callable[[Float[Array, " bins"]], Float[Array, ""]] | None = None
+    offset: Float[np.ndarray, " bins"] | None = None
 
-    def shift_at(self, prediction: Float[Array, " bins"]) -> Float[Array, " bins"]:
+    def shift_at(self, prediction: Any) -> Float[Array, " bins"]:
         """How far one sigma of a relative pull moves each bin from this prediction."""
-        return prediction * self.shift * (1.0 if self.scale is None else self.scale(prediction))
+        moved = prediction if self.offset is None else prediction - self.offset
+        return moved * self.shift * (1.0 if self.scale is None else self.scale(prediction))
 
 
 class FreeNormalisation(eqx.Module):

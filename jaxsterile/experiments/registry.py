@@ -5,6 +5,8 @@ import importlib
 import pkgutil
 from collections.abc import Mapping, Sequence
 from functools import cache
+from os import PathLike
+from pathlib import Path
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import catalogue
@@ -51,20 +53,48 @@ def resolve(*names: str) -> list[str]:
     return expand_names(names, {name: [name] for name in entries()} | groups(), "experiment")
 
 
-def load(*names: str, gallium_model: str = DEFAULT_MODEL) -> Experiment:
-    """The named experiments and groups, combined in the order given.
+def load(*names: str | PathLike[str], gallium_model: str = DEFAULT_MODEL) -> Experiment:
+    """The named experiments, groups and `.toml` descriptions, combined in the order given.
 
-    `gallium_model` chooses the cross section of SAGE, GALLEX and BEST.
+    `+` also joins them. `gallium_model` chooses the cross section of SAGE, GALLEX and BEST.
 
     >>> load("danss", "best")
     Experiment of 26 bins: danss (digitised), best (official)
     """
-    chosen = resolve(*names)
+    parts = [part for name in names for part in _parts(name)]
+    chosen: list[str | Path] = [] if parts else [*resolve()]
+    for part in parts:
+        chosen += [part] if isinstance(part, Path) else resolve(part)
     cross_section_model(gallium_model)
     for name in chosen:
-        if release := entries()[name].release:
+        if isinstance(name, str) and (release := entries()[name].release):
             Release.named(release).fetch()
-    return Experiment([_built(name, Options(gallium_model)) for name in chosen])
+    options = Options(gallium_model)
+    return Experiment(
+        [
+            _described(each) if isinstance(each, Path) else _built(each, options)
+            for each in dict.fromkeys(chosen)
+        ]
+    )
+
+
+def _parts(name: str | PathLike[str]) -> list[str | Path]:
+    """A name, cut at each + unless it is the path of a file."""
+    if isinstance(name, PathLike) or (_is_path(str(name)) and Path(name).expanduser().is_file()):
+        return [Path(name).expanduser()]
+    return [Path(part).expanduser() if _is_path(part) else part for part in str(name).split("+")]
+
+
+def _is_path(name: str) -> bool:
+    return "." in name or "/" in name or "\\" in name
+
+
+def _described(path: Path) -> Measurement:
+    if path.suffix.lower() != ".toml":
+        raise InputError(f"{path} is no description of an experiment: name its .toml file")
+    from jaxsterile.experiments.own.description import read_description  # It brings pydantic.
+
+    return read_description(path)
 
 
 @cache

@@ -12,6 +12,7 @@ from scipy import special
 from jaxsterile.frequentist.significance import critical_value
 from jaxsterile.kernel import Kernel
 from jaxsterile.oscillation import NULL, Sterile
+from jaxsterile.oscillation.parameters import flat_points
 from jaxsterile.runs.compiling import jit_for_one_run, jit_for_throughput
 from jaxsterile.runs.random import standard_normals, stream_key
 
@@ -26,6 +27,7 @@ BANDS = {
 
 _TIE = 1e-4  # Counts give exact ties, which rounding must not split.
 _RASTER_ROUNDING = 0.01  # In chi2. It keeps rounding from excluding where nothing can be seen.
+_RASTER_NODES = 13
 _LOWEST_LOG_CLS = -50.0
 
 
@@ -89,9 +91,15 @@ class RowsJob:
         ratio_bound = np.minimum(np.mean(without[1] + without[0] / 2, axis=1) - thresholds / 2, 0)
         log_cls = np.where(at_point > 0, log_cls, ratio_bound).clip(_LOWEST_LOG_CLS, 0)
         raster = curves(without[0] - np.minimum(without[0].min(axis=0), 0))
-        raster -= critical_value(own_raster, self.level) + _RASTER_ROUNDING
+        critical, columns = critical_value(own_raster, self.level), raster.shape[1]
+        raster -= np.interp(range(columns), _raster_columns(columns), critical) + _RASTER_ROUNDING
         failed = np.count_nonzero(~converged) if row == 0 else 0
         return np.maximum(curves(objective - np.asarray(lowest)), 0), raster, log_cls, int(failed)
+
+
+def _raster_columns(columns: int) -> np.ndarray:
+    """Where the raster scan throws its trials. Its critical value is smooth along a row."""
+    return np.unique(np.linspace(0, columns - 1, _RASTER_NODES).round().astype(int))
 
 
 @partial(jit_for_one_run, static_argnums=3)
@@ -114,15 +122,19 @@ def _along_row(
     """The ensemble's objective at each point. Then chi2(point) - chi2(null) with ln L(point) -
     ln L(null), for the ensemble and for each point's own trials. Then their raster statistic.
     """
-    with_null = Sterile(*jnp.vstack([jnp.array([NULL.dm2, 0.0, 0.0]), points]).T)
 
-    def against_null(statistics: Array) -> tuple[Array, Array]:
+    def against_null(statistics: Array, points: Array) -> tuple[Array, Array]:
+        with_null = Sterile(*jnp.vstack([flat_points(NULL)[0], points]).T)
         chi2, minus_2_log = (each.T for each in kernel.compare(statistics, with_null))
         return chi2[1:], jnp.stack([chi2[1:] - chi2[0], (minus_2_log[0] - minus_2_log[1:]) / 2])
 
-    def own_trials(column: Array) -> tuple[Array, Array]:
-        _, both = against_null(kernel.throw(Sterile(*points[column]), normals))
-        return both[:, column], both[0, column] - jnp.minimum(both[0].min(axis=0), 0)
+    def own_trials(point: Array) -> Array:
+        return against_null(kernel.throw(Sterile(*point), normals), point[None])[1][:, 0]
 
-    own, own_raster = jax.lax.map(own_trials, jnp.arange(len(points)))
-    return *against_null(statistics), own.swapaxes(0, 1), own_raster
+    def raster_trials(column: Array) -> Array:
+        differences = against_null(kernel.throw(Sterile(*points[column]), normals), points)[1][0]
+        return differences[column] - jnp.minimum(differences.min(axis=0), 0)
+
+    own = jax.lax.map(own_trials, points)
+    own_raster = jax.lax.map(raster_trials, _raster_columns(len(points)))
+    return *against_null(statistics, points), own.swapaxes(0, 1), own_raster

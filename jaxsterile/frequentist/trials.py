@@ -29,6 +29,7 @@ TRIAL_COUNTS = ("trials", "null_trials")
 """The settings that can grow while the trials so far stay valid."""
 
 _MOST_TRIALS = 10**10
+_REVISION = 1  # Raise it with any change to what a seed throws, so that no store mixes the two.
 
 Points = Float[np.ndarray, "points 3"]
 
@@ -167,7 +168,7 @@ def run_identity(kind: str, provenance: Provenance) -> dict[str, Any]:
         "analysis": kind,
         "experiments": provenance.names,
         "fingerprint of the data and the model": provenance.fingerprint,
-        "jaxsterile": provenance.jaxsterile_version,
+        "revision of the trials": _REVISION,
         **{
             name: value
             for name, value in provenance.settings.items()

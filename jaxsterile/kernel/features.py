@@ -42,9 +42,7 @@ class Features(eqx.Module):
     @classmethod
     def uncompressed(cls, experiment: Experiment) -> Self:
         """Features of full rank, scaled so that an error in `signal` is a typical one in chi2."""
-        normal = (block for block in experiment.blocks if isinstance(block, GaussianBlock))
-        fixed = tuple(block for block in normal if block.has_fixed_covariance)
-        other = tuple(block for block in experiment.blocks if not block.has_fixed_covariance)
+        fixed, other = sorted_blocks(experiment)
         typical = np.asarray(_typical_terms(other, experiment.space))
         # A Cholesky factor leaves the first weight 1, and makes the others uncorrelated.
         root = linalg.cholesky(typical.T @ typical / len(typical), lower=True)
@@ -110,6 +108,15 @@ class Features(eqx.Module):
 
     def _weights(self, data: Sequence[Array]) -> Float[Array, " weights"]:
         return matmul(_terms(self.other_blocks, data), self.statistic_map)
+
+
+def sorted_blocks(experiment: Experiment) -> tuple[tuple[GaussianBlock, ...], tuple[Block, ...]]:
+    """The blocks with a fixed covariance, and the others."""
+    normal = (block for block in experiment.blocks if isinstance(block, GaussianBlock))
+    return (
+        tuple(block for block in normal if block.has_fixed_covariance),
+        tuple(block for block in experiment.blocks if not block.has_fixed_covariance),
+    )
 
 
 def leading_basis(

@@ -21,7 +21,8 @@ from jaxsterile.oscillation import Space, Sterile
 from jaxsterile.runs.compiling import jit_for_one_run
 from jaxsterile.runs.precision import matmul
 
-CANDIDATES = 4
+CANDIDATES = 4  # On each sheet.
+_ROUGH_CANDIDATES = 8
 _CANDIDATES_LISTED = 12
 # How far a screen can misjudge one minimum against another: in chi2, and as a share of the depth.
 MARGIN, MARGIN_SHARE = 0.3, 0.02
@@ -105,7 +106,8 @@ class Kernel(eqx.Module):
 
     def fit(self, statistics: Statistics) -> Fits:
         """The global minimum of each data set."""
-        candidates = self._candidates(statistics, CANDIDATES)
+        is_alone = self._is_rough and len(self.parts) == 1
+        candidates = self._candidates(statistics, _ROUGH_CANDIDATES if is_alone else CANDIDATES)
         best = candidates.depth.min(axis=1, keepdims=True)
         margin, share = (
             (_ROUGH_MARGIN, _ROUGH_MARGIN_SHARE) if self._is_rough else (MARGIN, MARGIN_SHARE)
@@ -148,7 +150,7 @@ class Kernel(eqx.Module):
 
     @property
     def _is_rough(self) -> bool:
-        return isinstance(self.screen, JointScreen)
+        return isinstance(self.screen, JointScreen) or self.screen.skews is not None
 
     def _candidates(self, statistics: Statistics, count: int) -> Candidates:
         return self.screen.candidates(self.split(statistics), count)

@@ -7,7 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.experiment import Block
@@ -15,11 +15,28 @@ from jaxsterile.kernel.axis import Axis, along_both
 from jaxsterile.kernel.building import compile_kernel
 from jaxsterile.kernel.features import Features
 from jaxsterile.kernel.surface import cell_distances
+from jaxsterile.kernel.surrogate import needing_surrogates, stabilised, surrogate_of
 from jaxsterile.oscillation import Sterile
 from jaxsterile.runs.precision import matmul
 
 Spline = Float[Array, "dm2 amplitude"]
 Row = Float[Array, "amplitude_cells 7"]
+
+
+class _Correction(eqx.Module):
+    """What an experiment's log-likelihood has beyond its surrogate's, as a spline."""
+
+    experiment: Experiment
+    surrogate: Experiment
+    is_root: Bool[np.ndarray, " bins"]
+    nodes: Sterile
+    to_spline: tuple[Float[np.ndarray, "dm2 dm2"], Float[np.ndarray, "amplitude amplitude"]]
+
+    def __call__(self, data: Float[Array, " bins"]) -> Spline:
+        rows, columns = self.to_spline
+        excess = self.experiment.log_likelihood(self.nodes, data)
+        excess -= self.surrogate.log_likelihood(self.nodes, stabilised(data, self.is_root))
+        return matmul(matmul(rows, (excess - excess[0]).reshape(len(rows), -1)), columns.T)
 
 
 class LikelihoodTable(eqx.Module):
@@ -35,6 +52,7 @@ class LikelihoodTable(eqx.Module):
     """The spline of what multiplies the statistics."""
     constants: Float[np.ndarray, "dm2_cells 7 amplitude_cells 7"]
     """-|s|^2 / 2 in each cell, as powers of the position within it."""
+    correction: _Correction | None
 
     @classmethod
     def of(cls, experiment: Experiment) -> Self:
@@ -52,11 +70,19 @@ class LikelihoodTable(eqx.Module):
         log_det = np.reshape(_log_dets(part.features.other_blocks, points), (*dm2.shape, 1))
         log_det = along_both(axes[0].spline().c, axes[1].spline().c, log_det - log_det[0, 0])
         slopes[..., positions] -= log_det[..., 0] / 2  # That statistic is always 1.
-        return jax.device_put(cls(part.features, *axes, slopes, -squares.swapaxes(1, 2) / 2))
+        correction = None
+        if needing_surrogates(experiment):
+            to_spline = axes[0].spline().c, axes[1].spline().c
+            correction = _Correction(experiment, *surrogate_of(experiment), points, to_spline)
+        constants = -squares.swapaxes(1, 2) / 2
+        return jax.device_put(cls(part.features, *axes, slopes, constants, correction))
 
     def project(self, data: Float[Array, " bins"]) -> Spline:
         """The part that depends on the data, as a spline."""
-        return matmul(self.slopes, self.features.statistics(data))
+        if self.correction is None:
+            return matmul(self.slopes, self.features.statistics(data))
+        statistics = self.features.statistics(stabilised(data, self.correction.is_root))
+        return matmul(self.slopes, statistics) + self.correction(data)
 
     def row(self, projected: Spline, log_dm2: Float[Array, ""]) -> Row:
         """The log-likelihood ratio at one mass splitting: a polynomial in each amplitude cell."""

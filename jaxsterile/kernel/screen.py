@@ -16,6 +16,8 @@ from jaxsterile.kernel.candidates import Candidates, at_nodes, lowest_dips
 from jaxsterile.kernel.templates import STRONG_SIGMAS, Curves, Templates, curvatures
 
 _CHORDS, _TEMPLATES = 8, 3
+# Counts make chi2 logarithmic in the amplitude, and so further from a parabola.
+_COUNTING_CHORDS, _COUNTING_TEMPLATES, _COUNTING_STRONG_SIGMAS = 16, 6, 3.0
 
 
 class Screen(eqx.Module):
@@ -25,6 +27,8 @@ class Screen(eqx.Module):
     templates: Templates
     amplitudes: Float[np.ndarray, "ends nodes"]
     curvatures: Float[np.ndarray, "chords nodes"]
+    skews: Float[np.ndarray, "chords 2 nodes"] | None
+    """For counts: the parabola's minimum at t lacks t (1 - t) (skews[0] + skews[1] t)."""
 
     @classmethod
     def along(
@@ -33,12 +37,20 @@ class Screen(eqx.Module):
         amplitudes: Float[np.ndarray, " amplitudes"],
         curves: Curves,
         positions: int,
+        has_counts: bool,
     ) -> Self:
         """The screen for curves that are given at these amplitudes."""
-        ends = np.array([_chord_ends(length) for length in curves.lengths])
-        curves = Curves(*(field[np.arange(len(log_dm2))[:, None], ends] for field in curves))
-        templates, slopes = Templates.spanning(curves, positions, _TEMPLATES)
-        return cls(log_dm2, templates, amplitudes[ends].T, curvatures(slopes, curves.asimov).T)
+        chords, most, strong = (
+            (_COUNTING_CHORDS, _COUNTING_TEMPLATES, _COUNTING_STRONG_SIGMAS)
+            if has_counts
+            else (_CHORDS, _TEMPLATES, STRONG_SIGMAS)
+        )
+        ends = np.array([_chord_ends(length, chords, strong) for length in curves.lengths])
+        at_ends = curves.at(ends)
+        templates, slopes = Templates.spanning(at_ends, positions, most)
+        bends = curvatures(slopes, at_ends.asimov)
+        skews = _skews(curves, ends, bends, positions).transpose(1, 2, 0) if has_counts else None
+        return cls(log_dm2, templates, amplitudes[ends].T, bends.T, skews)
 
     def candidates(
         self, statistics: Sequence[Float[Array, "batch rank"]], count: int
@@ -72,6 +84,9 @@ class Screen(eqx.Module):
             t = fall * half_inverse
             t = jnp.where(t > 0, jnp.where(t < 1, t, 1), 0)  # jnp.clip also tests for NaN: slower.
             value = start + t * (curvature * t - fall)
+            if self.skews is not None:
+                level, rise = jnp.asarray(self.skews)[chord][:, nodes]
+                value += t * (1 - t) * (level + rise * t)
             if chord == 0:
                 # Where no mixing is best, nearly favouring some still makes a node a minimum.
                 value = jnp.where(fall > 0, value, 0.01 * half_inverse * fall**2)
@@ -88,8 +103,33 @@ class Screen(eqx.Module):
         return lowest, best
 
 
-def _chord_ends(length: Float[np.ndarray, " amplitudes"]) -> Int[np.ndarray, " ends"]:
+def _chord_ends(
+    length: Float[np.ndarray, " amplitudes"], chords: int, strong_sigmas: float
+) -> Int[np.ndarray, " ends"]:
     """Even steps along a weak signal's curve, and growing steps along a strong one."""
-    stretched = np.arcsinh(length / STRONG_SIGMAS)
-    ends = np.interp(np.linspace(0, stretched[-1], _CHORDS + 1), stretched, range(len(length)))
+    stretched = np.arcsinh(length / strong_sigmas)
+    ends = np.interp(np.linspace(0, stretched[-1], chords + 1), stretched, range(len(length)))
     return np.rint(ends).astype(int)
+
+
+def _skews(
+    curves: Curves,
+    ends: Int[np.ndarray, "nodes ends"],
+    bends: Float[np.ndarray, "nodes chords"],
+    positions: int,
+) -> Float[np.ndarray, "nodes chords 2"]:
+    """The terms that make each chord's minimum right on Asimov data from within it."""
+    low, high = curves.at(ends[:, :-1]), curves.at(ends[:, 1:])
+    terms, lacks = [], []
+    for share in (0.25, 0.5, 0.75):
+        within = curves.at(np.rint(ends[:, :-1] + share * np.diff(ends)).astype(int))
+        start, end, true = (each.chi2(within.asimov, positions) for each in (low, high, within))
+        fall = start - end + bends
+        t = np.clip(fall / (2 * bends), 0, 1)
+        terms.append(np.stack([t * (1 - t), t**2 * (1 - t)], axis=-1))
+        lacks.append(true - start - t * (bends * t - fall))
+    design = np.stack(terms, axis=-2)
+    normal = design.swapaxes(-1, -2) @ design + 1e-5 * np.eye(2)
+    return np.linalg.solve(normal, design.swapaxes(-1, -2) @ np.stack(lacks, axis=-1)[..., None])[
+        ..., 0
+    ]

@@ -79,6 +79,10 @@ class TrialsJob:
         """That of one packet's outcomes."""
         return outcome_type(self.columns)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A worker may pass the job on to another, which must compile it for itself.
+        return {name: value for name, value in vars(self).items() if name != "_compiled"}
+
     def prepare(self) -> None:
         """Compile."""
         _ = self._compiled

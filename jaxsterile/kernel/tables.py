@@ -27,6 +27,7 @@ _PROBE_STEPS = (4096, 16384, 65536)  # Along dm2: the first that can follow the 
 _AMPLITUDE_PROBES = np.linspace(0, 1, 513)
 # Crowded towards both ends, where a strong signal's curve is fastest.
 _CURVE_AMPLITUDES = np.sin(np.linspace(0, np.pi / 2, 49)) ** 2
+_COUNTING_CURVE_AMPLITUDES = np.sin(np.linspace(0, np.pi / 2, 129)) ** 2
 # Appearance over a small background is far from linear at small amplitudes, so its steps are
 # even only below this, and logarithmic above.
 _APPEARANCE_KNEE = 3e-4
@@ -80,14 +81,18 @@ def assemble(experiment: Experiment, channels: list[Tabulated]) -> Kernel:
     """The kernel of an experiment, from the tables of each of its channels."""
     space, parts = experiment.space, tuple(each.part for each in channels)
     nodes = screen_nodes([each.density for each in channels], LOG_DM2_RANGE)
-    amplitudes = [stretched(_CURVE_AMPLITUDES, part.surface.amplitude.knee) for part in parts]
+    has_counts = len(parts) == 1 and any(
+        each.covariance is None for each in experiment.measurements
+    )
+    shares = _COUNTING_CURVE_AMPLITUDES if has_counts else _CURVE_AMPLITUDES
+    amplitudes = [stretched(shares, part.surface.amplitude.knee) for part in parts]
     curves, positions = [], [part.surface.positions for part in parts]
     for (part, signals, asimov, _), at in zip(channels, amplitudes, strict=True):
         resample = part.surface.log_dm2.spline()(nodes), part.surface.amplitude.spline()(at)
         on_nodes = along_both(*resample, signals), along_both(*resample, asimov)
         curves.append(Curves.of(*on_nodes, part.surface.positions))
     screen = (
-        Screen.along(nodes, amplitudes[0], curves[0], positions[0])
+        Screen.along(nodes, amplitudes[0], curves[0], positions[0], has_counts)
         if len(parts) == 1
         else JointScreen.over(space, nodes, amplitudes, curves, positions)
     )

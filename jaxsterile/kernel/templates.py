@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from jaxsterile.kernel.features import leading_basis
 from jaxsterile.runs.precision import matmul
@@ -35,6 +35,16 @@ class Curves(NamedTuple):
         lengths = np.cumsum(np.sqrt(curvatures(slopes, asimov)), axis=1)
         return cls(slopes, asimov, np.pad(lengths, ((0, 0), (1, 0))))
 
+    def at(self, columns: Int[np.ndarray, "nodes chosen"]) -> "Curves":
+        """Each node's own choice of points."""
+        return Curves(*(field[np.arange(len(columns))[:, None], columns] for field in self))
+
+    def chi2(self, statistics: Vectors, positions: int) -> Float[np.ndarray, "nodes amplitudes"]:
+        """At each point, for a data set of its own."""
+        return (statistics * self.slopes).sum(axis=-1) + (self.asimov[..., :positions] ** 2).sum(
+            axis=-1
+        )
+
 
 class Templates(eqx.Module):
     """At each node, chi2 less that at amplitude 0 is `offsets + loadings . project(statistics)`."""
@@ -48,7 +58,7 @@ class Templates(eqx.Module):
     def spanning(cls, curves: Curves, positions: int, most: int) -> tuple[Self, Vectors]:
         """Up to `most` templates a node, and the slopes as they reproduce them."""
         slopes, asimov, lengths = curves.slopes.copy(), curves.asimov, curves.lengths
-        on_asimov = (asimov * slopes).sum(axis=-1) + (asimov[..., :positions] ** 2).sum(axis=-1)
+        on_asimov = curves.chi2(asimov, positions)
         slopes[..., positions] = 0  # The constant needs no template.
 
         weighted = slopes / (1 + (lengths[..., None] / STRONG_SIGMAS) ** 2)

@@ -21,6 +21,7 @@ from scipy import ndimage, signal
 from jaxsterile.errors import InputError
 from jaxsterile.oscillation.parameters import DM2_RANGE_EV2, MAX_DM2_EV2, Sterile
 from jaxsterile.oscillation.probability import PHASE_RAD, Channel, channel_probability
+from jaxsterile.runs.cache import Arrays, cached
 
 LOG_STEP = 4e-4
 """The width of a cell in ln L, ln E and ln dm2."""
@@ -28,6 +29,7 @@ LOG_STEP = 4e-4
 _MIN_DM2_EV2 = 1e-4  # Below it the phase is small, and the average grows as dm2^2.
 _TOLERANCE = 1e-5  # Of the interpolated average, up to the end of the fit range.
 _STRIDES = (32, 16, 8, 4, 2)  # Cells between the nodes of a table.
+_BINS_AT_A_TIME = 256
 _PADDING = 12 * _STRIDES[0]  # Cells beyond each end, in which a spline's edge effects die out.
 
 
@@ -109,14 +111,13 @@ class AveragedOscillation(eqx.Module):
     def __init__(self, l_over_e: LogHistogram) -> None:
         first = math.floor(math.log(_MIN_DM2_EV2) / LOG_STEP) - _PADDING
         end = math.ceil(math.log(MAX_DM2_EV2) / LOG_STEP) + _PADDING
-        averages = _averages(l_over_e, first, end)
-        checked_cells = round(math.log(DM2_RANGE_EV2[1]) / LOG_STEP) - first
-        stride, coefficients = _coarsest_spline(averages, checked_cells)
+        inputs = b"averages", str((l_over_e.first_cell, l_over_e.weights.shape)).encode()
+        table = cached([*inputs, l_over_e.weights.tobytes()], lambda: _table(l_over_e, first, end))
         # float32 rounds far below the tolerance, and lets both precisions share one copy.
         with jax.ensure_compile_time_eval():
-            self.coefficients = jnp.asarray(coefficients.T, jnp.float32)
+            self.coefficients = jnp.asarray(table["coefficients"])
         self.first_log_dm2 = first * LOG_STEP
-        self.log_step = stride * LOG_STEP
+        self.log_step = int(table["stride"]) * LOG_STEP
 
     def __call__(self, dm2: ArrayLike) -> Float[Array, " bins"]:
         """The averages at one mass splitting in eV^2. NaN outside [0, 1000]."""
@@ -136,11 +137,30 @@ class AveragedOscillation(eqx.Module):
         return channel_probability(channel, point, self(point.dm2))
 
 
+def _table(l_over_e: LogHistogram, first: int, end: int) -> Arrays:
+    """The spline with the largest stride that suits every bin. A few bins are done at a time."""
+    totals = l_over_e.weights.sum(axis=1)
+    if not (totals > 0).all():
+        raise InputError(f"bin {np.argmin(totals > 0)} has no events to average over")
+    checked_cells = round(math.log(DM2_RANGE_EV2[1]) / LOG_STEP) - first
+
+    def spline(start: int, strides: Sequence[int]) -> tuple[int, np.ndarray]:
+        rows = LogHistogram(l_over_e.first_cell, l_over_e.weights[start : start + _BINS_AT_A_TIME])
+        stride, found = _coarsest_spline(_averages(rows, first, end), checked_cells, strides)
+        return stride, found.T.astype(np.float32)
+
+    parts = {start: spline(start, _STRIDES) for start in range(0, len(totals), _BINS_AT_A_TIME)}
+    finest = min(stride for stride, _ in parts.values())
+    columns = [
+        found if stride == finest else spline(start, [finest])[1]
+        for start, (stride, found) in parts.items()
+    ]
+    return {"stride": np.array(finest), "coefficients": np.hstack(columns)}
+
+
 def _averages(l_over_e: LogHistogram, first: int, end: int) -> Float[np.ndarray, "bins cells"]:
     """The averages at every dm2 cell from `first` up to `end`."""
     totals = l_over_e.weights.sum(axis=1, keepdims=True)
-    if not (totals > 0).all():
-        raise InputError(f"bin {np.argmin(totals > 0)} has no events to average over")
     cells = np.arange(first + l_over_e.first_cell, end + l_over_e.end_cell - 1)
     double_phase = 2 * PHASE_RAD * np.exp(cells * LOG_STEP)
     cell_average = (1 - np.cos(double_phase) * np.sinc(double_phase * LOG_STEP / (2 * np.pi))) / 2
@@ -149,10 +169,10 @@ def _averages(l_over_e: LogHistogram, first: int, end: int) -> Float[np.ndarray,
 
 
 def _coarsest_spline(
-    averages: Float[np.ndarray, "bins cells"], checked_cells: int
+    averages: Float[np.ndarray, "bins cells"], checked_cells: int, strides: Sequence[int]
 ) -> tuple[int, Float[np.ndarray, "bins nodes"]]:
     """The largest stride, with its B-spline, that is within tolerance midway between nodes."""
-    for stride in _STRIDES:
+    for stride in strides:
         spline = ndimage.spline_filter1d(averages[:, ::stride], order=3, axis=1)
         midway = (spline[:, :-3] + 23 * (spline[:, 1:-2] + spline[:, 2:-1]) + spline[:, 3:]) / 48
         exact = averages[:, 3 * stride // 2 : checked_cells : stride]

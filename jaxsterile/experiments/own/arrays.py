@@ -1,0 +1,150 @@
+"""An experiment from arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import ArrayLike
+
+from jaxsterile.errors import InputError
+from jaxsterile.experiments.experiment import Experiment
+from jaxsterile.experiments.measurement import Source
+from jaxsterile.experiments.own.beam import Bins, Extent, Flux, Resolution, ResponseMatrix
+from jaxsterile.experiments.own.declaration import TARGETS, Declaration, Shift
+from jaxsterile.experiments.own.values import Values
+from jaxsterile.oscillation import Channel
+
+
+def from_arrays(
+    name: str,
+    *,
+    channel: Channel,
+    edges_mev: ArrayLike,
+    baseline_m: ArrayLike,
+    baseline_spread_m: float = 0.0,
+    reference_baseline_m: ArrayLike | None = None,
+    flux: Mapping[str, float] | tuple[ArrayLike, ArrayLike] | str | None = None,
+    resolution_at_1_mev: float = 0.0,
+    resolution_constant: float = 0.0,
+    energy_offset_mev: float | None = None,
+    response: tuple[ArrayLike, ArrayLike] | None = None,
+    prediction: ArrayLike | None = None,
+    events: float | None = None,
+    background: ArrayLike | None = None,
+    observed: ArrayLike | None = None,
+    statistics: str = "gaussian",
+    errors: ArrayLike | str | None = None,
+    covariance: ArrayLike | None = None,
+    correlation: ArrayLike | None = None,
+    pulls: Mapping[str, Any] | None = None,
+    free_normalisation: bool | str = False,
+    title: str = "",
+    citation: str = "",
+) -> Experiment:
+    """Your own experiment. docs/own_experiments.md explains each argument.
+
+    `edges_mev` are n + 1 edges, or n rows of (low, high). `flux` is a reactor's fission fractions,
+    `"muon_decay_at_rest"`, or (energies in MeV, flux times cross section). `response` is (matrix,
+    true edges in MeV). A pull is a fraction of the prediction, or (size, what it applies to).
+
+    >>> from_arrays("mine", channel="mumu", edges_mev=[400, 700, 1000], baseline_m=600,
+    ...             resolution_constant=0.1, observed=[0.97, 1.02], errors=0.03)
+    Experiment of 2 bins: mine (the user's)
+    """
+    if str(statistics).lower() not in ("gaussian", "poisson"):
+        raise InputError(f"statistics must be 'gaussian' or 'poisson', not {statistics!r}")
+    sizes = {
+        "baseline_spread_m": baseline_spread_m,
+        "resolution_at_1_mev": resolution_at_1_mev,
+        "resolution_constant": resolution_constant,
+    }
+    spread_m, stochastic, constant = (_size(key, value) for key, value in sizes.items())
+    if max(stochastic, constant) > 1:
+        raise InputError("a resolution is a fraction such as 0.05, and must be at most 1")
+    middle_m = Values.given("baseline_m", baseline_m)
+    bins, source_flux = Bins.checked(*_edges(edges_mev), middle_m), _flux(flux)
+
+    if response is None:
+        if energy_offset_mev is None and isinstance(flux, Mapping | str):
+            raise InputError(
+                "this flux needs energy_offset_mev, the neutrino's energy less the measured one: "
+                "0.782 for the prompt energy, or 0 for the neutrino's own"
+            )
+        offset_mev = _size("energy_offset_mev", energy_offset_mev or 0.0)
+        energies = Resolution(stochastic, constant, offset_mev).energies(bins, source_flux)
+    elif stochastic or constant or energy_offset_mev or len(response) != 2:
+        raise InputError("response must be (matrix, true edges), with no resolution or offset")
+    else:
+        matrix, true_edges = map(Values.given, ("response", "the response's true edges"), response)
+        energies = ResponseMatrix(matrix, true_edges).energies(bins, source_flux)
+
+    is_statistical = isinstance(errors, str) and errors.lower() == "statistical"
+    declaration = Declaration(
+        where=str(name),
+        source=Source(str(name), title or str(name), "the user's", citation),
+        channel=channel,
+        is_poisson=statistics.lower() == "poisson",
+        bins=bins,
+        energies=energies,
+        extent=Extent(spread_m),
+        baseline_m=middle_m,
+        reference_baseline_m=_optional("reference_baseline_m", reference_baseline_m),
+        prediction=_optional("prediction", prediction),
+        events=None if events is None else _size("events", events),
+        background=_optional("background", background),
+        observed=_optional("observed", observed),
+        errors="statistical" if is_statistical else _optional("errors", errors),
+        covariance=_optional("covariance", covariance),
+        correlation=_optional("correlation", correlation),
+        pulls=[_shift(*each) for each in (pulls or {}).items()],
+        free_normalisation=free_normalisation,
+    )
+    return Experiment([declaration.measurement()])
+
+
+def _optional(name: str, numbers: Any) -> Values | None:
+    return None if numbers is None else Values.given(name, numbers)
+
+
+def _size(name: str, number: Any) -> float:
+    if (values := Values.given(name, number)).array.ndim:
+        values.refuse("must be one number")
+    return float(values.require(values.array >= 0, "cannot be negative").array)
+
+
+def _edges(edges_mev: ArrayLike) -> tuple[Values, Values]:
+    edges = Values.given("edges_mev", edges_mev)
+    if edges.array.ndim == 1:
+        return edges.part(0, len(edges.array) - 1), edges.part(1, len(edges.array))
+    if edges.array.shape[1:] != (2,):
+        edges.refuse("must be a list of edges, or rows of (low, high)")
+    low, high = (
+        Values(edges.array[:, k], "edges_mev", lambda i, k=k: edges.place(i, k)) for k in (0, 1)
+    )
+    return low, high
+
+
+def _flux(flux: Any) -> Flux | None:
+    if flux is None:
+        return None
+    if isinstance(flux, Mapping):
+        return Flux.reactor({str(k): _size(f"flux[{k!r}]", v) for k, v in flux.items()}, "flux")
+    if isinstance(flux, str) and flux.lower() == "muon_decay_at_rest":
+        return Flux.muon_decay_at_rest()
+    if not isinstance(flux, tuple | list | np.ndarray) or len(flux) != 2:
+        raise InputError(
+            "flux must be fission fractions such as {'U235': 1}, 'muon_decay_at_rest', "
+            "or (energies in MeV, flux times cross section)"
+        )
+    return Flux.tabulated(*map(Values.given, ("the flux's energies", "the flux"), flux))
+
+
+def _shift(name: str, pull: Any) -> Shift:
+    has_target = isinstance(pull, tuple) and len(pull) == 2 and isinstance(pull[1], str)
+    size: Any = pull[0] if has_target else pull
+    target: Any = pull[1] if has_target else "total"
+    if target not in TARGETS:
+        raise InputError(
+            f"the pull {name!r} applies to one of {', '.join(TARGETS)}, not {target!r}"
+        )
+    return Shift(str(name), Values.given(f"pulls[{name!r}]", size), target)

@@ -1,0 +1,161 @@
+"""Tables of text: separated by commas, semicolons, tabs or spaces, as people save them."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+from jaxsterile.errors import InputError
+from jaxsterile.experiments.own.table import Block, Table
+
+MOST_ROWS = 2_000_000
+
+_NUMBER = re.compile(
+    r"[-+\N{MINUS SIGN}]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)\s?%?", re.IGNORECASE
+)
+_MISSING = re.compile(r"|-+|n/?a|none|null|\?|#.*[!?]|#n/a", re.IGNORECASE)
+_TWO_NUMBERS = re.compile(r"\d\s+[-+.]?\d")
+_DECIMAL_COMMA, _DECIMAL_POINT = re.compile(r"\d,\d"), re.compile(r"\d\.\d")
+_NOT_THOUSANDS = re.compile(r"(?<![\d,])(0|\d{4,}),\d|\d,(\d{1,2}|\d{4,})(?!\d)")
+# A word, a quoted phrase, or either with a unit or a percent sign after it.
+_WORD = re.compile(r'"([^"]*)"|(\S+(?:\s+(?:\[[^\]]*\]|\([^)]*\)|%))?)')
+_LINES_SAMPLED, _CELLS_SAMPLED = 200, 12
+
+Split = Callable[[str], list[str]]
+
+
+@dataclass
+class _Rows:
+    header: list[str]
+    width: int
+    numbers: list[int] = field(default_factory=list)
+
+
+def read_delimited(path: Path, text: str) -> Table:
+    """The blocks of a text. A new one starts at a header that follows an empty row or a comment."""
+    if text.count("\n") > MOST_ROWS:
+        raise InputError(f"{path} has over {MOST_ROWS:,} rows")
+    lines = text.split("\n")
+    separator = _separator(lines)
+    split: Split = partial(_cells, separator, path)
+    width = max(len(split(line)) for line in lines[:_CELLS_SAMPLED] + lines[-_CELLS_SAMPLED:])
+    found: list[_Rows] = []
+    above: list[list[str]] = []  # The rows of text since the last numbers.
+    is_apart = True
+    for number, line in enumerate(lines, 1):
+        is_comment = line.lstrip().startswith("#") and not line.lstrip().upper().startswith("#N/A")
+        cells = split(line.lstrip().lstrip("#") if is_comment else line)
+        if is_comment or not cells:
+            # A commented header is NumPy's. Below numbers, a comment is only a comment.
+            above += [cells] * bool(cells and not found)
+            is_apart = True
+        elif found and not above and not (is_apart and _is_text(cells, found[-1].header, 1)):
+            found[-1].numbers.append(number)
+            is_apart = False
+            if len(cells) > found[-1].width:
+                raise InputError(
+                    f"{path}, row {number}, has {len(cells)} cells, "
+                    f"but the rows above have {found[-1].width}"
+                )
+        elif _is_text(cells, above[-1] if above else [], width):
+            above.append(cells)
+        else:
+            header = above[-1] if above and _heads(above[-1], cells, separator) else []
+            found.append(_Rows(header, len(header or cells), [number]))
+            above, is_apart = [], False
+    if not found:
+        raise InputError(f"{path} has no rows of numbers")
+    return Table(path, [_block(path, lines, rows, separator, split) for rows in found])
+
+
+def _separator(lines: list[str]) -> str:
+    """That of most rows of numbers. A space stands for any white space."""
+
+    def vote(line: str) -> str:
+        unquoted = re.sub(r'"[^"]*"', "0", line[:2000].strip())
+        for mark in ";\t,":
+            if mark in unquoted and not any(map(_TWO_NUMBERS.search, unquoted.split(mark))):
+                return mark
+        return " "
+
+    with_digits = (
+        x for x in reversed(lines) if re.search(r"\d", x) and not x.lstrip().startswith("#")
+    )
+    votes = Counter(vote(line) for line, _ in zip(with_digits, range(_LINES_SAMPLED), strict=False))
+    return votes.most_common(1)[0][0] if votes else ","
+
+
+def _cells(separator: str, path: Path, line: str) -> list[str]:
+    """The cells of a line, less any empty ones at its end."""
+    if separator == " ":
+        is_plain = not re.search(r'["\[(%]', line)
+        return line.split() if is_plain else [a or b for a, b in _WORD.findall(line)]
+    try:
+        cells = [
+            cell.strip()
+            for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        ]
+    except csv.Error as error:
+        raise InputError(f"{path} is not a table: {error}") from None
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _is_text(cells: list[str], header: list[str], width: int) -> bool:
+    """Whether a row is a title or a header. Under a header, one number makes it data."""
+    sample = cells[:_CELLS_SAMPLED]
+    is_number = [bool(_NUMBER.fullmatch(cell)) for cell in sample]
+    if all(map(_MISSING.fullmatch, sample)):
+        return False
+    if len(cells) == len(header) > 1 and any(is_number) and cells[0]:
+        return False
+    if len(cells) == 1 < width and not header:  # A title, even if it is a year.
+        return True
+    return not (is_number[0] and 2 * sum(is_number) > len(sample))
+
+
+def _heads(text: list[str], first_row: list[str], separator: str) -> bool:
+    """Whether a row of text heads the numbers below it, whose last cells may be empty."""
+    return len(text) == len(first_row) or (separator != " " and len(text) > len(first_row) > 1)
+
+
+def _block(path: Path, lines: list[str], rows: _Rows, separator: str, split: Split) -> Block:
+    def cells(row: int) -> list[str]:
+        found = split(lines[rows.numbers[row] - 1])
+        if separator == " " and len(found) < rows.width:  # Nothing shows which cell is missing.
+            raise InputError(
+                f"{path}, row {rows.numbers[row]}, has {len(found)} cells, not {rows.width}"
+            )
+        return found + [""] * (rows.width - len(found))
+
+    mark = _decimal_mark(path, {number: lines[number - 1] for number in rows.numbers}, separator)
+    return Block(path, rows.header, rows.width, rows.numbers, cells, mark)
+
+
+def _decimal_mark(path: Path, lines: dict[int, str], separator: str) -> str:
+    if separator == ",":  # Only a quoted number can hold a comma.
+        commas = {
+            n: " ".join(re.findall(r'"[-+\d,.eE% ]*"', x)) for n, x in lines.items() if '"' in x
+        }
+    else:
+        commas = lines
+    comma = next((number for number, line in commas.items() if _DECIMAL_COMMA.search(line)), None)
+    if comma is None:
+        return "."
+    if point := next(
+        (number for number, line in lines.items() if _DECIMAL_POINT.search(line)), None
+    ):
+        raise InputError(
+            f"{path} has a comma in a number in row {comma} and a point in row {point}: "
+            "use one decimal mark, and no thousands separator"
+        )
+    if separator != ";" and not any(map(_NOT_THOUSANDS.search, commas.values())):
+        raise InputError(
+            f"{path}, row {comma}: the commas could mark decimals "
+            "or thousands, so use points or none"
+        )
+    return ","

@@ -1,0 +1,148 @@
+"""From a description's keys to numbers, whether typed in or in a table."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from jaxsterile.errors import InputError
+from jaxsterile.experiments.own import schema
+from jaxsterile.experiments.own.matrices import read_matrix
+from jaxsterile.experiments.own.reading import read_table
+from jaxsterile.experiments.own.schema import Numbers
+from jaxsterile.experiments.own.table import Column, Table
+from jaxsterile.experiments.own.values import MOST_BINS, Values
+
+
+@dataclass
+class Lookup:
+    """A description's text and tables. A key is written `section.name`."""
+
+    path: Path
+    text: str
+    usual_table: str | None = None
+    rows: range | None = None
+    """Those of a column that are the bins."""
+    _tables: dict[str, Table] = field(default_factory=dict)
+
+    def where(self, key: str) -> str:
+        """The file, the row and the key."""
+        row, lines = 0, self.text.split("\n")
+        repeats = [int(part) for part in key.split(".") if part.isdigit()]
+        for word in (part for part in key.split(".") if not part.isdigit()):
+            pattern = re.compile(rf"^\s*\[*\s*{re.escape(word)}\s*[=\]]", re.IGNORECASE)
+            found = [n for n, line in enumerate(lines, 1) if n > row and pattern.match(line)]
+            row = (found[repeats.pop() if repeats else 0 :] or found or [row])[0]
+        shown = re.sub(r"\.(\d+)", lambda number: f" {int(number[1]) + 1}", key)
+        return f"{self.path}{f', row {row}' * bool(row)}{f', {shown}' * bool(key)}"
+
+    def fault(self, key: str, message: str) -> InputError:
+        """An error at a key."""
+        return InputError(f"{self.where(key)}: {message}")
+
+    def table(self, key: str, given: Numbers) -> Table:
+        """The table that a key names, or else the description's own."""
+        if (name := given.table or self.usual_table) is None:
+            raise self.fault(key, "names a column, but no table is given")
+        if name not in self._tables:
+            self._tables[name] = read_table(self.path.parent / Path(name).expanduser())
+        return self._tables[name]
+
+    def column(self, key: str, given: Numbers, suffix: str = "") -> Column:
+        """The column that a key names."""
+        if given.column is None:
+            raise self.fault(key, "needs values, or a column")
+        found = self.table(key, given).column(given.column + suffix, given.block)
+        if (count := len(found.block.numbers)) > 100 * MOST_BINS:
+            raise self.fault(key, f"has {count:,} rows, and may have {100 * MOST_BINS:,}")
+        return found
+
+    def values(
+        self,
+        key: str,
+        given: Numbers,
+        *,
+        kind: str | None = None,
+        unit: str | None = None,
+        percent_of: np.ndarray | None = None,
+        suffix: str = "",
+        is_per_bin: bool = True,
+    ) -> Values:
+        """A key's numbers. Those of a `kind` need a unit, and come in MeV or metres."""
+        unit, typed = given.unit or unit, given.values
+        try:
+            if schema.is_quantity(typed) and kind:
+                return Values.given(self.where(key), schema.quantity(kind, typed))
+            if schema.is_quantity(typed) and percent_of is not None:
+                scale = percent_of if typed.strip().endswith("%") else 1
+                return Values.given(self.where(key), schema.fraction(typed) * scale)
+            if typed is not None:
+                values = Values.given(self.where(key), typed)
+            else:
+                column = self.column(key, given, suffix)
+                values = column.values(self.rows if is_per_bin else None, percent_of)
+                if kind and unit and column.unit and column.unit.casefold() != unit.casefold():
+                    raise ValueError(f"is in {unit}, but its column is headed {column.heading!r}")
+                unit = unit or column.unit
+            return values.times(schema.unit_factor(kind, unit or "")) if kind else values
+        except InputError:
+            raise
+        except ValueError as error:
+            raise self.fault(key, str(error)) from None
+
+    def spread(
+        self,
+        key: str,
+        given: Numbers,
+        owner: Column | None,
+        percent_of: np.ndarray,
+        choice: str | None,
+        *,
+        is_signed: bool,
+    ) -> Values:
+        """An error or a pull's size, which may be the label of HEPData's errors on `owner`."""
+        is_label = not (given.table or given.block)
+        if not (
+            pair := owner.errors(given.column) if owner and given.column and is_label else None
+        ):
+            return self.values(key, given, percent_of=percent_of)
+        up, down = (side.values(self.rows, percent_of, blank="0") for side in pair)
+        sizes = abs(np.array([up.array, down.array]))
+        differs = ~np.isclose(up.array, -down.array, rtol=1e-6, atol=0)
+        if differs.any() and choice is None:
+            i = int(differs.argmax())
+            raise InputError(
+                f"{up.place(i)}: the errors {up.array[i]:+g} and "
+                f"{down.array[i]:+g} are asymmetric. "
+                'Set asymmetric_errors = "larger" or "mean" in '
+                f"{self.path}, or use Poisson statistics"
+            )
+        sign = np.where(is_signed & (up.array < down.array), -1, 1)
+        return Values(
+            sign * (sizes.mean(axis=0) if choice == "mean" else sizes.max(axis=0)),
+            up.origin,
+            up.place,
+        )
+
+    def matrix(self, key: str, given: Numbers, rows: int, *, is_symmetric: bool) -> Values:
+        """A key's matrix, cut to the rows that are the bins."""
+        if given.values is not None:
+            return Values.given(self.where(key), given.values)
+        if given.table is None:
+            raise self.fault(key, "needs values, or a table")
+        first, last = (self.rows.start, self.rows.stop) if self.rows else (0, rows)
+        whole = read_matrix(
+            self.table(key, given),
+            block=given.block,
+            column=given.column,
+            rows=last,
+            is_symmetric=is_symmetric,
+        )
+        if self.rows is None or len(whole.array) == rows:
+            return whole
+        if is_symmetric and whole.array.shape[0] != whole.array.shape[1]:
+            return whole
+        shift = first * is_symmetric
+        cut = whole.array[first:last, shift : last if is_symmetric else None]
+        return Values(cut, whole.origin, lambda i, j: whole.place(i + first, j + shift))

@@ -1,0 +1,91 @@
+"""The fit of a likelihood that is no product of data and point, such as counts with pulls.
+
+The tables of a surrogate find the minima, and Newton's method runs on the likelihood itself.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from jaxsterile.experiments import Experiment
+from jaxsterile.kernel.fitter import Batch, Kernel, Statistics
+from jaxsterile.kernel.joint_polish import Expansion, expansion
+from jaxsterile.kernel.surface import Quadratic
+from jaxsterile.kernel.surrogate import stabilised
+from jaxsterile.oscillation import Sterile
+
+
+class _Amplitudes(NamedTuple):
+    """All that a prediction reads of a point. Derivatives in a mixing would be infinite at 0."""
+
+    dm2: Any
+    sin2_2theta_ee: Any = 0.0
+    sin2_2theta_mumu: Any = 0.0
+    sin2_2theta_mue: Any = 0.0
+
+
+class DirectKernel(Kernel):
+    """Its statistics end with the data themselves, and its signal is dm2 and the amplitudes."""
+
+    experiment: Experiment
+    is_root: Bool[np.ndarray, " bins"]
+
+    @property
+    def random_numbers(self) -> int:
+        return self.experiment.random_numbers
+
+    def statistics(self, data: Float[Array, "batch bins"]) -> Statistics:
+        tabulated = super().statistics(stabilised(data, self.is_root))
+        return jnp.hstack([tabulated, data]).astype(jnp.float32)
+
+    def signal(self, point: Sterile) -> Float[Array, " rank"]:
+        return jnp.array([point.dm2, *self.space.amplitudes(point)])
+
+    def throw(self, point: Sterile, normals: Float[Array, "batch random_numbers"]) -> Statistics:
+        return self.statistics(jax.vmap(self.experiment.realise, (None, 0))(point, normals))
+
+    def objective(self, statistics: Float[Array, " rank"], signal: Float[Array, " rank"]) -> Array:
+        return self._total("chi2", statistics, list(signal))
+
+    def compare(
+        self, statistics: Statistics, points: Sterile
+    ) -> tuple[Float[Array, "batch points"], Float[Array, "batch points"]]:
+        def at(signal: Array) -> list[Array]:
+            return [
+                jax.vmap(partial(self._total, term, signal=list(signal)))(statistics)
+                for term in ("chi2", "log_likelihood")
+            ]
+
+        signals = jax.vmap(self.signal)(points)
+        chi2, log_likelihood = jax.lax.map(at, signals)
+        return chi2.T, -2 * log_likelihood.T
+
+    @property
+    def _is_rough(self) -> bool:
+        return True
+
+    def _expand(self, statistics: Statistics, log_dm2: Batch, amplitude: Batch) -> Quadratic:
+        value, slopes, bends = self._expand_jointly(statistics, 0, [log_dm2, amplitude])
+        return Quadratic(value, slopes[0], slopes[1], bends[0][0], bends[0][1], bends[1][1])
+
+    def _expand_jointly(self, statistics: Statistics, sheet: Any, at: Sequence[Batch]) -> Expansion:
+        def chi2(log_dm2: Batch, *coordinates: Batch) -> Batch:
+            signals = jnp.column_stack(
+                [jnp.exp(log_dm2), *self.space.amplitudes_at(sheet, coordinates)]
+            )
+            return jax.vmap(self.objective)(statistics, signals)
+
+        return expansion(chi2, at)
+
+    def _total(self, term: str, statistics: Float[Array, " rank"], signal: list[Array]) -> Array:
+        names = (f"sin2_2theta_{channel}" for channel in self.space.channels)
+        point = _Amplitudes(signal[0], **dict(zip(names, signal[1:], strict=True)))
+        x = statistics[-len(self.is_root) :]
+        return sum(
+            (getattr(b, term)(point, x[b.bins]) for b in self.experiment.blocks), jnp.zeros(())
+        )

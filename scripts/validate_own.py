@@ -1,0 +1,90 @@
+"""Check the fit of counts, of pulls on them, and of each channel against a float64 grid.
+
+python scripts/validate_own.py
+"""
+
+from dataclasses import replace
+from pathlib import Path
+
+import jax
+import numpy as np
+
+import jaxsterile as js
+from jaxsterile.frequentist.scanning import exact_chi2
+from jaxsterile.kernel import compile_kernel
+
+EXAMPLES = Path(__file__).parents[1] / "data" / "examples"
+
+
+def cases() -> dict[str, js.Experiment]:
+    """Experiments that take each of the kernel's paths."""
+    karmen, edges = js.load(EXAMPLES / "karmen.toml"), np.linspace(300, 1500, 13)
+    beam = {"baseline_m": 600, "baseline_spread_m": 20, "resolution_constant": 0.1}
+    falling = np.geomspace(400, 40, 12)
+    return {
+        "few counts": js.Experiment([replace(karmen.measurements[0], pulls=())]),
+        "few counts, a pull": karmen,
+        "many counts, pulls": js.from_arrays(
+            "many",
+            channel="mue",
+            edges_mev=edges,
+            statistics="poisson",
+            events=1e5,
+            background=falling,
+            pulls={"flux": (0.1, "signal"), "background": (0.1, "background")},
+            **beam,
+        ),
+        "counts, free normalisation": js.from_arrays(
+            "free",
+            channel="mumu",
+            edges_mev=edges,
+            statistics="poisson",
+            prediction=10 * falling,
+            free_normalisation=True,
+            **beam,
+        ),
+        "60 normal bins, a relative pull": js.from_arrays(
+            "normal",
+            channel="mumu",
+            edges_mev=np.linspace(300, 1500, 61),
+            errors=0.05,
+            pulls={"flux": 0.1},
+            **beam,
+        ),
+    }
+
+
+def errors(experiment: js.Experiment, trials: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """How far the kernel's minimum lies above a grid's, its value's error, and its failures."""
+    generator, space = np.random.default_rng(0), experiment.space
+    amplitude = np.exp(generator.uniform(np.log(1e-5), 0, trials))
+    points = space.point(np.exp(generator.uniform(-4.6, 4.6, trials)), 0, [amplitude])
+    points = jax.tree.map(lambda field: np.broadcast_to(field, trials), points)
+    data = np.asarray(experiment.simulate(jax.random.key(0), points), float)
+
+    def fit(kernel: js.kernel.Kernel, data: jax.Array, points: js.Sterile) -> tuple:
+        fits = kernel.fit(statistics := kernel.statistics(data))
+        tested = jax.vmap(kernel.objective)(statistics, jax.vmap(kernel.signal)(points))
+        return tested - fits.objective, kernel.points(fits), fits.converged
+
+    delta_chi2, best, converged = jax.device_get(
+        jax.jit(fit)(compile_kernel(experiment), data, points)
+    )
+    grid = space.point(
+        np.geomspace(0.01, 100, 250)[:, None], 0, [np.r_[0, np.geomspace(2e-5, 1, 63)]]
+    )
+    with jax.enable_x64(True):
+        tested, reached = (np.asarray(experiment.chi2(at, data)) for at in (points, best))
+    lowest = np.minimum([exact_chi2(experiment, x, grid).min() for x in data], tested)
+    return reached - lowest, delta_chi2 - (tested - reached), int(np.sum(~converged))
+
+
+if __name__ == "__main__":
+    for name, experiment in cases().items():
+        missed, misjudged, failed = errors(experiment, 500)
+        print(
+            f"{name}: {np.mean(missed < 0.05):.1%} within 0.05 of "
+            f"the grid (worst {missed.max():.3f}); "
+            f"values within {abs(misjudged).max():.3f}; {failed} did not converge",
+            flush=True,
+        )
