@@ -20,14 +20,13 @@ import jaxsterile as js
 from jaxsterile.kernel import compile_kernel
 
 DEFAULT_TRIALS = 1000
-GRID = 50
 
 
 def trials(factor: int) -> dict[str, float]:
-    """The default grid of `gallium`, into a store."""
+    """The default grid of `best`, into a store."""
     with tempfile.TemporaryDirectory() as store:
         result = js.feldman_cousins(
-            js.load("gallium"), trials=factor * DEFAULT_TRIALS, store=store, progress=False
+            js.load("best"), trials=factor * DEFAULT_TRIALS, store=store, progress=False
         )
         result.critical_values(0.95)
     return {"fitting_seconds": result.trials.seconds}
@@ -68,7 +67,7 @@ def start_up(_: int) -> dict[str, float]:
 
 
 def workers(count: int) -> dict[str, float]:
-    """A million fits of `nue`: on one pinned core, or on workers that have a core each."""
+    """Two million fits of `nue`: on one pinned core, or on workers that have a core each."""
     with ExitStack() as stack:
         client, nue, cores = None, js.load("nue"), sorted(os.sched_getaffinity(0))
         if count > 1:
@@ -82,12 +81,12 @@ def workers(count: int) -> dict[str, float]:
                 client.run(os.sched_setaffinity, 0, {core}, workers=[address])
         run = [
             js.feldman_cousins(nue, grid=20, trials=n, client=client, progress=False)
-            for n in (256, 5120)
+            for n in (64, 256, 5120)
         ]
     # The difference leaves out sending the tables and compiling, which each run repeats.
     return {
-        "fits_per_second": np.diff([r.trials.total for r in run])[0]
-        / np.diff([r.trials.seconds for r in run])[0]
+        "fits_per_second": np.diff([r.trials.total for r in run])[-1]
+        / np.diff([r.trials.seconds for r in run])[-1]
     }
 
 

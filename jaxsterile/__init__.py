@@ -4,7 +4,7 @@ import importlib
 from importlib.metadata import version
 from types import ModuleType
 
-from jaxsterile import bayesian
+from jaxsterile import bayesian, cosmology
 from jaxsterile.bayesian import ExactPosterior, Posterior, Prior, posterior
 from jaxsterile.errors import ConvergenceError, DataUnavailableError, InputError, JaxsterileError
 from jaxsterile.experiments import Experiment, combine, load
@@ -82,6 +82,7 @@ __all__ = [
     "cache_compiled_code",
     "combine",
     "compare",
+    "cosmology",
     "cross_validate",
     "feldman_cousins",
     "fit",

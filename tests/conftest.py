@@ -28,11 +28,15 @@ def pytest_configure(config):
         return
     cache = tempfile.TemporaryDirectory()
     config.add_cleanup(cache.cleanup)
+    flags = ["--xla_backend_optimization_level=1", "--xla_llvm_disable_expensive_passes=true"]
+    # The workers fill the cores. An unknown flag is fatal, so these go only where they were tried.
+    if jax.__version_info__ < (0, 11):
+        flags += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_multi_thread_eigen=false"]
     os.environ.update(
         JAXSTERILE_CACHE=cache.name,
         JAX_COMPILATION_CACHE_DIR=f"{cache.name}/code",
         JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.05",
-        XLA_FLAGS="--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true",
+        XLA_FLAGS=" ".join(flags),
         OPENBLAS_NUM_THREADS="1",
     )
 

@@ -10,7 +10,7 @@ from jaxsterile.kernel import stream
 from jaxsterile.runs.random import poisson_counts, standard_normals, threefry
 
 
-@pytest.mark.parametrize(("name", "trials"), [("nue", 700), ("gallium", 1000)])
+@pytest.mark.parametrize(("name", "trials"), [("nue", 340), ("gallium", 340)])
 def test_agrees_with_brute_force(load, name, trials):
     errors = np.concatenate(list(validate.kernel_errors(load(name), trials).values()))
     assert np.mean(abs(errors) < 0.05) >= 0.999

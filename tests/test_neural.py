@@ -67,7 +67,7 @@ def test_a_grid_gives_every_node_its_share_and_trains_as_the_prior(tmp_path):
     supply = Supply(TOY, prior, make_summary("plain", TOY, prior, 0), 0, file)
     for truths in supply.validation().unit[:, 0].T:
         assert stats.kstest(truths, "uniform").pvalue > 1e-3
-    js.simulate(TOY, tmp_path / "grid.h5", 100, progress=False)
+    js.simulate(TOY, tmp_path / "grid.h5", 100, overwrite=True)
     with pytest.raises(js.InputError, match="replaced"):
         file.read(0, 10)
 

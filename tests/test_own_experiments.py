@@ -112,9 +112,17 @@ def test_a_muon_experiment_is_the_electron_one_with_the_mixings_swapped(tmp_path
     assert muons.chi2(js.Sterile(1.0, 0.0, 0.2)) == pytest.approx(
         float(electrons.chi2(js.Sterile(1.0, 0.2)))
     )
-    first, second = (js.posterior(each, samples=1000).summary() for each in (muons, electrons))
-    assert first["umu4_quantiles"] == pytest.approx(second["ue4_quantiles"], rel=1e-4)
-    assert first["log_bayes_factor"] == pytest.approx(second["log_bayes_factor"], abs=1e-4)
+    exact = js.ExactPosterior(muons, "flat_amplitude")
+    dm2, amplitude = np.geomspace(0.01, 100, 601)[1::2, None], np.linspace(0, 1, 601)[1::2]
+    grid = js.Sterile.from_amplitude(dm2, amplitude)
+    ratios = np.asarray(electrons.log_likelihood(grid) - electrons.log_likelihood(js.NULL))
+    assert exact.log_bayes_factor() == pytest.approx(np.log(np.exp(ratios).mean()), abs=0.02)
+    drawn = exact.sample(jax.random.key(0), 4000)
+    mean = np.average(amplitude + 0 * dm2, weights=np.exp(ratios))
+    assert not np.any(drawn.ue4)
+    assert drawn.sin2_2theta_mumu.mean() == pytest.approx(
+        mean, abs=4 * drawn.sin2_2theta_mumu.std() / 4000**0.5
+    )
     first, second = (
         js.simulate(each, tmp_path / f"{i}.h5", 100).read(0, 100)
         for i, each in enumerate((muons, electrons))
@@ -172,6 +180,18 @@ def test_hepdatas_errors_are_symmetrised_only_when_asked(edited, tmp_path):
     pull += 'name = "sys"\nsize = "sys"\napplies_to = "absolute"'
     (mine,) = edited("danss.toml", "free_normalisation = true", pull).measurements
     assert (mine.covariance[0, 0], mine.pulls[0].shift[0]) == pytest.approx((0.015**2, -0.021))
+
+
+@pytest.mark.parametrize("errors", ['{ column = "error", unit = "%" }', '"0.0125%"'])
+def test_percent_errors_are_of_the_data(edited, errors):
+    (mine,) = edited("danss.toml", '"error"', errors).measurements
+    assert mine.covariance[0, 0] ** 0.5 == pytest.approx(0.7175 * 0.0125 / 100)
+
+
+def test_a_free_normalisation_takes_statistical_errors_at_the_observed_rate():
+    given = {"prediction": [0.5, 0.3, 0.2], "observed": [5000, 3000, 2000], "errors": "statistical"}
+    (mine,) = js.from_arrays("mine", **MUONS | given, free_normalisation=True).measurements
+    np.testing.assert_allclose(np.diag(mine.covariance), given["observed"])
 
 
 NOT_POSITIVE = 1e-4 * (np.eye(24) + 2 * np.eye(24)[::-1])

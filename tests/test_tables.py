@@ -78,6 +78,8 @@ def test_every_way_of_saving_gives_the_same_numbers(
 def test_numpys_commented_header_and_quoted_decimal_commas(table_of):
     assert list(table_of("# x y\n1 2\n# a remark\n3 4\n")["y"]) == [2, 4]
     assert list(table_of('x,y\n"1,5","2,25"\n')["y"]) == [2.25]
+    assert list(table_of("A title\n,x,y\n# 0,0\n,1,2\n,3,4\n")["y"]) == [2, 4]
+    assert list(table_of("id,x,y,note\na,1,2,\n\nb,3,4,\n")["y"]) == [2, 4]
 
 
 @pytest.mark.parametrize(
@@ -100,6 +102,8 @@ def test_numpys_commented_header_and_quoted_decimal_commas(table_of):
         (CLEAN.replace("ratio", "ration"), "did you mean 'ration'"),
         (CLEAN + "\n" + CLEAN.replace("0.98", "0.97"), "2 different columns 'ratio'"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.replace("2.5,", "\nFar detector\n2.5,"), "text above row 5 interrupts the table"),
+        ("ratio,x\n1,2\n#REF!,3\n", "row 3, column 'ratio' must be a number"),
         ("", "no rows of numbers"),
     ],
 )

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 LEVELS = (0.68, 0.9, 0.95, 0.99)
 
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
-_JEFFREYS_SCALE = ((5.0, "strong"), (2.5, "moderate"), (1.0, "weak"))
+JEFFREYS_SCALE = ((5.0, "strong"), (2.5, "moderate"), (1.0, "weak"))
 _FEWEST_EFFECTIVE_REWEIGHTED = 100
 
 
@@ -38,7 +38,7 @@ def jeffreys_verdict(log_bayes_factor: float) -> str:
     >>> jeffreys_verdict(-3.0)
     'moderate evidence against oscillation'
     """
-    for threshold, strength in _JEFFREYS_SCALE:
+    for threshold, strength in JEFFREYS_SCALE:
         if abs(log_bayes_factor) >= threshold:
             return f"{strength} evidence {'for' if log_bayes_factor > 0 else 'against'} oscillation"
     return "inconclusive"

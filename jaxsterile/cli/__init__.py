@@ -9,6 +9,7 @@ import typer
 import jaxsterile
 from jaxsterile.cli import (
     compare,
+    cosmology,
     fit,
     listings,
     posterior,
@@ -29,6 +30,7 @@ app.command("posterior")(posterior.command)
 app.command("simulate")(simulate.command)
 app.command("train")(train.command)
 app.command("compare")(compare.command)
+app.command("cosmology")(cosmology.command)
 app.command("experiments")(listings.experiments)
 app.command("data")(listings.data)
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from jaxsterile.cosmology import data_sets
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.files import data_directory, releases
 from jaxsterile.experiments.registry import entries, groups, resolve
@@ -20,6 +21,13 @@ def experiments() -> None:
     print("\nGroups")
     for name, members in groups().items():
         print(f"{name:13}{' '.join(members)}")
+    print("\nFor 'jaxsterile cosmology --data'")
+    for name, likelihood in data_sets.entries().items():
+        print(f"{name:17}{likelihood.source.title}: {likelihood.source.origin}")
+        for text in filter(None, (likelihood.source.citation, likelihood.source.caveat)):
+            print(textwrap.indent(textwrap.fill(text, 82), " " * 17))
+    for name, members in data_sets.DATA_SETS.items():
+        print(f"{name:17}{' '.join(members)}")
 
 
 def data(
@@ -52,13 +60,15 @@ def data(
         total, missing, damaged = len(release.sha256), release.missing(), release.damaged()
         state = f"{len(damaged)} damaged" if damaged else "missing" if missing else "ready"
         print(
-            f"{release.name:13}{total - len(missing):4}/{total:<4}{state:11}{release.description}"
+            f"{release.name:22}{total - len(missing):4}/{total:<4}{state:11}{release.description}"
         )
 
 
 def _needed(name: str) -> list[str]:
     if name.lower() in releases():
         return [name.lower()]
+    if name.lower() in data_sets.DATA_SETS | data_sets.entries():
+        return [entry.release for entry in data_sets.resolve(name) if entry.release]
     try:
         return [release for each in resolve(name) if (release := entries()[each].release)]
     except InputError:

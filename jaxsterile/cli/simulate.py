@@ -39,5 +39,9 @@ def command(
     with output_to(out, js.Simulations.kind, names, provenance, overwrite) as output:
         path = output.folder / RESULT_FILE
         output.write(
-            output.result("simulations", lambda: js.simulate(experiment, path, **settings)), {}
+            output.result(
+                "simulations",
+                lambda: js.simulate(experiment, path, **settings, overwrite=overwrite),
+            ),
+            {},
         )

@@ -21,6 +21,8 @@ Origin = Literal[
     "toy model",
     "the user's",
     "planned",
+    "compressed",
+    "assumed",
 ]
 
 

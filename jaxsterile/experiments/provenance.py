@@ -13,6 +13,8 @@ from jaxsterile.experiments.measurement import Source
 from jaxsterile.oscillation import Channel, Plane, Space
 from jaxsterile.oscillation.space import plane_of
 
+_COUNTING_TIE_CHI2 = 0.02
+
 
 class Subject(Protocol):
     """An experiment, or a simulator."""
@@ -39,6 +41,7 @@ class Provenance:
     channels: list[Channel] = field(default_factory=lambda: ["ee"])
     parameters: list[str] = field(default_factory=lambda: ["dm2", "ue4"])
     """Those that the experiments constrain."""
+    has_counts: bool = False
 
     @classmethod
     def of(cls, subject: Subject, data: ArrayLike | None = None, **settings: Any) -> Self:
@@ -54,7 +57,13 @@ class Provenance:
             *versions,
             list(space.channels),
             space.parameters,
+            any(each.covariance is None for each in getattr(subject, "measurements", ())),
         )
+
+    @property
+    def tie_chi2(self) -> float:
+        """Counts repeat exactly. A fit's own error must not decide whether they reach the data."""
+        return _COUNTING_TIE_CHI2 if self.has_counts else 0.0
 
     @property
     def plane(self) -> Plane:

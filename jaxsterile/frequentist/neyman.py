@@ -49,7 +49,7 @@ class FeldmanCousins(Result, kind="feldman_cousins"):
 
     def critical_values(self, level: float, at: Sterile | None = None) -> Float[np.ndarray, "..."]:
         """The critical delta chi2 on the grid, or interpolated in the logarithms `at` points."""
-        on_grid = self.trials.critical_values(level)
+        on_grid = self.trials.critical_values(level) + self.provenance.tie_chi2
         if at is None:
             return on_grid
         logs, plane = [], self.provenance.plane

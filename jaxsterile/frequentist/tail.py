@@ -89,9 +89,8 @@ class Tail(Result, kind="tail"):
         return f"{self.provenance}\ndelta chi2 of {self.target:.2f} or more: {outcome}"
 
     def _reaching(self, delta_chi2: float | None) -> Float[np.ndarray, " _"]:
-        return self.log_weights[
-            self.delta_chi2 >= (self.target if delta_chi2 is None else delta_chi2)
-        ]
+        lowest = (self.target if delta_chi2 is None else delta_chi2) - self.provenance.tie_chi2
+        return self.log_weights[self.delta_chi2 >= lowest]
 
 
 def tail_trials(

@@ -91,7 +91,9 @@ class Trials(Result, kind="trials"):
             raise InputError(f"a p-value needs trials at one point, not at {self.dm2.size}")
         if not np.isfinite(delta_chi2):
             raise InputError(f"delta_chi2 must be finite, not {delta_chi2}")
-        reached = int(np.count_nonzero(self.delta_chi2[...] >= delta_chi2))
+        reached = int(
+            np.count_nonzero(self.delta_chi2[...] >= delta_chi2 - self.provenance.tie_chi2)
+        )
         return TrialsPValue.from_counts(reached, self.per_point)
 
     def __str__(self) -> str:

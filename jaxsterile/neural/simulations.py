@@ -127,11 +127,13 @@ def simulate(
     prior: Prior | str = "log_uniform",
     grid: int | None = None,
     seed: int = 0,
+    overwrite: bool = False,
     progress: bool = True,
 ) -> Simulations:
     """Write `count` simulations from the prior, or shared among `grid` x `grid` points.
 
     Until it is whole, the file is `path` with `.partial` added. The same call resumes from that.
+    Another run's file is replaced only with `overwrite`.
     """
     provenance = simulation_provenance(model, count=count, prior=prior, grid=grid, seed=seed)
     prior, path = checked_prior(prior, provenance.plane), Path(path)
@@ -155,18 +157,30 @@ def simulate(
         raise InputError(f"cannot save {path}: it is a folder, so name a file")
     partial = path.with_name(f"{path.name}.partial")
     with held_alone(partial):
-        if partial.exists():
-            earlier = Simulations.load(partial)
-            earlier.identity.checked(model, prior, str(partial))
-            if earlier.provenance != provenance:
-                raise InputError(
-                    f"{partial} is from other settings: delete it, or choose another path"
-                )
-        else:
+        for existing in (path, partial):
+            if existing.exists() and not _is_same_run(existing, record, model, prior):
+                if not overwrite:
+                    raise InputError(
+                        f"{existing} is from other settings: choose another path, or overwrite it"
+                    )
+                if existing == partial:  # A finished file stays until the new one is whole.
+                    partial.unlink()
+            elif existing == path and path.exists():
+                return record
+        if not partial.exists():
             _lay_out(record, partial)
         _fill(record, partial, chunk, progress)
         partial.replace(path)
     return record
+
+
+def _is_same_run(path: Path, record: Simulations, model: Model, prior: Prior) -> bool:
+    try:
+        earlier = Simulations.load(path)
+        earlier.identity.checked(model, prior, str(path))
+    except InputError:
+        return False
+    return earlier.provenance == record.provenance
 
 
 def _columns(record: Simulations) -> dict[str, np.dtype]:

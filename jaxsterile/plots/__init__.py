@@ -1,6 +1,12 @@
 """Figures of results. Each function draws on the `Axes` that it is given, or on a new one."""
 
 from jaxsterile.plots.bayesian import credible_regions, marginal, nuisances, predictive_checks
+from jaxsterile.plots.cosmology import (
+    bayes_factor,
+    consistency,
+    marginal_likelihood,
+    mass_likelihoods,
+)
 from jaxsterile.plots.exclusion import limits, sensitivity
 from jaxsterile.plots.frequentist import critical_values, null_distribution, outline, regions
 from jaxsterile.plots.neural import coverage, log_scores, loss_curves, map_errors
@@ -14,6 +20,8 @@ from jaxsterile.plots.wilks import (
 )
 
 __all__ = [
+    "bayes_factor",
+    "consistency",
     "coverage",
     "credible_regions",
     "critical_values",
@@ -23,6 +31,8 @@ __all__ = [
     "loss_curves",
     "map_errors",
     "marginal",
+    "marginal_likelihood",
+    "mass_likelihoods",
     "nuisances",
     "null_distribution",
     "outline",

@@ -53,6 +53,8 @@ def from_arrays(
     """
     if str(statistics).lower() not in ("gaussian", "poisson"):
         raise InputError(f"statistics must be 'gaussian' or 'poisson', not {statistics!r}")
+    if not isinstance(pulls, Mapping | None):
+        raise InputError("pulls must be a dict of names and sizes, such as {'flux': 0.05}")
     sizes = {
         "baseline_spread_m": baseline_spread_m,
         "resolution_at_1_mev": resolution_at_1_mev,
@@ -72,7 +74,13 @@ def from_arrays(
             )
         offset_mev = _size("energy_offset_mev", energy_offset_mev or 0.0)
         energies = Resolution(stochastic, constant, offset_mev).energies(bins, source_flux)
-    elif stochastic or constant or energy_offset_mev or len(response) != 2:
+    elif (
+        stochastic
+        or constant
+        or energy_offset_mev
+        or not isinstance(response, tuple | list)
+        or len(response) != 2
+    ):
         raise InputError("response must be (matrix, true edges), with no resolution or offset")
     else:
         matrix, true_edges = map(Values.given, ("response", "the response's true edges"), response)
@@ -81,7 +89,7 @@ def from_arrays(
     is_statistical = isinstance(errors, str) and errors.lower() == "statistical"
     declaration = Declaration(
         where=str(name),
-        source=Source(str(name), title or str(name), "the user's", citation),
+        source=Source(str(name), str(title or name), "the user's", str(citation or "")),
         channel=channel,
         is_poisson=statistics.lower() == "poisson",
         bins=bins,

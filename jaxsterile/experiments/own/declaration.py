@@ -89,6 +89,8 @@ class Declaration:
             if (factor := np.divide(*totals)[free.group]).min() <= 0:
                 raise self._fault("a free normalisation needs data that add up to a positive rate")
             signal, background, null = signal * factor, background * factor, null * factor
+            if self.errors == "statistical":
+                covariance = self._covariance(null)
         prediction: Prediction = Rate(
             signal, near, self.channel, background if background.any() else None
         )

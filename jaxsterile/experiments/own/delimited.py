@@ -17,6 +17,7 @@ _NUMBER = re.compile(
     r"[-+\N{MINUS SIGN}]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)\s?%?", re.IGNORECASE
 )
 _MISSING = re.compile(r"|-+|n/?a|none|null|\?|#.*[!?]|#n/a", re.IGNORECASE)
+_COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # Not a spreadsheet's #REF!.
 _TWO_NUMBERS = re.compile(r"\d\s+[-+.]?\d")
 _DECIMAL_COMMA, _DECIMAL_POINT = re.compile(r"\d,\d"), re.compile(r"\d\.\d")
 _NOT_THOUSANDS = re.compile(r"(?<![\d,])(0|\d{4,}),\d|\d,(\d{1,2}|\d{4,})(?!\d)")
@@ -40,17 +41,23 @@ def read_delimited(path: Path, text: str) -> Table:
         raise InputError(f"{path} has over {MOST_ROWS:,} rows")
     lines = text.split("\n")
     separator = _separator(lines)
-    split: Split = partial(_cells, separator, path)
-    width = max(len(split(line)) for line in lines[:_CELLS_SAMPLED] + lines[-_CELLS_SAMPLED:])
+    sample = [x for x in lines[:_CELLS_SAMPLED] + lines[-_CELLS_SAMPLED:] if not _COMMENT.match(x)]
+    wide = [
+        cells for line in sample if sum(map(bool, cells := _cells(separator, path, 0, line))) > 1
+    ]
+    # A spreadsheet's table need not start in its first column.
+    margin = min((next(i for i, cell in enumerate(cells) if cell) for cells in wide), default=0)
+    split: Split = partial(_cells, separator, path, margin)
+    width = max(map(len, wide), default=1)
     found: list[_Rows] = []
     above: list[list[str]] = []  # The rows of text since the last numbers.
+    comments: list[list[str]] = []
     is_apart = True
     for number, line in enumerate(lines, 1):
-        is_comment = line.lstrip().startswith("#") and not line.lstrip().upper().startswith("#N/A")
+        is_comment = bool(_COMMENT.match(line))
         cells = split(line.lstrip().lstrip("#") if is_comment else line)
         if is_comment or not cells:
-            # A commented header is NumPy's. Below numbers, a comment is only a comment.
-            above += [cells] * bool(cells and not found)
+            comments += [cells] * bool(cells and not found and _is_text(cells, [], 1))
             is_apart = True
         elif found and not above and not (is_apart and _is_text(cells, found[-1].header, 1)):
             found[-1].numbers.append(number)
@@ -63,7 +70,15 @@ def read_delimited(path: Path, text: str) -> Table:
         elif _is_text(cells, above[-1] if above else [], width):
             above.append(cells)
         else:
-            header = above[-1] if above and _heads(above[-1], cells, separator) else []
+            # NumPy writes its header as a comment.
+            options = [*above[-1:], *comments[-1:] * (not found)]
+            header = next((each for each in options if _heads(each, cells, separator)), [])
+            if found and found[-1].header and not header:
+                raise InputError(
+                    f"{path}: the text above row {number} "
+                    "interrupts the table. Remove it, start it "
+                    "with #, or repeat the header under it"
+                )
             found.append(_Rows(header, len(header or cells), [number]))
             above, is_apart = [], False
     if not found:
@@ -88,8 +103,8 @@ def _separator(lines: list[str]) -> str:
     return votes.most_common(1)[0][0] if votes else ","
 
 
-def _cells(separator: str, path: Path, line: str) -> list[str]:
-    """The cells of a line, less any empty ones at its end."""
+def _cells(separator: str, path: Path, margin: int, line: str) -> list[str]:
+    """The cells of a line, less any empty ones at its end and in its margin."""
     if separator == " ":
         is_plain = not re.search(r'["\[(%]', line)
         return line.split() if is_plain else [a or b for a, b in _WORD.findall(line)]
@@ -102,7 +117,7 @@ def _cells(separator: str, path: Path, line: str) -> list[str]:
         raise InputError(f"{path} is not a table: {error}") from None
     while cells and not cells[-1]:
         cells.pop()
-    return cells
+    return cells if any(cells[:margin]) else cells[margin:]
 
 
 def _is_text(cells: list[str], header: list[str], width: int) -> bool:
@@ -111,7 +126,8 @@ def _is_text(cells: list[str], header: list[str], width: int) -> bool:
     is_number = [bool(_NUMBER.fullmatch(cell)) for cell in sample]
     if all(map(_MISSING.fullmatch, sample)):
         return False
-    if len(cells) == len(header) > 1 and any(is_number) and cells[0]:
+    needed = 1 if len(cells) == len(header) else len(sample) // 2 + 1
+    if len(header) >= len(cells) > 1 and cells[0] and sum(is_number) >= needed:
         return False
     if len(cells) == 1 < width and not header:  # A title, even if it is a year.
         return True

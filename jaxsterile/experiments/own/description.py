@@ -52,9 +52,25 @@ def read_description(path: Path) -> Measurement:
     )
     measured = data.observed or data.prediction
     owner = lookup.column("data.observed", measured) if measured and measured.column else None
-    size = observed or prediction
-    whole = size.for_bins(count).array if size else np.full(count, np.nan if data.events else 1.0)
+    background = optional("data.background", data.background)
+    lookup.bins_rise = bool((np.diff(bins.low) > 0).all())
+    # What a percentage is of: the data, or else all that is expected without oscillation.
+    whole = np.full(count, np.nan if data.events or geometry.reference_baseline else 1.0)
+    whole = (prediction.for_bins(count).array if prediction else whole) * (
+        described.channel != "mue"
+    )
+    whole = (
+        observed.for_bins(count).array
+        if observed
+        else whole + (background.for_bins(count).array if background else 0)
+    )
 
+    if len(data.errors) == count > 1 and all(each.values is not None for each in data.errors):
+        raise lookup.fault(
+            "data.errors",
+            'would be added in quadrature: for one in each bin, '
+            'write { values = [2, 3], unit = "%" }',
+        )
     words = [each.column for each in data.errors if (each.column or "").lower() == "statistical"]
     if words and len(data.errors) > 1:
         raise lookup.fault(
@@ -99,7 +115,7 @@ def read_description(path: Path) -> Measurement:
         ),
         prediction=prediction,
         events=data.events,
-        background=optional("data.background", data.background),
+        background=background,
         observed=observed,
         errors="statistical" if words else _in_quadrature(errors),
         covariance=covariance,

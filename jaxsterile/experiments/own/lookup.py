@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from jaxsterile.experiments.own import schema
 from jaxsterile.experiments.own.matrices import read_matrix
 from jaxsterile.experiments.own.reading import read_table
 from jaxsterile.experiments.own.schema import Numbers
-from jaxsterile.experiments.own.table import Column, Table
+from jaxsterile.experiments.own.table import Column, Table, check_percent_base
 from jaxsterile.experiments.own.values import MOST_BINS, Values
 
 
@@ -24,6 +25,7 @@ class Lookup:
     usual_table: str | None = None
     rows: range | None = None
     """Those of a column that are the bins."""
+    bins_rise: bool = True
     _tables: dict[str, Table] = field(default_factory=dict)
 
     def where(self, key: str) -> str:
@@ -74,14 +76,17 @@ class Lookup:
         try:
             if schema.is_quantity(typed) and kind:
                 return Values.given(self.where(key), schema.quantity(kind, typed))
-            if schema.is_quantity(typed) and percent_of is not None:
-                scale = percent_of if typed.strip().endswith("%") else 1
-                return Values.given(self.where(key), schema.fraction(typed) * scale)
+            if unit and not kind and (unit != "%" or percent_of is None):
+                raise ValueError(f"cannot have the unit {unit!r}")
+            if percent_of is not None and typed is not None and (unit or schema.is_quantity(typed)):
+                return self._percentages(key, typed, percent_of)
             if typed is not None:
                 values = Values.given(self.where(key), typed)
             else:
                 column = self.column(key, given, suffix)
-                values = column.values(self.rows if is_per_bin else None, percent_of)
+                values = column.values(
+                    self.rows if is_per_bin else None, percent_of, is_percent=unit == "%"
+                )
                 if kind and unit and column.unit and column.unit.casefold() != unit.casefold():
                     raise ValueError(f"is in {unit}, but its column is headed {column.heading!r}")
                 unit = unit or column.unit
@@ -90,6 +95,16 @@ class Lookup:
             raise
         except ValueError as error:
             raise self.fault(key, str(error)) from None
+
+    def _percentages(self, key: str, typed: Any, percent_of: np.ndarray) -> Values:
+        """A text such as `5%`, or numbers with that unit."""
+        if isinstance(typed, str) and "%" not in typed:
+            return Values.given(self.where(key), schema.fraction(typed))
+        check_percent_base(percent_of, self.where(key))
+        numbers = Values.given(
+            self.where(key), typed.strip(" %") if isinstance(typed, str) else typed
+        )
+        return numbers.for_bins(len(percent_of)).times(percent_of / 100)
 
     def spread(
         self,
@@ -138,6 +153,7 @@ class Lookup:
             column=given.column,
             rows=last,
             is_symmetric=is_symmetric,
+            bins_rise=self.bins_rise,
         )
         if self.rows is None or len(whole.array) == rows:
             return whole

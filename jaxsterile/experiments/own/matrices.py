@@ -8,12 +8,18 @@ from jaxsterile.experiments.own.values import MOST_BINS, Values
 
 
 def read_matrix(
-    table: Table, *, block: int | None, column: str | None, rows: int, is_symmetric: bool
+    table: Table,
+    *,
+    block: int | None,
+    column: str | None,
+    rows: int,
+    is_symmetric: bool,
+    bins_rise: bool = True,
 ) -> Values:
     """A table's matrix, expected to have this many rows. `column` holds labelled rows' values."""
     if column is not None:
         found = table.column(column, block)
-        return _from_labelled_rows(found.block, found.index, is_symmetric)
+        return _from_labelled_rows(found.block, found.index, is_symmetric, bins_rise)
     *others, chosen = table.chosen(block)
     if any(len(each.numbers) > 1 for each in others):
         raise InputError(
@@ -21,7 +27,7 @@ def read_matrix(
         )
     # Two labels of 1 to 3 cells each, and a value, in more rows than a grid would have.
     if chosen.width in (3, 5, 7) and len(chosen.numbers) > max(rows, chosen.width):
-        return _from_labelled_rows(chosen, chosen.width - 1, is_symmetric)
+        return _from_labelled_rows(chosen, chosen.width - 1, is_symmetric, bins_rise)
     return _from_grid(chosen)
 
 
@@ -50,13 +56,13 @@ def _is_label(block: Block, text: str) -> bool:
     return False
 
 
-def _from_labelled_rows(block: Block, index: int, is_symmetric: bool) -> Values:
+def _from_labelled_rows(block: Block, index: int, is_symmetric: bool, bins_rise: bool) -> Values:
     if index % 2 or not index:
         raise InputError(f"{block.path} must have a row's and a column's label before each value")
     count = len(block.numbers)
     cells = list(map(block.cells, range(count)))
     i, j = (
-        _positions(block, [tuple(row[part]) for row in cells])
+        _positions(block, [tuple(row[part]) for row in cells], bins_rise)
         for part in (slice(index // 2), slice(index // 2, index))
     )
     shape = i.max() + 1, j.max() + 1
@@ -83,11 +89,16 @@ def _from_labelled_rows(block: Block, index: int, is_symmetric: bool) -> Values:
     )
 
 
-def _positions(block: Block, labels: list[tuple[str, ...]]) -> np.ndarray:
+def _positions(block: Block, labels: list[tuple[str, ...]], bins_rise: bool) -> np.ndarray:
     """Labels that are numbers go in rising order, and others in that of their first appearance."""
     keys: dict[tuple[str, ...], tuple[float, ...]]
     keys = {label: (float(position),) for position, label in enumerate(dict.fromkeys(labels))}
     if not any(_is_label(block, text) for label in keys for text in label):
         keys = {label: tuple(block.number(text, 0, 0) for text in label) for label in keys}
+    counted = [[(float(n + first),) for n in range(len(keys))] for first in (0, 1)]
+    if not bins_rise and sorted(keys.values()) not in counted:
+        raise InputError(
+            f"{block.path}: the bins are not in rising order, so label the matrix by their numbers"
+        )
     position = {key: number for number, key in enumerate(sorted(set(keys.values())))}
     return np.array([position[keys[label]] for label in labels])

@@ -62,12 +62,21 @@ class Column:
         found = _UNIT.search(self.heading)
         return (found[1] or found[2] or "").strip() if found else ""
 
+    @property
+    def is_percent(self) -> bool:
+        """Whether its heading has a percent sign for its unit."""
+        return self.heading.rstrip(" )]").endswith("%")
+
     def is_named(self, name: str) -> bool:
         """Whether a name is its heading, with or without the unit, in any letter case."""
         return plain(name) in (plain(self.heading), plain(_UNIT.sub("", self.heading)))
 
     def values(
-        self, rows: range | None = None, percent_of: np.ndarray | None = None, blank: str = ""
+        self,
+        rows: range | None = None,
+        percent_of: np.ndarray | None = None,
+        blank: str = "",
+        is_percent: bool = False,
     ) -> Values:
         """Its numbers in some rows. A percentage is a share of `percent_of`."""
         block, count = self.block, len(self.block.numbers)
@@ -81,7 +90,8 @@ class Column:
         numbers = np.empty(len(rows))
         for i, row in enumerate(rows):
             text, scale = block.cells(row)[self.index] or blank, 1.0
-            if percent_of is not None and (text.endswith("%") or self.unit == "%"):
+            if percent_of is not None and (text.endswith("%") or is_percent or self.is_percent):
+                check_percent_base(percent_of[i], block.place(row, self.index))
                 text, scale = text.removesuffix("%"), percent_of[i] / 100
             numbers[i] = block.number(text, row, self.index) * scale
         return Values(numbers, origin, lambda i: block.place(rows[i], self.index))
@@ -148,6 +158,14 @@ class Table:
                 f"{name!r}: rename one, or choose a block"
             )
         return found[0]
+
+
+def check_percent_base(base: float | np.ndarray, place: str) -> None:
+    """Refuse a percentage where NaN says that there is nothing to take it of."""
+    if np.isnan(base).any():
+        raise InputError(
+            f"{place} is a percentage, which needs observed data or a prediction by bin"
+        )
 
 
 def plain(name: str) -> str:

@@ -1,0 +1,58 @@
+"""One likelihood call beside CAMB's, and a converged posterior checked against the marginal table.
+
+pip install ".[camb]"
+python benchmarks/cosmology.py [DATA SETS]
+"""
+
+import sys
+import time
+import timeit
+
+import jax
+import numpy as np
+
+import jaxsterile as js
+from jaxsterile.cosmology.boltzmann import run_camb
+
+POINT = js.cosmology.Cosmology(omega_c=0.122, n_s=0.972, r=0.03, m_eff_ev=0.15, delta_n_eff=0.2)
+
+
+def milliseconds(function: jax.stages.Wrapped) -> float:
+    """The time of one call, once it is compiled."""
+    return (
+        min(timeit.repeat(lambda: jax.block_until_ready(function(POINT)), number=200, repeat=4)) * 5
+    )
+
+
+def main(names: list[str]) -> None:
+    """Print the timings, and both sets of limits."""
+    with jax.enable_x64(True):
+        chi2 = js.cosmology.load("current").chi2
+        print(
+            f"chi2 {milliseconds(jax.jit(chi2)):.2f} ms; with its gradient "
+            f"{milliseconds(jax.jit(jax.grad(chi2))):.2f} ms"
+        )
+    print(f"CAMB {min(timeit.repeat(lambda: run_camb(POINT), number=1, repeat=2)):.2f} s")
+    for name in names:
+        start = time.perf_counter()
+        sampled, table = (
+            js.cosmology.posterior(name, progress=False),
+            js.cosmology.marginal_likelihood(name),
+        )
+        print(
+            f"{sampled}\n{time.perf_counter() - start:.0f} s; the table's limits: {table.limits()}"
+        )
+        limits = [table.limits(level) for level in (0.16, 0.5, 0.84, 0.95)]
+        for key, draws in (
+            ("n_eff", 3.046 + sampled.draws["delta_n_eff"]),
+            ("m_eff", sampled.draws["m_eff_ev"]),
+        ):
+            shares = [np.mean(draws < each[key]) for each in limits]
+            print(
+                f"{key} below the table's 16, 50, 84 and 95% points: {np.round(shares, 3)}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["planck2018", "set3"])

@@ -1,0 +1,76 @@
+"""`jaxsterile cosmology`."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import jaxsterile as js
+from jaxsterile.cli import options
+from jaxsterile.cli.output import Drawing, output_to
+from jaxsterile.cosmology import MassLikelihood, data_sets
+from jaxsterile.cosmology.comparison import comparison_provenance
+from jaxsterile.cosmology.marginal import shipped_name
+from jaxsterile.cosmology.model import cosmology_provenance
+from jaxsterile.cosmology.parameters import checked_scenario
+from jaxsterile.runs.checks import checked_seed
+
+_FIGURES = ("likelihood_m_eff", "likelihood_m_s", "masses", "bayes_factor", "consistency")
+
+
+def command(
+    data: Annotated[
+        str,
+        typer.Option(help=f"One of {', '.join(data_sets.DATA_SETS)}, or likelihoods joined by +."),
+    ] = "current",
+    sbl: Annotated[
+        str, typer.Option(help="The short-baseline side: box, a table, or experiments joined by +.")
+    ] = "box",
+    scenario: Annotated[str, typer.Option(help="thermal, or dw for Dodelson-Widrow.")] = "thermal",
+    recompute: Annotated[
+        bool,
+        typer.Option(
+            "--recompute", help="Use the data files, not the shipped table; run NUTS too."
+        ),
+    ] = False,
+    gallium_model: options.GalliumModel = None,
+    seed: options.Seed = 0,
+    out: options.Out = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Test a sterile neutrino of the short-baseline mass against cosmological data."""
+    scenario, sources = checked_scenario(scenario), tuple(e.source for e in data_sets.resolve(data))
+    recompute, seed = recompute or not shipped_name(data), checked_seed(seed)
+    short_baseline = _short_baseline(sbl, gallium_model)
+    cosmology = cosmology_provenance(sources, recomputed=recompute, seed=seed)
+    provenance = comparison_provenance(cosmology, short_baseline, scenario)
+
+    def compute() -> js.cosmology.CosmologyTest:
+        marginal = js.cosmology.marginal_likelihood(data, recompute=recompute)
+        posterior = js.cosmology.posterior(data, seed=seed) if recompute else None
+        result = js.cosmology.compare(marginal, short_baseline, scenario)
+        return replace(result, provenance=provenance, posterior=posterior)
+
+    with output_to(
+        out, js.cosmology.CosmologyTest.kind, [data, sbl, scenario], provenance, overwrite, _FIGURES
+    ) as output:
+        result, plots = output.result("tests", compute), js.plots
+        drawings: list[Drawing] = [
+            (plots.marginal_likelihood, result.marginal),
+            (partial(plots.marginal_likelihood, scenario=scenario), result.marginal),
+            *(
+                (plot, result)
+                for plot in (plots.mass_likelihoods, plots.bayes_factor, plots.consistency)
+            ),
+        ]
+        output.write(result, dict(zip(_FIGURES, drawings, strict=True)))
+
+
+def _short_baseline(name: str, gallium_model: str | None) -> MassLikelihood:
+    if name.strip().lower() == "box":
+        return MassLikelihood.box()
+    if ".toml" not in name.lower() and (Path(name).suffix or Path(name).is_file()):
+        return MassLikelihood.read(name)
+    return MassLikelihood.of(options.chosen_experiments([name], gallium_model)[1])

@@ -1,0 +1,113 @@
+"""The shipped emulator with some data: a likelihood of the nine parameters."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cache
+from importlib import resources
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsterile.cosmology import data_sets
+from jaxsterile.cosmology.data_sets import DataSet
+from jaxsterile.cosmology.emulator import Emulator
+from jaxsterile.cosmology.parameters import Cosmology
+from jaxsterile.cosmology.theory import AT_KNOTS, MULTIPOLES, SPECTRA, Theory
+from jaxsterile.errors import InputError
+from jaxsterile.experiments import Source
+from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.runs.precision import for_tracing
+from jaxsterile.runs.results import Result
+
+SHIPPED = Path(str(resources.files(__package__) / "shipped"))
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class StoredEmulator(Result, kind="emulator"):
+    """An emulator's arrays, and how CAMB was run for it."""
+
+    arrays: dict[str, np.ndarray]
+    camb: dict[str, Any]
+
+    def __str__(self) -> str:
+        return f"Emulator of CAMB: {self.camb}"
+
+
+@cache
+def shipped_emulator() -> Emulator:
+    """The one that `scripts/train_emulator.py` made."""
+    arrays = StoredEmulator.load(SHIPPED / "emulator.h5").arrays
+    return Emulator(**{name: array.astype(float) for name, array in arrays.items()})
+
+
+def emulate(cosmology: Cosmology) -> Theory:
+    """What CAMB would predict at one point. Spectra run from l = 2 to 2508."""
+    theory = _theory(for_tracing(shipped_emulator()), _checked(cosmology))
+    spline = AT_KNOTS.at(MULTIPOLES)
+    return theory | {name: spline @ theory[name] for name in SPECTRA}
+
+
+class CosmologyLikelihood(eqx.Module):
+    """Cosmological data under the emulator. Its methods work under `jit`, `vmap` and `grad`.
+
+    Points outside the emulator's region are refused. Traced ones cannot be, and give NaN.
+    """
+
+    emulator: Emulator
+    data: DataSet
+
+    def chi2(self, cosmology: Cosmology) -> Float[Array, ""]:
+        """-2 ln L less a constant, with Planck's calibration profiled."""
+        return _chi2(for_tracing(self), _checked(cosmology))
+
+    def __repr__(self) -> str:
+        parts = (f"{source.name} ({source.origin})" for source in self.data.sources)
+        return f"Cosmological likelihood: {', '.join(parts)}"
+
+
+def load(*names: str) -> CosmologyLikelihood:
+    """The named data sets and likelihoods, combined. Their files download on first use."""
+    return CosmologyLikelihood(shipped_emulator(), data_sets.load(*names))
+
+
+def cosmology_provenance(sources: tuple[Source, ...], **settings: Any) -> Provenance:
+    """What a result of these likelihoods under the shipped emulator records."""
+    digest = hashlib.sha256(" ".join(source.name for source in sources).encode())
+    digest.update(shipped_emulator().weights.astype("<f4").tobytes())
+    versions = version("jaxsterile"), version("jax")
+    parameters = list(Cosmology._fields)
+    return Provenance(sources, digest.hexdigest()[:16], True, settings, *versions, [], parameters)
+
+
+def _checked(cosmology: Cosmology) -> Cosmology:
+    if not isinstance(cosmology, Cosmology) or any(map(np.ndim, cosmology)):
+        raise InputError(f"expected one point, as a Cosmology, but got {cosmology!r}")
+    if not any(isinstance(each, jax.core.Tracer) for each in cosmology):
+        for condition, holds in _conditions(for_tracing(shipped_emulator()), cosmology).items():
+            if not holds:
+                raise InputError(
+                    f"the point is outside the emulator's region, which needs {condition}"
+                )
+    return cosmology
+
+
+_conditions = jax.jit(Emulator.conditions)
+
+
+@jax.jit
+def _theory(emulator: Emulator, cosmology: Cosmology) -> Theory:
+    is_inside = jnp.array(list(emulator.conditions(cosmology).values())).all()
+    return {
+        name: jnp.where(is_inside, value, jnp.nan) for name, value in emulator(cosmology).items()
+    }
+
+
+@jax.jit
+def _chi2(likelihood: CosmologyLikelihood, cosmology: Cosmology) -> Float[Array, ""]:
+    return likelihood.data.chi2(_theory(likelihood.emulator, cosmology), cosmology)
