@@ -112,10 +112,14 @@ class NumpyKernel:
         shift = (before - after) / (2 * bend + 1e-6) * (bend < FAR / 2)
         depth = middle - shift * (before - after) / 4
         best = np.minimum.reduceat(depth, row.searchsorted(np.arange(len(profile))))[row]
-        wanted = np.flatnonzero(depth <= best + fitter.MARGIN - fitter.MARGIN_SHARE * best)
+        wanted = np.flatnonzero(
+            depth <= best + fitter.TOLERANCE.chi2 - fitter.TOLERANCE.share * best
+        )
         wanted = wanted[np.lexsort((depth[wanted], row[wanted]))]
         rank = np.arange(len(wanted)) - row[wanted].searchsorted(row[wanted])
-        row, node, shift = (each[wanted[rank < fitter.CANDIDATES]] for each in (row, node, shift))
+        row, node, shift = (
+            each[wanted[rank < fitter.TOLERANCE.candidates]] for each in (row, node, shift)
+        )
         _, amplitude = self._profile([each[row, node] for each in projections], node)
         scale = self.spacing[node]
         return row + first_row, self.screen.log_dm2[node] + shift * scale, amplitude, scale

@@ -79,15 +79,10 @@ def workers(count: int) -> dict[str, float]:
             client = stack.enter_context(Client(stack.enter_context(cluster)))
             for core, address in zip(cores, client.nthreads(), strict=False):
                 client.run(os.sched_setaffinity, 0, {core}, workers=[address])
-        run = [
-            js.feldman_cousins(nue, grid=20, trials=n, client=client, progress=False)
-            for n in (64, 256, 5120)
-        ]
-    # The difference leaves out sending the tables and compiling, which each run repeats.
-    return {
-        "fits_per_second": np.diff([r.trials.total for r in run])[-1]
-        / np.diff([r.trials.seconds for r in run])[-1]
-    }
+        # The first run lets every worker compile.
+        for trials in (1024, 5120):
+            run = js.feldman_cousins(nue, grid=20, trials=trials, client=client, progress=False)
+    return {"fits_per_second": run.trials.total / run.trials.seconds}
 
 
 def main() -> None:

@@ -148,7 +148,9 @@ def test_bad_data_are_refused(data, message):
 
 
 def test_a_traced_mass_out_of_range_is_nan():
-    chi2 = jax.jit(lambda dm2: js.load("best").chi2(js.Sterile(dm2, 0.1)))
+    best = js.load("best")
+    assert jax.jit(best.chi2)(POINT) == pytest.approx(float(best.chi2(POINT)))
+    chi2 = jax.jit(lambda dm2: best.chi2(js.Sterile(dm2, 0.1)))
     assert jnp.isnan(chi2(2000.0))
     assert jnp.isfinite(chi2(1000.0))
 

@@ -123,6 +123,12 @@ class CosmologyTest(Result, kind="cosmology"):
             if start is None
             else f"The masses disagree beyond 3 sigma from Delta N_eff = {start:.2f}"
         )
+        if len(
+            early := self.delta_n_eff[
+                (self.consistency_delta_chi2 > THREE_SIGMA_CHI2) & (self.delta_n_eff < (start or 1))
+            ]
+        ):
+            lines.append(f"They disagree beyond 3 sigma within {early[0]:.2f} to {early[-1]:.2f}")
         if (worst := self.outside_share.max()) > _NEGLIGIBLE_SHARE:
             first = self.delta_n_eff[self.outside_share > _NEGLIGIBLE_SHARE][0]
             lines.append(

@@ -62,6 +62,9 @@ class CosmologyLikelihood(eqx.Module):
     emulator: Emulator
     data: DataSet
 
+    # Equinox would make each method a pytree of arrays, which `jax.jit` cannot hash.
+    __getattribute__ = object.__getattribute__
+
     def chi2(self, cosmology: Cosmology) -> Float[Array, ""]:
         """-2 ln L less a constant, with Planck's calibration profiled."""
         return _chi2(for_tracing(self), _checked(cosmology))

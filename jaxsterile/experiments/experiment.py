@@ -36,6 +36,9 @@ class Experiment(eqx.Module):
     """The statistically independent parts of the likelihood."""
     space: Space = eqx.field(static=True)
 
+    # Equinox would make each method a pytree of arrays, which `jax.jit` cannot hash.
+    __getattribute__ = object.__getattribute__
+
     def __init__(self, measurements: Sequence[Measurement]) -> None:
         self.measurements = tuple(measurements)
         if not measurements:

@@ -73,7 +73,7 @@ class PoissonBlock(Model):
         """The log of the probability of `x`. Pulls are integrated out by Laplace's method."""
         scale = self.scale(x)
         mean, pulls, information = self._profiled(self.expected(point), x, scale)
-        log_det = jnp.linalg.slogdet(information)[1] if self.pull_names else 0.0
+        log_det = _solve(information, pulls)[1] if self.pull_names else 0.0
         return _log_peak(x) - (_deviance(x, mean / scale) + jnp.sum(pulls**2) + log_det) / 2
 
     def log_det(self, point: Sterile) -> Scalar:
@@ -122,7 +122,7 @@ class PoissonBlock(Model):
 
         def newton(inputs: tuple[Array, ...], pulls: Pulls) -> tuple[Pulls, Scalar]:
             _, slopes, descent, information = around(inputs, pulls)
-            step = _solve(information, descent)
+            step, _ = _solve(information, descent)
             # No mean changes by more than a factor e, which the exponential would overshoot.
             reach = jax.lax.stop_gradient(abs(jnp.sum(step[:, None] * slopes, axis=0)).max())
             return pulls + step / jnp.maximum(reach, 1), jnp.sum(step * descent)
@@ -139,15 +139,15 @@ class PoissonBlock(Model):
         return mean, pulls, information
 
 
-def _solve(matrix: Float[Array, "n n"], vector: Float[Array, " n"]) -> Float[Array, " n"]:
-    """Gauss-Jordan on a small positive matrix. Unlike a library call, it fuses under `vmap`."""
-    rows = jnp.column_stack([matrix, vector])
+def _solve(matrix: Float[Array, "n n"], vector: Pulls) -> tuple[Pulls, Scalar]:
+    """The solution and ln det of a small positive matrix. Unlike a library call, this fuses."""
+    rows, log_det = jnp.column_stack([matrix, vector]), jnp.zeros(())
     for k in range(len(vector)):
-        pivot = rows[k] / rows[k, k]
+        pivot, log_det = rows[k] / rows[k, k], log_det + jnp.log(rows[k, k])
         rows = jnp.where(
             (np.arange(len(vector)) == k)[:, None], pivot, rows - rows[:, k, None] * pivot
         )
-    return rows[:, -1]
+    return rows[:, -1], log_det
 
 
 def _deviance(x: Bins, mean: Bins) -> Scalar:

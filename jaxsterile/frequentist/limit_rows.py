@@ -123,17 +123,19 @@ def _along_row(
     ln L(null), for the ensemble and for each point's own trials. Then their raster statistic.
     """
 
+    def with_null(points: Array) -> Sterile:
+        return Sterile(*jnp.vstack([flat_points(NULL)[0], points]).T)
+
     def against_null(statistics: Array, points: Array) -> tuple[Array, Array]:
-        with_null = Sterile(*jnp.vstack([flat_points(NULL)[0], points]).T)
-        chi2, minus_2_log = (each.T for each in kernel.compare(statistics, with_null))
+        chi2, minus_2_log = (each.T for each in kernel.compare(statistics, with_null(points)))
         return chi2[1:], jnp.stack([chi2[1:] - chi2[0], (minus_2_log[0] - minus_2_log[1:]) / 2])
 
     def own_trials(point: Array) -> Array:
         return against_null(kernel.throw(Sterile(*point), normals), point[None])[1][:, 0]
 
     def raster_trials(column: Array) -> Array:
-        differences = against_null(kernel.throw(Sterile(*points[column]), normals), points)[1][0]
-        return differences[column] - jnp.minimum(differences.min(axis=0), 0)
+        chi2, _ = kernel.compare(kernel.throw(Sterile(*points[column]), normals), with_null(points))
+        return chi2[:, column + 1] - chi2.min(axis=1)
 
     own = jax.lax.map(own_trials, points)
     own_raster = jax.lax.map(raster_trials, _raster_columns(len(points)))

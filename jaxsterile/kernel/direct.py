@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxsterile.experiments import Experiment
-from jaxsterile.kernel.fitter import Batch, Kernel, Statistics
+from jaxsterile.kernel.fitter import Batch, Kernel, Statistics, Tolerance
 from jaxsterile.kernel.joint_polish import Expansion, expansion
 from jaxsterile.kernel.surface import Quadratic
 from jaxsterile.kernel.surrogate import stabilised
@@ -66,8 +66,8 @@ class DirectKernel(Kernel):
         return chi2.T, -2 * log_likelihood.T
 
     @property
-    def _is_rough(self) -> bool:
-        return True
+    def _tolerance(self) -> Tolerance:
+        return super()._tolerance._replace(chi2=max(super()._tolerance.chi2, 0.5), share=0.08)
 
     def _expand(self, statistics: Statistics, log_dm2: Batch, amplitude: Batch) -> Quadratic:
         value, slopes, bends = self._expand_jointly(statistics, 0, [log_dm2, amplitude])

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -21,12 +21,20 @@ from jaxsterile.oscillation import Space, Sterile
 from jaxsterile.runs.compiling import jit_for_one_run
 from jaxsterile.runs.precision import matmul
 
-CANDIDATES = 4  # On each sheet.
-_ROUGH_CANDIDATES = 8
+
+class Tolerance(NamedTuple):
+    """How far a screen can misjudge one minimum against another."""
+
+    candidates: int
+    """The most that are polished on each sheet."""
+    chi2: float
+    share: float
+    """Of the depth."""
+
+
+TOLERANCE, _COUNTING_TOLERANCE = Tolerance(4, 0.3, 0.02), Tolerance(8, 0.2, 0.03)
+_JOINT_TOLERANCE = Tolerance(4, 1.0, 0.08)
 _CANDIDATES_LISTED = 12
-# How far a screen can misjudge one minimum against another: in chi2, and as a share of the depth.
-MARGIN, MARGIN_SHARE = 0.3, 0.02
-_ROUGH_MARGIN, _ROUGH_MARGIN_SHARE = 1.0, 0.08
 
 Statistics = Float[Array, "batch rank"]
 Batch = Float[Array, " batch"]
@@ -106,12 +114,9 @@ class Kernel(eqx.Module):
 
     def fit(self, statistics: Statistics) -> Fits:
         """The global minimum of each data set."""
-        is_alone = self._is_rough and len(self.parts) == 1
-        candidates = self._candidates(statistics, _ROUGH_CANDIDATES if is_alone else CANDIDATES)
+        count, margin, share = self._tolerance
+        candidates = self._candidates(statistics, count)
         best = candidates.depth.min(axis=1, keepdims=True)
-        margin, share = (
-            (_ROUGH_MARGIN, _ROUGH_MARGIN_SHARE) if self._is_rough else (MARGIN, MARGIN_SHARE)
-        )
         found = self._polish(
             statistics, candidates, candidates.depth <= best + margin - share * best
         )
@@ -149,8 +154,10 @@ class Kernel(eqx.Module):
         return np.concatenate([np.arange(p.rank) < p.surface.positions for p in self.parts])
 
     @property
-    def _is_rough(self) -> bool:
-        return isinstance(self.screen, JointScreen) or self.screen.skews is not None
+    def _tolerance(self) -> Tolerance:
+        if isinstance(self.screen, JointScreen):
+            return _JOINT_TOLERANCE
+        return TOLERANCE if self.screen.skews is None else _COUNTING_TOLERANCE
 
     def _candidates(self, statistics: Statistics, count: int) -> Candidates:
         return self.screen.candidates(self.split(statistics), count)

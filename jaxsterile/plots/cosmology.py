@@ -47,6 +47,7 @@ def marginal_likelihood(
         linewidths=0.8,
     )
     ax.plot([], [], "k--", lw=0.8, label="Nominal 1, 2, 3 sigma")
+    ax.plot([], [], "s", color="0.85", label="Outside the emulator's region")
     if scenario:
         label = f"{_SCENARIOS[checked_scenario(scenario)][0]} $m_s$ [eV]"
     else:
@@ -97,8 +98,7 @@ def bayes_factor(result: CosmologyTest, ax: Axes | None = None) -> Axes:
     for threshold, _ in JEFFREYS_SCALE:
         for sign in (-1, 1):
             ax.axhline(sign * threshold, color="0.85", lw=0.7, zorder=0)
-    top = max(np.max(line.get_ydata()) for line in ax.lines)
-    ax.set(ylabel=r"ln $B_{10}^\mathrm{upd}$ (lines: 1, 2.5 and 5)", ylim=(-15, top + 1))
+    ax.set(ylabel=r"ln $B_{10}^\mathrm{upd}$ (lines: 1, 2.5 and 5)")
     return ax
 
 
@@ -107,7 +107,7 @@ def consistency(result: CosmologyTest, ax: Axes | None = None) -> Axes:
     ax = _curves(result, result.consistency_delta_chi2, result.consistency_delta_chi2_at_edge, ax)
     for value in (1, 4, THREE_SIGMA_CHI2):
         ax.axhline(value, color="0.85", lw=0.7, zorder=0)
-    ax.set(ylabel=r"$\Delta\chi^2$ (lines: 1, 2 and 3 sigma)", ylim=(0, 25))
+    ax.set(ylabel=r"$\Delta\chi^2$ (lines: 1, 2 and 3 sigma)")
     return ax
 
 

@@ -68,7 +68,7 @@ def read_description(path: Path) -> Measurement:
     if len(data.errors) == count > 1 and all(each.values is not None for each in data.errors):
         raise lookup.fault(
             "data.errors",
-            'would be added in quadrature: for one in each bin, '
+            "would be added in quadrature: for one in each bin, "
             'write { values = [2, 3], unit = "%" }',
         )
     words = [each.column for each in data.errors if (each.column or "").lower() == "statistical"]
