@@ -36,6 +36,19 @@ def test_format_1_opens():
     assert result.provenance.fingerprint == js.load("gallium").fingerprint
 
 
+def test_format_2_opens():
+    fit, tension, wilks, limits, cosmology = (
+        js.load_result(FIXTURES / f"{kind}_v2.h5")
+        for kind in ("fit", "tension", "wilks", "sensitivity", "cosmology")
+    )
+    assert fit.p_value.sigma == pytest.approx(5.2, abs=0.05)
+    assert tension.chi2_pg == pytest.approx(6.04, abs=0.01)
+    assert js.plots.tension_regions(tension).collections
+    assert wilks.summary()["global"]["critical_90"] == pytest.approx(9.3, abs=1.5)
+    assert limits.exclusion("cls").summary()["strongest_limit"] == pytest.approx(0.021, rel=0.1)
+    assert cosmology.summary()["limits_95"]["n_eff"] == pytest.approx(3.45, abs=0.01)
+
+
 def test_other_files_are_refused(small_fit, tmp_path):
     path = tmp_path / "result.h5"
     with pytest.raises(js.InputError, match="no file"):
