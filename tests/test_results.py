@@ -1,3 +1,4 @@
+import resource
 from pathlib import Path
 
 import h5py
@@ -63,6 +64,17 @@ def test_other_files_are_refused(small_fit, tmp_path):
     path.write_bytes(path.read_bytes()[:2000])
     with pytest.raises(js.InputError, match="not a whole"):
         js.load_result(path)
+
+
+def test_a_full_disk_is_an_ordinary_error(small_fit, tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            small_fit.save(tmp_path / "result.h5")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_interrupted_write_leaves_the_old_file(tmp_path):

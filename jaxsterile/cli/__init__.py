@@ -1,5 +1,6 @@
 """The `jaxsterile` command: arguments in, a library call, a table and files out."""
 
+import errno
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -55,6 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         message = error.format_message()
     except (JaxsterileError, OSError) as error:
         message = str(error)
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            message = "the disk is full: make room, and run the same command again to resume"
     except (KeyboardInterrupt, typer.Abort):
         return 130
     print(f"error: {' '.join(message.splitlines())}", file=sys.stderr)

@@ -164,7 +164,8 @@ class Kernel(eqx.Module):
 
     def _polish(self, statistics: Statistics, candidates: Candidates, wanted: Array) -> Fits:
         if len(self.parts) == 1:
-            return polish(self._expand, statistics, candidates, wanted)
+            is_rough = self._tolerance != TOLERANCE
+            return polish(self._expand, statistics, candidates, wanted, has_long_valleys=is_rough)
         return polish_jointly(self._expand_jointly, statistics, candidates, wanted)
 
     def _expand(self, statistics: Statistics, log_dm2: Batch, amplitude: Batch) -> Quadratic:

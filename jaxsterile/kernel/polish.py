@@ -16,6 +16,7 @@ LAST_GAIN = 0.05
 LAST_GAIN_IN_VALLEY = 0.001
 OFF_THE_FLOOR = 1.0  # With more than this to gain in the amplitude, slopes in dm2 mislead.
 LARGEST_AMPLITUDE_STEP = 0.25
+_LONGEST_STRIDE = 0.3  # In ln dm2.
 
 
 class Fits(NamedTuple):
@@ -46,6 +47,8 @@ def polish(
     statistics: Float[Array, "batch rank"],
     candidates: Candidates,
     wanted: Bool[Array, "batch count"],
+    *,
+    has_long_valleys: bool,
 ) -> Fits:
     """Descend from the wanted candidates. The others end with an infinite objective."""
     zeros = jnp.zeros_like(candidates.log_dm2)
@@ -61,10 +64,25 @@ def polish(
     )
 
     def step(data: Array, search: _Search) -> _Search:
-        return _step(search, expand(data, search.log_dm2, search.amplitude))
+        stepped = _step(search, expand(data, search.log_dm2, search.amplitude))
+        return _along_valley(search, stepped) if has_long_valleys else stepped
 
     done = in_queue(step, statistics, start)
     return Fits(done.objective, done.log_dm2, candidates.sheet, (done.amplitude,), done.converged)
+
+
+def _along_valley(before: _Search, after: _Search) -> _Search:
+    """Counts at a low dm2 fix amplitude x dm2^2. Bend the step along that, and lengthen the next."""
+    growth = (after.amplitude - before.amplitude) / jnp.maximum(before.amplitude, 1e-12)
+    is_striding = (
+        (abs(after.last_step) > 0.9 * after.reach) & (abs(growth) < 0.9) & ~after.converged
+    )
+    bent = jnp.where(after.amplitude < 1, jnp.minimum(before.amplitude * jnp.exp(growth), 1), 1)
+    longer = jnp.maximum(jnp.minimum(1.5 * after.reach, _LONGEST_STRIDE), after.reach)
+    return after._replace(
+        amplitude=jnp.where(is_striding, bent, after.amplitude),
+        reach=jnp.where(is_striding, longer, after.reach),
+    )
 
 
 def _step(search: _Search, at: Quadratic) -> _Search:

@@ -19,7 +19,7 @@ from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.neural.identity import Identity
 from jaxsterile.neural.simulator import Model, Stream, model_plane, thrown
 from jaxsterile.runs.checks import checked_count, checked_seed
-from jaxsterile.runs.files import held_alone, written_whole
+from jaxsterile.runs.files import hdf5_written_whole, held_alone, written_whole
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import NOT_STORED, Result
 from jaxsterile.runs.workers import in_threads
@@ -193,8 +193,8 @@ def _lay_out(record: Simulations, path: Path) -> None:
     """Write all of a file but its rows, so that no later write can damage its structure."""
     needed = record.count * sum(row.itemsize for row in _columns(record).values())
     if needed > (free := shutil.disk_usage(path.parent).free):
-        raise InputError(f"{path} would take {needed / 1e9:.1f} GB; {free / 1e9:.1f} are free")
-    with written_whole(path) as draft, h5py.File(draft, "w") as file:
+        raise InputError(f"{path} would take {needed / 1e9:.2g} GB; {free / 1e9:.2g} are free")
+    with hdf5_written_whole(path) as file:
         record.to_file(file)
         file["rows_written"] = np.zeros(1, "<i8")
         for name, row in _columns(record).items():

@@ -1,10 +1,13 @@
 """Files that appear whole or not at all, and that one process writes at a time."""
 
+import io
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+import h5py
 from filelock import FileLock, Timeout
 
 from jaxsterile.errors import InputError
@@ -23,6 +26,36 @@ def written_whole(path: Path) -> Iterator[Path]:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+class _QuietFile(io.FileIO):
+    """Keeps a failed write to itself. HDF5 crashes the process if it cannot finish a file."""
+
+    failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        left = memoryview(data).cast("B")
+        try:
+            while len(left) and self.failure is None:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.failure = error
+        return memoryview(data).nbytes
+
+    def truncate(self, size: int | None = None) -> int:
+        return 0 if self.failure else super().truncate(size)
+
+
+@contextmanager
+def hdf5_written_whole(path: Path) -> Iterator[h5py.File]:
+    """`written_whole`, for an HDF5 file. A full disk is an ordinary `OSError`."""
+    with written_whole(path) as draft, _QuietFile(draft, "w+") as raw:
+        try:
+            with h5py.File(raw, "w") as file:
+                yield file
+        finally:
+            if raw.failure:
+                raise raw.failure
 
 
 @contextmanager

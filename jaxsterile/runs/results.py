@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxsterile.errors import InputError
 from jaxsterile.runs.disk_array import DiskArray
-from jaxsterile.runs.files import written_whole
+from jaxsterile.runs.files import hdf5_written_whole
 
 FORMAT_VERSION = 2
 RESULT_FILE = "result.h5"
@@ -42,7 +42,7 @@ class Result:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write an HDF5 file, which appears whole or not at all."""
-        with written_whole(Path(path)) as draft, h5py.File(draft, "w") as file:
+        with hdf5_written_whole(Path(path)) as file:
             self.to_file(file)
 
     def to_file(self, file: h5py.File) -> None:
