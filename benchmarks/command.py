@@ -16,8 +16,9 @@ RUNS = (["fit"], ["fit", "nue"], ["fit", "--trials", "10000", "--null-trials", "
 def measure(arguments: list[str], folder: Path) -> tuple[float, float]:
     """The seconds and the gigabytes that a command takes in a new process."""
     command = [sys.executable, "-m", "jaxsterile", *arguments, "--out", str(folder)]
+    cold = os.environ | {"JAXSTERILE_CACHE": "off"}
     start = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=cold) as process:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"jaxsterile {' '.join(arguments)} failed")

@@ -163,6 +163,7 @@ def main() -> None:
     parser.add_argument("--minuit-trials", type=int, default=200)
     arguments = parser.parse_args()
 
+    os.environ["JAXSTERILE_CACHE"] = "off"  # Building the tables is timed.
     experiment = js.load(*arguments.experiments)
     figures: dict = {
         "experiments": experiment.names,

@@ -104,6 +104,7 @@ def test_numpys_commented_header_and_quoted_decimal_commas(table_of):
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("2.5,", "\nFar detector\n2.5,"), "text above row 5 interrupts the table"),
         ("ratio,x\n1,2\n#REF!,3\n", "row 3, column 'ratio' must be a number"),
+        ("ratio,x\n,2\n1,3\n", "row 2, column 'ratio' must be a number, but is empty"),
         ("", "no rows of numbers"),
     ],
 )

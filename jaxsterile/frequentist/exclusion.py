@@ -23,7 +23,7 @@ from jaxsterile.frequentist.limit_rows import BANDS, RowsJob
 from jaxsterile.frequentist.neyman import FeldmanCousins, grid_axes
 from jaxsterile.frequentist.scanning import exact_chi2
 from jaxsterile.frequentist.significance import check_supported
-from jaxsterile.frequentist.trials import Session, checked_trials, runner_for
+from jaxsterile.frequentist.trials import Campaign, checked_trials, runner_for
 from jaxsterile.kernel import compile_kernel
 from jaxsterile.oscillation import DM2_RANGE_EV2, NULL, UE4_RANGE, Plane, Sterile
 from jaxsterile.oscillation.parameters import flat_points
@@ -160,13 +160,13 @@ def sensitivity(
     x = one_data_set(experiment, data) if data is not None or experiment.has_data else None
     curves = [*BANDS, *(["observed"] if x is not None else [])]
     with runner_for(Sensitivity.kind, provenance, progress, store, client, data=data) as runner:
-        kernel, session = compile_kernel(experiment), Session(runner, seed)
+        kernel, campaign = compile_kernel(experiment), Campaign(runner, seed)
         lowest = _lowest_amplitude(experiment, plane)
         dm2, amplitude = np.geomspace(*DM2_RANGE_EV2, _ROWS), np.geomspace(lowest, 1, _COLUMNS)
         points = plane.with_amplitude(dm2[:, None], amplitude)
 
         nodes = plane.with_amplitude(grid_axes(grid)[0][:, None], np.geomspace(lowest, 1, grid))
-        construction = FeldmanCousins(session.delta_chi2("grid", experiment, nodes, trials))
+        construction = FeldmanCousins(campaign.delta_chi2("grid", experiment, nodes, trials))
 
         ensemble, by_row = int(np.clip(2 * trials, *_ENSEMBLE_RANGE)), flat_points(points)[0]
         rows_job = RowsJob(kernel, by_row.reshape(_ROWS, -1, 3), x, level, ensemble, seed)

@@ -13,7 +13,7 @@ from jaxsterile.frequentist.neyman import grid_axes
 from jaxsterile.frequentist.regions import Regions, find_regions
 from jaxsterile.frequentist.significance import TrialsPValue, trials_needed, wilks_critical_value
 from jaxsterile.frequentist.tail import Tail, weighted_trials
-from jaxsterile.frequentist.trials import Session, Trials, checked_trials, runner_for
+from jaxsterile.frequentist.trials import Campaign, Trials, checked_trials, runner_for
 from jaxsterile.oscillation import NULL
 from jaxsterile.runs.checks import checked_seed
 from jaxsterile.runs.runner import Store
@@ -115,11 +115,11 @@ def fit(
         experiment, data, trials=trials, grid=grid, null_trials=null_trials, seed=seed
     )
     with runner_for(Fit.kind, provenance, progress, store, client, data=data) as runner:
-        session = Session(runner, seed)
-        regions = find_regions(session, "grid", experiment, data, grid, trials)
-        null = session.delta_chi2("null", experiment, NULL, null_trials)
+        campaign = Campaign(runner, seed)
+        regions = find_regions(campaign, "grid", experiment, data, grid, trials)
+        null = campaign.delta_chi2("null", experiment, NULL, null_trials)
         observed, weighted = regions.best_fit.delta_chi2_null, None
         if null.p_value(observed).k < min(_FEWEST_PLAIN_TRIALS_IN_TAIL, null_trials / 100):
             count = int(np.clip(null_trials, tail.FEWEST_TRIALS, tail.MOST_TRIALS))
-            weighted = weighted_trials(session, experiment, observed, count)
+            weighted = weighted_trials(campaign, experiment, observed, count)
     return Fit(regions.best_fit, regions.scan, regions.feldman_cousins, provenance, null, weighted)

@@ -14,7 +14,7 @@ from jaxsterile.frequentist.minima import BestFit, best_fit
 from jaxsterile.frequentist.regions import Regions, find_regions
 from jaxsterile.frequentist.sides import joined, pg_degrees_of_freedom, side_trials
 from jaxsterile.frequentist.significance import TrialsPValue, WilksPValue, trials_needed
-from jaxsterile.frequentist.trials import Session, Trials, checked_trials, runner_for
+from jaxsterile.frequentist.trials import Campaign, Trials, checked_trials, runner_for
 from jaxsterile.runs.checks import checked_seed
 from jaxsterile.runs.results import Result
 from jaxsterile.runs.runner import Store
@@ -111,13 +111,13 @@ def tension(
     x = one_data_set(joint, data)
     sides = [(e, None if data is None else x[joint.bins_of(e.names)]) for e in (first, second)]
     with runner_for(Tension.kind, provenance, progress, store, client, data=data) as runner:
-        session, together = Session(runner, seed), best_fit(joint, data)
+        campaign, together = Campaign(runner, seed), best_fit(joint, data)
         regions = tuple(
-            find_regions(session, f"side_{name}", *side, _REGION_GRID, _REGION_TRIALS)
+            find_regions(campaign, f"side_{name}", *side, _REGION_GRID, _REGION_TRIALS)
             for name, side in zip("ab", sides, strict=True)
             if len(joint.space.channels) == 1 and "dm2" in joint.space.parameters
         )
         left, right = [each.best_fit for each in regions] or [best_fit(*side) for side in sides]
-        thrown = side_trials(session, first, second, joint, together.point, trials).pg
+        thrown = side_trials(campaign, first, second, joint, together.point, trials).pg
     freed = pg_degrees_of_freedom(first, second, joint)
     return Tension(left, right, together, freed, thrown, regions, provenance)

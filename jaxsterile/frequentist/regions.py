@@ -13,7 +13,7 @@ from jaxsterile.frequentist.minima import BestFit, best_fit
 from jaxsterile.frequentist.neyman import FeldmanCousins, grid_axes
 from jaxsterile.frequentist.scanning import Scan, dense_axes, scan
 from jaxsterile.frequentist.significance import trials_needed, wilks_critical_value
-from jaxsterile.frequentist.trials import Session
+from jaxsterile.frequentist.trials import Campaign
 from jaxsterile.runs.results import Result
 
 Method = Literal["trials", "wilks"]
@@ -60,7 +60,7 @@ class Regions(Result, kind="regions"):
 
 
 def find_regions(
-    session: Session,
+    campaign: Campaign,
     name: str,
     experiment: Experiment,
     data: ArrayLike | None,
@@ -71,9 +71,9 @@ def find_regions(
     minima = best_fit(experiment, data)
     plane = minima.provenance.plane
     dm2, mixing = map(_refined, dense_axes(), (minima.best.dm2, plane.mixing(minima.point)))
-    scanned = scan(experiment, data, dm2=dm2, mixing=mixing, progress=session.runner.progress)
+    scanned = scan(experiment, data, dm2=dm2, mixing=mixing, progress=campaign.runner.progress)
     dm2, mixing = grid_axes(grid)
-    construction = session.delta_chi2(name, experiment, plane.point(dm2[:, None], mixing), trials)
+    construction = campaign.delta_chi2(name, experiment, plane.point(dm2[:, None], mixing), trials)
     return Regions(minima, scanned, FeldmanCousins(construction), minima.provenance)
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Int
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment, combine
 from jaxsterile.experiments.provenance import checked_experiment
-from jaxsterile.frequentist.trials import Session, Trials, trials_provenance
+from jaxsterile.frequentist.trials import Campaign, Trials, trials_provenance
 from jaxsterile.kernel import Kernel, compile_kernel
 from jaxsterile.kernel.stream import Outcomes, Packets, TrialsJob
 from jaxsterile.oscillation import Sterile
@@ -60,7 +60,7 @@ def pg_degrees_of_freedom(first: Experiment, second: Experiment, joint: Experime
 
 
 def side_trials(
-    session: Session,
+    campaign: Campaign,
     first: Experiment,
     second: Experiment,
     joint: Experiment,
@@ -71,9 +71,9 @@ def side_trials(
     fitted = first, second, joint
     kernels, bins = list(map(compile_kernel, fitted)), [joint.bins_of(e.names) for e in fitted]
     tables = _Tables(joint, kernels, bins)
-    job = TrialsJob(_throw_and_fit_sides, tables, 4, flat_points(point)[0], session.seed)
-    subjects = [trials_provenance(each, trials, session.seed) for each in (*fitted, joint)]
-    return SideTrials(*session.run("sides", job, point, trials, subjects))
+    job = TrialsJob(_throw_and_fit_sides, tables, 4, flat_points(point)[0], campaign.seed)
+    subjects = [trials_provenance(each, trials, campaign.seed) for each in (*fitted, joint)]
+    return SideTrials(*campaign.run("sides", job, point, trials, subjects))
 
 
 def _throw_and_fit_sides(tables: _Tables, block: Packets) -> Outcomes:

@@ -18,7 +18,7 @@ from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, checked_experiment
 from jaxsterile.frequentist.significance import TrialsPValue
-from jaxsterile.frequentist.trials import Points, Session, checked_trials, runner_for, thrown
+from jaxsterile.frequentist.trials import Points, Campaign, checked_trials, runner_for, thrown
 from jaxsterile.kernel import Kernel, compile_kernel
 from jaxsterile.kernel.stream import PACKET, Outcomes, Packets, TrialsJob
 from jaxsterile.oscillation import NULL, Sterile
@@ -109,24 +109,24 @@ def tail_trials(
     trials = min(checked_trials("trials", trials, 1, FEWEST_TRIALS), MOST_TRIALS)
     provenance = _provenance(checked_experiment(experiment), delta_chi2, trials, checked_seed(seed))
     with runner_for(Tail.kind, provenance, progress, store, client) as runner:
-        return weighted_trials(Session(runner, seed), experiment, delta_chi2, trials)
+        return weighted_trials(Campaign(runner, seed), experiment, delta_chi2, trials)
 
 
-def weighted_trials(session: Session, experiment: Experiment, target: float, trials: int) -> Tail:
+def weighted_trials(campaign: Campaign, experiment: Experiment, target: float, trials: int) -> Tail:
     """The trials of `tail_trials`, within a larger analysis."""
     kernel, provenance = (
         compile_kernel(experiment),
-        _provenance(experiment, target, trials, session.seed),
+        _provenance(experiment, target, trials, campaign.seed),
     )
     # The mixture is a part of the run: it must not change when the run resumes or grows.
-    points = session.runner.once("mixture", lambda: _mixture(kernel, target, session.seed))
+    points = campaign.runner.once("mixture", lambda: _mixture(kernel, target, campaign.seed))
     tables = kernel, np.vstack([flat_points(NULL)[0], points]).astype(np.float32)
-    job = TrialsJob(_throw_and_weigh, tables, 2, points, session.seed)
+    job = TrialsJob(_throw_and_weigh, tables, 2, points, campaign.seed)
     each = -(-trials // len(points))
     each = (
         each if each < PACKET else -(-each // PACKET) * PACKET
     )  # Whole packets are thrown anyway.
-    values, weights = session.run("tail", job, Sterile(*points.T), each, [provenance] * 2)
+    values, weights = campaign.run("tail", job, Sterile(*points.T), each, [provenance] * 2)
     return Tail(
         float(target),
         np.ravel(values.delta_chi2),

@@ -103,7 +103,7 @@ class Trials(Result, kind="trials"):
         )
 
 
-class Session(NamedTuple):
+class Campaign(NamedTuple):
     """The runs of trials that make up one analysis."""
 
     runner: Runner
@@ -242,4 +242,4 @@ def run_trials(
     trials, seed = checked_trials("trials", trials, len(points)), checked_seed(seed)
     provenance = trials_provenance(experiment, trials, seed, statistic)
     with runner_for(Trials.kind, provenance, progress, store, client, points=points) as runner:
-        return Session(runner, seed).delta_chi2("trials", experiment, point, trials, statistic)
+        return Campaign(runner, seed).delta_chi2("trials", experiment, point, trials, statistic)

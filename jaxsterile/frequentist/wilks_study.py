@@ -13,7 +13,7 @@ from jaxsterile.experiments.provenance import Provenance, checked_experiment
 from jaxsterile.frequentist.neyman import FeldmanCousins, grid_axes
 from jaxsterile.frequentist.sides import joined, pg_degrees_of_freedom, side_trials
 from jaxsterile.frequentist.significance import trials_needed, wilks_critical_value
-from jaxsterile.frequentist.trials import Session, Trials, checked_trials, runner_for
+from jaxsterile.frequentist.trials import Campaign, Trials, checked_trials, runner_for
 from jaxsterile.oscillation import NULL, Plane
 from jaxsterile.runs.checks import checked_seed
 from jaxsterile.runs.results import Result
@@ -146,11 +146,11 @@ def wilks(
     space, across_plane = experiment.space, None
     kinds = experiment.names_in("mue"), experiment.names_in("ee", "mumu")
     with runner_for(WilksStudy.kind, provenance, progress, store, client) as runner:
-        session = Session(runner, seed)
+        campaign = Campaign(runner, seed)
         if all(kinds):
             appearance, disappearance = map(experiment.part, kinds)
             joined(appearance, disappearance)
-            thrown = side_trials(session, appearance, disappearance, experiment, NULL, trials)
+            thrown = side_trials(campaign, appearance, disappearance, experiment, NULL, trials)
             freed = pg_degrees_of_freedom(appearance, disappearance, experiment)
             found = [
                 _of_fit("global", thrown.joint),
@@ -159,11 +159,11 @@ def wilks(
                 Distribution("pg", freed, thrown.pg),
             ]
         else:
-            found = [_of_fit("global", session.delta_chi2("null", experiment, NULL, trials))]
+            found = [_of_fit("global", campaign.delta_chi2("null", experiment, NULL, trials))]
         if len(space.channels) == 1 and "dm2" in space.parameters:
             (dm2, mixing), each = grid_axes(grid), max(trials // _TRIALS_A_POINT_SHARE, 100)
             points = Plane(*space.channels).point(dm2[:, None], mixing)
-            across_plane = FeldmanCousins(session.delta_chi2("grid", experiment, points, each))
+            across_plane = FeldmanCousins(campaign.delta_chi2("grid", experiment, points, each))
     return WilksStudy(tuple(found), across_plane, provenance)
 
 

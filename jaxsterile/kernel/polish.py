@@ -72,7 +72,7 @@ def polish(
 
 
 def _along_valley(before: _Search, after: _Search) -> _Search:
-    """Counts at a low dm2 fix amplitude x dm2^2. Bend the step along that, and lengthen the next."""
+    """Counts at a low dm2 fix amplitude x dm2^2. Bend the step along it; lengthen the next."""
     growth = (after.amplitude - before.amplitude) / jnp.maximum(before.amplitude, 1e-12)
     is_striding = (
         (abs(after.last_step) > 0.9 * after.reach) & (abs(growth) < 0.9) & ~after.converged

@@ -127,7 +127,7 @@ def _is_text(cells: list[str], header: list[str], width: int) -> bool:
     if all(map(_MISSING.fullmatch, sample)):
         return False
     needed = 1 if len(cells) == len(header) else len(sample) // 2 + 1
-    if len(header) >= len(cells) > 1 and cells[0] and sum(is_number) >= needed:
+    if len(header) >= len(cells) > 1 and sum(is_number) >= needed:
         return False
     if len(cells) == 1 < width and not header:  # A title, even if it is a year.
         return True
