@@ -23,11 +23,10 @@ WILKS = ["wilks", "gallium", "--grid", "2", "--trials", "400000"]
 
 
 @contextmanager
-def command(arguments, prelude="", **environment):
+def command(arguments, prelude=""):
     code = f"import sys\n{prelude}\nfrom jaxsterile.cli import main\nsys.exit(main())"
     with subprocess.Popen(
         [sys.executable, "-c", code, *map(str, arguments)],
-        env=os.environ | environment,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.PIPE,
         text=True,
@@ -76,9 +75,9 @@ def test_trials_survive_a_full_disk_ctrl_c_and_a_kill(tmp_path, calls, capsys):
         assert full.wait() == 2
         assert full.stderr.read().splitlines()[-1].startswith("error: ")
     for number, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
-        # Four devices share these calls.
-        devices = {"JAX_NUM_CPU_DEVICES": "4"} if number == signal.SIGKILL else {}
-        with command(arguments, **devices) as process:
+        # Four devices share the calls of the run that is killed.
+        prelude = "import jax; jax.config.update('jax_num_cpu_devices', 4)"
+        with command(arguments, prelude * (number == signal.SIGKILL)) as process:
             wait_until(process, lambda before=size(log): size(log) > before + 100_000)  # noqa: B008
             process.send_signal(signal.SIGSTOP)
             assert main(arguments) == 2

@@ -18,7 +18,7 @@ from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, checked_experiment
 from jaxsterile.frequentist.significance import TrialsPValue
-from jaxsterile.frequentist.trials import Points, Campaign, checked_trials, runner_for, thrown
+from jaxsterile.frequentist.trials import Campaign, Points, checked_trials, runner_for, thrown
 from jaxsterile.kernel import Kernel, compile_kernel
 from jaxsterile.kernel.stream import PACKET, Outcomes, Packets, TrialsJob
 from jaxsterile.oscillation import NULL, Sterile
