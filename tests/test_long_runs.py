@@ -37,6 +37,14 @@ def command(arguments, prelude=""):
             process.kill()
 
 
+@pytest.fixture(autouse=True)
+def children_hear_ctrl_c():
+    """A shell's background job ignores SIGINT, and its children would inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def wait_until(process, has_happened):
     while not has_happened():
         assert process.poll() is None, process.stderr.read()
