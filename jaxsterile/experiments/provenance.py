@@ -10,7 +10,7 @@ from jaxtyping import ArrayLike, Float
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.experiment import Experiment
 from jaxsterile.experiments.measurement import Source
-from jaxsterile.oscillation import Channel, Plane, Space
+from jaxsterile.oscillation import Channel, Chart, Plane, Space
 from jaxsterile.oscillation.space import plane_of
 
 _COUNTING_TIE_CHI2 = 0.02
@@ -69,6 +69,11 @@ class Provenance:
     def plane(self) -> Plane:
         """The plane of a result of one channel."""
         return plane_of(self.channels)
+
+    @property
+    def chart(self) -> Chart:
+        """The plane of a result of one channel, or else all three parameters."""
+        return Space(tuple(self.channels)).chart
 
     @property
     def names(self) -> list[str]:

@@ -3,7 +3,7 @@
 from jaxsterile.oscillation.averaging import AveragedOscillation, LogHistogram
 from jaxsterile.oscillation.parameters import DM2_RANGE_EV2, LOG_DM2_RANGE, NULL, UE4_RANGE, Sterile
 from jaxsterile.oscillation.probability import CHANNELS, Channel, probability
-from jaxsterile.oscillation.space import Plane, Space
+from jaxsterile.oscillation.space import Chart, Plane, Space, Volume
 
 __all__ = [
     "CHANNELS",
@@ -13,9 +13,11 @@ __all__ = [
     "UE4_RANGE",
     "AveragedOscillation",
     "Channel",
+    "Chart",
     "LogHistogram",
     "Plane",
     "Space",
     "Sterile",
+    "Volume",
     "probability",
 ]

@@ -45,6 +45,11 @@ class Plane:
         return "umu4" if self.channel == "mumu" else "ue4"
 
     @property
+    def mixing_names(self) -> tuple[str, ...]:
+        """`mixing_name`, as a `Volume` lists its own."""
+        return (self.mixing_name,)
+
+    @property
     def amplitude_name(self) -> str:
         """The property of a point that holds the amplitude."""
         return f"sin2_2theta_{self.channel}"
@@ -73,6 +78,32 @@ class Plane:
         amplitude: Any = point.sin2_2theta_mue
         return (amplitude / (2 + 2 * abs(1 - amplitude) ** 0.5)) ** 0.5
 
+    def mixings(self, point: Sterile) -> tuple[Parameter, ...]:
+        """`mixing`, as a `Volume` lists its own."""
+        return (self.mixing(point),)
+
+
+@dataclass(frozen=True)
+class Volume:
+    """The mass splitting and both mixings, which experiments of several channels constrain."""
+
+    @property
+    def mixing_names(self) -> tuple[str, ...]:
+        """The fields of a point that hold the mixings."""
+        return "ue4", "umu4"
+
+    def point(self, dm2: ArrayLike, *mixings: Any) -> Sterile:
+        """The point with these mixings."""
+        return Sterile(dm2, *mixings)
+
+    def mixings(self, point: Sterile) -> tuple[Parameter, ...]:
+        """A point's mixings."""
+        return point.ue4, point.umu4
+
+
+Chart = Plane | Volume
+"""The parameters that priors, posteriors and simulations range over."""
+
 
 @dataclass(frozen=True)
 class Space:
@@ -90,6 +121,11 @@ class Space:
             return ["dm2", "ue4", "umu4"]
         plane = Plane(self.channels[0])
         return ["dm2", plane.amplitude_name if plane.channel == "mue" else plane.mixing_name]
+
+    @property
+    def chart(self) -> Chart:
+        """The plane of one channel, or else all three parameters."""
+        return Volume() if len(self.channels) > 1 else Plane(self.channels[0])
 
     @property
     def sheets(self) -> int:
