@@ -15,7 +15,8 @@ def experiments() -> None:
     """List the experiments with their bins, origin and citation, and the groups."""
     for name, entry in entries().items():
         download = "; needs a download" if entry.release else ""
-        print(f"{name:13}{entry.source.title}: {entry.bins} bins, {entry.source.origin}{download}")
+        bins = f"{entry.bins} bins, " if entry.bins else ""
+        print(f"{name:13}{entry.source.title}: {bins}{entry.source.description}{download}")
         for text in filter(None, (entry.source.citation, entry.source.caveat)):
             print(textwrap.indent(textwrap.fill(text, 86), " " * 13))
     print("\nGroups")
@@ -50,7 +51,7 @@ def data(
     if files:
         for release in chosen:
             for file, sha256 in release.sha256.items():
-                print(sha256, release.base_url + file, release.directory / file, sep="\t")
+                print(sha256, release.url(file), release.directory / file, sep="\t")
         return
     if names or download:
         for release in chosen:

@@ -15,13 +15,15 @@ from scipy.sparse.csgraph import connected_components
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.gaussian import GaussianBlock
-from jaxsterile.experiments.measurement import Measurement, Source, joint_space
+from jaxsterile.experiments.maps import Map, MapBlock, refuse_to_simulate
+from jaxsterile.experiments.measurement import Linear, Measurement, Source, joint_space
 from jaxsterile.experiments.poisson import PoissonBlock
+from jaxsterile.experiments.varying import VaryingBlock
 from jaxsterile.oscillation import Channel, Space, Sterile
 from jaxsterile.runs.precision import for_tracing
 
 Data = Float[Array, "*batch bins"]
-Block = GaussianBlock | PoissonBlock
+Block = GaussianBlock | PoissonBlock | VaryingBlock | MapBlock
 
 
 class Experiment(eqx.Module):
@@ -45,6 +47,11 @@ class Experiment(eqx.Module):
             raise InputError("an experiment needs at least one measurement")
         if repeated := sorted({name for name in self.names if self.names.count(name) > 1}):
             raise InputError(f"{', '.join(repeated)} would be counted twice")
+        for table in self.maps:
+            if table.same_events_as in self.names:
+                raise InputError(
+                    f"{table.name} and {table.same_events_as} hold the same events: name only one"
+                )
         self.space = joint_space([each.prediction.space for each in measurements])
         bins = [np.arange(span.start, span.stop) for span in self.slices.values()]
         self.blocks = tuple(
@@ -89,6 +96,11 @@ class Experiment(eqx.Module):
         return all(source.has_data for source in self.sources)
 
     @property
+    def maps(self) -> list[Map]:
+        """The parts that are only a table of chi2."""
+        return [each.prediction for each in self.measurements if isinstance(each.prediction, Map)]
+
+    @property
     def random_numbers(self) -> int:
         """How many standard normal numbers `realise` takes."""
         return sum(block.random_numbers for block in self.blocks)
@@ -104,6 +116,7 @@ class Experiment(eqx.Module):
                 each.prediction,
                 each.pulls,
                 each.normalisation,
+                each.varying,
             )
             for part in _contents(model):
                 digest.update(part)
@@ -164,6 +177,11 @@ class Experiment(eqx.Module):
                 "the sensitivity instead"
             )
 
+    def check_can_simulate(self) -> None:
+        """Refuse to go on with a likelihood map."""
+        for table in self.maps:
+            refuse_to_simulate(table)
+
     def checked_data(self, data: ArrayLike | None) -> Data:
         """`data` as an array, or the observed data for None. Refuses what cannot be data."""
         if data is None:
@@ -174,7 +192,7 @@ class Experiment(eqx.Module):
             raise InputError(f"data must be an array of {self.n_bins} numbers") from None
         if array.shape[-1:] != (self.n_bins,):
             raise InputError(f"data must have {self.n_bins} bins, but have shape {array.shape}")
-        if not array.size:
+        if 0 in array.shape[:-1]:
             raise InputError("data must hold at least one data set")
         if not isinstance(array, jax.core.Tracer):
             for each, span in zip(self.measurements, self.slices.values(), strict=True):
@@ -203,6 +221,12 @@ def _contents(value: Any) -> Iterator[bytes]:
 
 
 def _block(measurements: Sequence[Measurement], bins: Int[np.ndarray, " bins"]) -> Block:
+    first = measurements[0]
+    if isinstance(first.prediction, Map):
+        return MapBlock(bins, first.prediction)
+    if first.varying is not None:
+        assert isinstance(first.prediction, Linear)
+        return VaryingBlock(bins, first.prediction, first.varying)
     counting = {each.covariance is None for each in measurements}
     if len(counting) > 1:
         names = ", ".join(each.source.name for each in measurements)

@@ -2,10 +2,11 @@
 
 import os
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 from typing import Self
+from urllib.parse import quote
 
 import pooch
 
@@ -23,13 +24,15 @@ def data_directory() -> Path:
 
 @dataclass(frozen=True)
 class Release:
-    """Files that come from one address and are kept in one folder of the data directory."""
+    """Files that belong together, and are kept in one folder of the data directory."""
 
     name: str
     description: str
     folder: str
     base_url: str
     sha256: dict[str, str]
+    other_base_urls: dict[str, str] = field(default_factory=dict)
+    """For any files that are not at `base_url`."""
 
     @classmethod
     def named(cls, name: str) -> Self:
@@ -40,6 +43,10 @@ class Release:
     def directory(self) -> Path:
         """Where the files belong."""
         return data_directory() / self.folder
+
+    def url(self, file: str) -> str:
+        """Where a file is published."""
+        return self.other_base_urls.get(file, self.base_url) + quote(file)
 
     def missing(self) -> list[str]:
         """The files that are not there."""
@@ -58,7 +65,7 @@ class Release:
         if damaged := self.damaged():
             raise DataUnavailableError(
                 f"{self.directory / damaged[0]} is not the published file (wrong SHA-256): "
-                f"delete it to download it again, or replace it with {self.base_url}{damaged[0]}"
+                f"delete it to download it again, or replace it with {self.url(damaged[0])}"
             )
         if missing := self.missing():
             pooch.get_logger().setLevel("WARNING")
@@ -71,7 +78,7 @@ class Release:
     def _download(self, file: str) -> None:
         try:
             pooch.retrieve(
-                self.base_url + file,
+                self.url(file),
                 f"sha256:{self.sha256[file]}",
                 fname=file,
                 path=self.directory,

@@ -3,19 +3,25 @@
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 from jaxsterile.errors import InputError
+from jaxsterile.experiments.covariances import VaryingCovariance
 from jaxsterile.oscillation import AveragedOscillation, Channel, Space, Sterile
+from jaxsterile.oscillation.rotations import Rotations
+from jaxsterile.runs.precision import for_tracing, matmul
 
 Origin = Literal[
     "official",
     "digitised",
     "rebuilt",
+    "a third party's table",
     "derived from the official map",
     "the user's simulator",
     "toy model",
@@ -68,6 +74,12 @@ class Panel:
     edges: tuple[float, ...] = ()
     """Without them, bins meet midway between their centres."""
 
+    @classmethod
+    def between(cls, title: str, x_label: str, y_label: str, edges: np.ndarray) -> Self:
+        """The panel of bins with these edges."""
+        centres = (edges[:-1] + edges[1:]) / 2
+        return cls(title, x_label, y_label, tuple(centres.tolist()), edges=tuple(edges.tolist()))
+
     @property
     def bins(self) -> int:
         """How many bins the panel takes."""
@@ -115,6 +127,39 @@ class Ratio(Prediction):
     @property
     def space(self) -> Space:
         return joint_space([self.numerator.space, self.denominator.space])
+
+
+class Linear(Prediction):
+    """A sum of templates that depend on dm2, with weights that depend on the mixings."""
+
+    @abstractmethod
+    def weights(self, rotations: Rotations) -> Float[Array, " terms"]: ...
+
+    @abstractmethod
+    def templates(self, dm2: ArrayLike) -> Float[Array, "terms bins"]: ...
+
+    def __call__(self, point: Sterile) -> Float[Array, " bins"]:
+        return matmul(self.weights(Rotations.of(point)), self.templates(point.dm2))
+
+
+class ChannelRates(Linear):
+    """A rate that each of several channels changes, in proportion to its amplitude."""
+
+    null: Float[np.ndarray, " bins"]
+    changes: Float[np.ndarray, "channels bins averages"]
+    """For an amplitude of 1, per unit of each of the oscillation's averages."""
+    oscillation: AveragedOscillation
+    channels: tuple[Channel, ...] = eqx.field(static=True)
+
+    def weights(self, rotations: Rotations) -> Float[Array, " terms"]:
+        return jnp.array([1, *(getattr(rotations, f"sin2_2theta_{c}") for c in self.channels)])
+
+    def templates(self, dm2: ArrayLike) -> Float[Array, "terms bins"]:
+        return jnp.vstack([self.null, matmul(self.changes, self.oscillation(dm2))])
+
+    @property
+    def space(self) -> Space:
+        return Space(self.channels)
 
 
 def joint_space(spaces: Sequence[Space]) -> Space:
@@ -169,3 +214,19 @@ class Measurement(eqx.Module):
     prediction: Prediction
     pulls: tuple[Pull, ...] = ()
     normalisation: FreeNormalisation | None = None
+    varying: VaryingCovariance | None = None
+    """Where it is given, `covariance` is only its value without oscillation."""
+
+    @classmethod
+    def with_varying(
+        cls,
+        source: Source,
+        panels: Sequence[Panel],
+        observed: Float[np.ndarray, " bins"],
+        prediction: Linear,
+        varying: VaryingCovariance,
+    ) -> Self:
+        """Normal data with a covariance that follows the prediction."""
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            at_null = np.asarray(for_tracing(varying)(jnp.array(varying.null)))
+        return cls(source, tuple(panels), observed, at_null, prediction, varying=varying)

@@ -27,7 +27,6 @@ LOG_STEP = 4e-4
 """The width of a cell in ln L, ln E and ln dm2."""
 
 _MIN_DM2_EV2 = 1e-4  # Below it the phase is small, and the average grows as dm2^2.
-_TOLERANCE = 1e-5  # Of the interpolated average, up to the end of the fit range.
 _STRIDES = (32, 16, 8, 4, 2)  # Cells between the nodes of a table.
 _BINS_AT_A_TIME = 256
 _PADDING = 12 * _STRIDES[0]  # Cells beyond each end, in which a spline's edge effects die out.
@@ -64,6 +63,17 @@ class LogHistogram:
         return cls(first, widths * density(np.sqrt(edges[:-1] * edges[1:])))
 
     @classmethod
+    def from_bins(
+        cls, edges: Float[np.ndarray, " bins+1"], contents: Float[np.ndarray, "rows bins"]
+    ) -> Self:
+        """Rows that are flat within each bin. No bin that starts at 0 may have contents."""
+        filled = np.flatnonzero(contents.any(axis=0))
+        first, last = (round(math.log(edges[i]) / LOG_STEP) for i in (filled[0], filled[-1] + 1))
+        at = np.exp((np.arange(first, last + 2) - 0.5) * LOG_STEP)
+        below = np.pad(np.cumsum(contents, axis=1), ((0, 0), (1, 0)))
+        return cls(first, np.array([np.diff(np.interp(at, edges, row)) for row in below]))
+
+    @classmethod
     def flat(cls, low: ArrayLike, high: ArrayLike) -> Self:
         """A row of unit density for each interval."""
         return cls.from_density(np.ones_like, low, high)
@@ -97,7 +107,8 @@ class LogHistogram:
 class AveragedOscillation(eqx.Module):
     """Each bin's mean of sin^2(1.267 dm2 L/E), as a cubic spline in ln dm2.
 
-    `l_over_e` has one row a bin, in m/MeV.
+    `l_over_e` has one row a bin, in m/MeV. Over the fit range the spline is within
+    `tolerance`, which may differ from bin to bin.
 
     >>> bin = AveragedOscillation(LogHistogram.flat(9, 11) / LogHistogram.flat(3, 4))
     >>> round(float(bin(100.0)[0]), 3)
@@ -108,11 +119,15 @@ class AveragedOscillation(eqx.Module):
     first_log_dm2: float = eqx.field(static=True)
     log_step: float = eqx.field(static=True)
 
-    def __init__(self, l_over_e: LogHistogram) -> None:
+    def __init__(self, l_over_e: LogHistogram, tolerance: ArrayLike = 1e-5) -> None:
+        allowed = np.broadcast_to(np.asarray(tolerance, float), len(l_over_e.weights))
         first = math.floor(math.log(_MIN_DM2_EV2) / LOG_STEP) - _PADDING
         end = math.ceil(math.log(MAX_DM2_EV2) / LOG_STEP) + _PADDING
         inputs = b"averages", str((l_over_e.first_cell, l_over_e.weights.shape)).encode()
-        table = cached([*inputs, l_over_e.weights.tobytes()], lambda: _table(l_over_e, first, end))
+        table = cached(
+            [*inputs, l_over_e.weights.tobytes(), allowed.tobytes()],
+            lambda: _table(l_over_e, first, end, allowed),
+        )
         # float32 rounds far below the tolerance, and lets both precisions share one copy.
         with jax.ensure_compile_time_eval():
             self.coefficients = jnp.asarray(table["coefficients"])
@@ -137,7 +152,9 @@ class AveragedOscillation(eqx.Module):
         return channel_probability(channel, point, self(point.dm2))
 
 
-def _table(l_over_e: LogHistogram, first: int, end: int) -> Arrays:
+def _table(
+    l_over_e: LogHistogram, first: int, end: int, tolerance: Float[np.ndarray, " bins"]
+) -> Arrays:
     """The spline with the largest stride that suits every bin. A few bins are done at a time."""
     totals = l_over_e.weights.sum(axis=1)
     if not (totals > 0).all():
@@ -146,7 +163,12 @@ def _table(l_over_e: LogHistogram, first: int, end: int) -> Arrays:
 
     def spline(start: int, strides: Sequence[int]) -> tuple[int, np.ndarray]:
         rows = LogHistogram(l_over_e.first_cell, l_over_e.weights[start : start + _BINS_AT_A_TIME])
-        stride, found = _coarsest_spline(_averages(rows, first, end), checked_cells, strides)
+        stride, found = _coarsest_spline(
+            _averages(rows, first, end),
+            checked_cells,
+            strides,
+            tolerance[start : start + _BINS_AT_A_TIME],
+        )
         return stride, found.T.astype(np.float32)
 
     parts = {start: spline(start, _STRIDES) for start in range(0, len(totals), _BINS_AT_A_TIME)}
@@ -169,14 +191,17 @@ def _averages(l_over_e: LogHistogram, first: int, end: int) -> Float[np.ndarray,
 
 
 def _coarsest_spline(
-    averages: Float[np.ndarray, "bins cells"], checked_cells: int, strides: Sequence[int]
+    averages: Float[np.ndarray, "bins cells"],
+    checked_cells: int,
+    strides: Sequence[int],
+    tolerance: Float[np.ndarray, " bins"],
 ) -> tuple[int, Float[np.ndarray, "bins nodes"]]:
     """The largest stride, with its B-spline, that is within tolerance midway between nodes."""
     for stride in strides:
         spline = ndimage.spline_filter1d(averages[:, ::stride], order=3, axis=1)
         midway = (spline[:, :-3] + 23 * (spline[:, 1:-2] + spline[:, 2:-1]) + spline[:, 3:]) / 48
         exact = averages[:, 3 * stride // 2 : checked_cells : stride]
-        if np.abs(midway[:, : exact.shape[1]] - exact).max() < _TOLERANCE:
+        if (np.abs(midway[:, : exact.shape[1]] - exact).max(axis=1) < tolerance).all():
             return stride, spline
     raise InputError(
         "L/E is too sharply defined to follow the oscillation up to 100 eV^2: "

@@ -44,4 +44,6 @@ def _build(options: Options) -> Measurement:
     return gallium_measurement(SOURCE, exposures, options.gallium_model)
 
 
-ENTRY = Entry(SOURCE, bins=2, groups=("gallium", "nue", "builtin"), position=60, build=_build)
+ENTRY = Entry(
+    SOURCE, bins=2, groups=("gallium", "nue", "builtin", "all"), position=60, build=_build
+)

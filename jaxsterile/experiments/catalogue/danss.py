@@ -63,4 +63,6 @@ def _build(options: Options) -> Measurement:
     )
 
 
-ENTRY = Entry(SOURCE, bins=24, groups=("reactor", "nue", "builtin"), position=30, build=_build)
+ENTRY = Entry(
+    SOURCE, bins=24, groups=("reactor", "nue", "builtin", "all"), position=30, build=_build
+)

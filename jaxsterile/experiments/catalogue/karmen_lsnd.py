@@ -102,4 +102,4 @@ def _build(options: Options) -> Measurement:
     )
 
 
-ENTRY = Entry(SOURCE, bins=11, groups=("nue", "builtin"), position=70, build=_build)
+ENTRY = Entry(SOURCE, bins=11, groups=("nue", "builtin", "all"), position=70, build=_build)

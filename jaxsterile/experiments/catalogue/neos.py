@@ -80,4 +80,6 @@ def _build(options: Options) -> Measurement:
     )
 
 
-ENTRY = Entry(SOURCE, bins=60, groups=("reactor", "nue", "builtin"), position=40, build=_build)
+ENTRY = Entry(
+    SOURCE, bins=60, groups=("reactor", "nue", "builtin", "all"), position=40, build=_build
+)

@@ -68,5 +68,10 @@ def _build(options: Options) -> Measurement:
 
 
 ENTRY = Entry(
-    SOURCE, bins=160, groups=("reactor", "nue"), position=20, build=_build, release="prospect"
+    SOURCE,
+    bins=160,
+    groups=("reactor", "nue", "all"),
+    position=20,
+    build=_build,
+    release="prospect",
 )

@@ -35,4 +35,6 @@ def _build(options: Options) -> Measurement:
     return gallium_measurement(SOURCE, exposures, options.gallium_model)
 
 
-ENTRY = Entry(SOURCE, bins=4, groups=("gallium", "nue", "builtin"), position=50, build=_build)
+ENTRY = Entry(
+    SOURCE, bins=4, groups=("gallium", "nue", "builtin", "all"), position=50, build=_build
+)

@@ -87,4 +87,6 @@ def _build(options: Options) -> Measurement:
     return stand_in(np.loadtxt(text.splitlines(), delimiter=",").ravel())
 
 
-ENTRY = Entry(SOURCE, bins=66, groups=("reactor", "nue", "builtin"), position=10, build=_build)
+ENTRY = Entry(
+    SOURCE, bins=66, groups=("reactor", "nue", "builtin", "all"), position=10, build=_build
+)

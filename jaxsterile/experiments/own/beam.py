@@ -12,9 +12,9 @@ from jaxsterile.errors import InputError
 from jaxsterile.experiments.own.values import Values, check_bin_count
 from jaxsterile.oscillation import LogHistogram, reactor
 from jaxsterile.oscillation.averaging import LOG_STEP
+from jaxsterile.oscillation.decay_at_rest import ENDPOINT_MEV, michel_ibd_spectrum
 from jaxsterile.oscillation.geometry import Cube, Cylinder, baselines_between, gaussian_baselines
 
-_MUON_ENDPOINT_MEV = 52.83
 _ISOTOPES = ("U235", "U238", "Pu239", "Pu241")
 _MOST_BASELINES = 200
 _WIDEST_RANGE = 1e4  # Of the true energies.
@@ -79,12 +79,7 @@ class Flux(NamedTuple):
     @classmethod
     def muon_decay_at_rest(cls) -> Self:
         """The muon antineutrinos of the Michel spectrum, seen by inverse beta decay."""
-
-        def density(at_mev: np.ndarray) -> np.ndarray:
-            x = at_mev / _MUON_ENDPOINT_MEV
-            return x**2 * (3 - 2 * x) * reactor.ibd_cross_section_cm2(at_mev) * 1e42
-
-        return cls(density, reactor.THRESHOLD_MEV, _MUON_ENDPOINT_MEV)
+        return cls(michel_ibd_spectrum, reactor.THRESHOLD_MEV, ENDPOINT_MEV)
 
     @classmethod
     def tabulated(cls, energy_mev: Values, density: Values) -> Self:

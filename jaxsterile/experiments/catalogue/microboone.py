@@ -1,0 +1,81 @@
+"""MicroBooNE: the inclusive spectra of the 2022 release, in an approximate model of oscillation."""
+
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxsterile.experiments.covariances import ScaledCovariance
+from jaxsterile.experiments.entry import Entry, Options
+from jaxsterile.experiments.files import Release
+from jaxsterile.experiments.measurement import ChannelRates, Measurement, Panel, Source
+from jaxsterile.oscillation import CHANNELS, AveragedOscillation, LogHistogram
+
+SOURCE = Source(
+    name="microboone",
+    title="MicroBooNE",
+    origin="official",
+    citation='Abratenko et al., "Search for an anomalous excess of inclusive charged-current nu_e '
+    'interactions in the MicroBooNE experiment using Wire-Cell reconstruction", arXiv:2110.13978',
+    caveat="The release has no appearance sample. This model's limit is up to 1.7 times weaker.",
+    variant="approximate model",
+)
+
+_OSCILLATING = ("nueCC_FC", "nueCC_PC", "numuCC_FC", "numuCC_PC")
+_CONTROLS = ("numuCCpi0_FC", "numuCCpi0_PC", "NCpi0")
+_TRUE_EDGES_MEV = np.r_[1.0, np.arange(1, 61) * 50.0]
+_BIN_MEV = 100.0
+_BASELINES_M = (418.5, 468.5)  # Up to the distance from the target. The spread is an estimate.
+
+
+def _columns(folder: Path, stem: str) -> Float[np.ndarray, "columns rows"]:
+    import yaml
+
+    text = (folder / f"{stem}.yaml").read_text(encoding="utf-8")
+    table = yaml.load(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))
+    return np.array(
+        [[e["value"] for e in c["values"]] for c in table["dependent_variables"]], float
+    )
+
+
+def _true_shares(folder: Path, sample: str) -> Float[np.ndarray, "bins true_bins"]:
+    """The share of each bin that comes from each true energy. The last bin is the overflow."""
+    fine = _columns(folder, f"{sample}_energy_res").reshape(60, 60).T
+    merged = np.add.reduceat(fine, np.arange(0, 51, 2))
+    return merged / np.maximum(merged.sum(axis=1, keepdims=True), 1e-300)
+
+
+def _build(options: Options) -> Measurement:
+    folder = Release.named("microboone").directory
+    samples = {name: _columns(folder, name)[:3] for name in (*_OSCILLATING, *_CONTROLS)}
+    observed, background, null = np.hstack(list(samples.values()))
+    shares = np.vstack([_true_shares(folder, name) for name in _OSCILLATING])
+    events = np.pad(shares, ((0, len(null) - len(shares)), (0, 0))) * (null - background)[:, None]
+    is_electron = np.arange(len(null))[:, None] < len(shares) // 2
+    _, electron_flux, muon_flux = np.loadtxt(folder / "MiniBooNE_FHC.dat")[:60, :3].T
+    electrons, muons = events * is_electron, events * ~is_electron
+
+    energies = LogHistogram.flat(_TRUE_EDGES_MEV[:-1], _TRUE_EDGES_MEV[1:])
+    prediction = ChannelRates(
+        null,
+        np.array([-electrons, -muons, electrons * muon_flux / electron_flux]),
+        AveragedOscillation(LogHistogram.flat(*_BASELINES_M) / energies),
+        CHANNELS,
+    )
+    systematic = _columns(folder, "cov_lee_x_00").reshape(len(null), len(null))
+    panels = [
+        Panel.between(
+            name.replace("_", ", "),
+            f"{'Neutrino' if name in _OSCILLATING else 'Pion'} energy [MeV], then the overflow",
+            "Events",
+            _BIN_MEV * np.arange(columns.shape[1] + 1),
+        )
+        for name, columns in samples.items()
+    ]
+    covariance = ScaledCovariance(null, systematic, counts=observed)
+    return Measurement.with_varying(SOURCE, panels, observed, prediction, covariance)
+
+
+ENTRY = Entry(
+    SOURCE, bins=137, groups=("appearance", "all"), position=110, build=_build, release="microboone"
+)

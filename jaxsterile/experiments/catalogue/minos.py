@@ -1,0 +1,114 @@
+"""MINOS and MINOS+: charged and neutral currents in two detectors, from the official release."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+from scipy import linalg
+
+from jaxsterile.experiments.covariances import ScaledCovariance
+from jaxsterile.experiments.entry import Entry, Options
+from jaxsterile.experiments.files import Release
+from jaxsterile.experiments.measurement import Linear, Measurement, Panel, Source
+from jaxsterile.experiments.model import unoscillated
+from jaxsterile.oscillation import AveragedOscillation, LogHistogram, Space
+from jaxsterile.oscillation.rotations import PAIRS, Rotations, interference, light_mixing
+
+SOURCE = Source(
+    name="minos",
+    title="MINOS/MINOS+",
+    origin="official",
+    citation='Adamson et al., "Search for sterile neutrinos in MINOS and MINOS+ using a '
+    'two-detector fit", Phys. Rev. Lett. 122, 091803 (2019)',
+    caveat="The atmospheric parameters are held at the published best fit, and theta34 at 0.",
+)
+
+_DM2_21_EV2, _DM2_32_EV2 = 7.54e-5, 2.43005123913582e-3
+_LIGHT_EV2 = (0.0, _DM2_21_EV2, _DM2_21_EV2 + _DM2_32_EV2)
+_LIGHT_MIXING = light_mixing(theta12=0.5540758073, theta13=0.149116, theta23=0.92859822870493)
+_DM2_32_PENALTY = ((_DM2_32_EV2 - 2.5e-3) / 5e-4) ** 2
+
+# The release's components. Each is weighted by `level + sign * (the interference of two flavours)`.
+_COMPONENTS = {
+    "NuMu": ("mu", "mu", 1, 1),
+    "TrueNC": ("mu", "sterile", 1, -1),
+    "BeamNue": ("e", "e", 1, 1),
+    "AppNue": ("mu", "e", 0, 1),
+    "AppNuTau": ("mu", "tau", 0, 1),
+}
+_SAMPLES = {
+    "FDCC": "Far, charged current",
+    "NDCC": "Near, charged current",
+    "FDNC": "Far, neutral current",
+    "NDNC": "Near, neutral current",
+}
+_SMALLEST_SYSTEMATIC = 0.011  # Of a bin: the root of the covariance's lowest eigenvalue.
+# At full mixing. In the far detector single simulated events leave ripples of this size.
+_SPLINE_SIGMAS = {"FD": 0.25, "ND": 0.02}
+
+
+class _FourFlavours(Linear):
+    """The far detector sees atmospheric oscillations, so every pair of masses interferes."""
+
+    events: Float[np.ndarray, "components bins"]
+    """For a probability of 1."""
+    oscillations: tuple[AveragedOscillation, ...]
+    """For each sample, of every component's bins."""
+
+    @property
+    def space(self) -> Space:
+        # It also depends on U_e4, too weakly to measure it. A fit that has U_e4 includes that.
+        return Space(("mumu",))
+
+    def weights(self, rotations: Rotations) -> Float[Array, " terms"]:
+        rows = rotations.matrix(_LIGHT_MIXING)
+        each = [sign * interference(rows[a], rows[b]) for a, b, _, sign in _COMPONENTS.values()]
+        return jnp.concatenate([jnp.ones(1), jnp.stack(each, axis=1).ravel()])
+
+    def templates(self, dm2: ArrayLike) -> Float[Array, "terms bins"]:
+        masses: list[Any] = [*_LIGHT_EV2, dm2]
+        levels = np.array([level for _, _, level, _ in _COMPONENTS.values()], float)
+        rows = [jnp.sum(levels[:, None] * self.events, axis=0, keepdims=True)]
+        for j, k in PAIRS:
+            averages = [each(abs(masses[k] - masses[j])) for each in self.oscillations]
+            rows.append(self.events * jnp.hstack([x.reshape(len(levels), -1) for x in averages]))
+        return jnp.vstack(rows)
+
+
+def _both_runs(file: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
+    """A histogram of MINOS plus that of MINOS+, and the edges of its first axis."""
+    first, second = (file[f"{name}_{run}"] for run in ("minos", "minosPlus"))
+    return first.values().astype(float) + second.values(), first.axis(0).edges()
+
+
+def _build(options: Options) -> Measurement:
+    import uproot
+
+    observed, panels, events, oscillations = [], [], [], []
+    with uproot.open(Release.named("minos").directory / "dataRelease.root") as file:
+        for sample, title in _SAMPLES.items():
+            counts, edges_gev = _both_runs(file, f"data{sample}")
+            observed.append(counts)
+            panels.append(Panel.between(title, "Energy [GeV]", "Events", edges_gev))
+            # These are against L/E in km/GeV, which is m/MeV.
+            matrices = [_both_runs(file, f"hRecoToTrue{sample}Selected{c}") for c in _COMPONENTS]
+            rows = np.vstack([matrix.T for matrix, _ in matrices])
+            events.append(rows.sum(axis=1).reshape(len(_COMPONENTS), -1))
+            l_over_e = LogHistogram.from_bins(matrices[0][1], rows)
+            errors = np.sqrt(counts + (_SMALLEST_SYSTEMATIC * counts) ** 2)
+            tolerance = _SPLINE_SIGMAS[sample[:2]] * errors / events[-1]
+            oscillations.append(AveragedOscillation(l_over_e, tolerance.ravel()))
+        flat = [np.array(file[f"Total{c}Covar"].member("fElements"), float) for c in ("CC", "NC")]
+    fractional = linalg.block_diag(*(each.reshape(round(each.size**0.5), -1) for each in flat))
+    prediction = _FourFlavours(np.hstack(events), tuple(oscillations))
+    null = unoscillated((prediction,))
+    covariance = ScaledCovariance(
+        null, fractional * np.outer(null, null), chi2_offset=_DM2_32_PENALTY
+    )
+    return Measurement.with_varying(
+        SOURCE, panels, np.concatenate(observed), prediction, covariance
+    )
+
+
+ENTRY = Entry(SOURCE, bins=145, groups=("numu", "all"), position=120, build=_build, release="minos")

@@ -1,0 +1,114 @@
+"""Covariances that change with the prediction."""
+
+from abc import abstractmethod
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsterile.runs.precision import matmul
+
+Bins = Float[Array, " bins"]
+Matrix = Float[Array, "bins bins"]
+
+_SMALLEST_VARIANCE = 1e-6
+
+
+class VaryingCovariance(eqx.Module):
+    """The covariance V(mean) of normal data, and how a collaboration makes chi2 of it."""
+
+    null: Float[np.ndarray, " bins"]
+    """The mean without oscillation."""
+    chi2_offset: float = eqx.field(static=True, default=0.0, kw_only=True)
+    """The penalty of any parameters that are held."""
+    chi2_has_log_det: bool = eqx.field(static=True, default=False, kw_only=True)
+
+    @abstractmethod
+    def __call__(self, mean: Bins) -> Matrix: ...
+
+    @abstractmethod
+    def excess(self, mean: Bins, vector: Bins) -> Bins:
+        """(V(mean) / outer(ratio, ratio) - V(null)) @ vector, without forming a matrix."""
+
+    @property
+    def random_numbers(self) -> int:
+        """How many standard normal numbers `noise` takes."""
+        return len(self.null)
+
+    def noise(self, mean: Bins, normals: Float[Array, " random_numbers"]) -> Bins:
+        """A fluctuation with this covariance."""
+
+        # Cholesky's factor, column by column: JAX's own can deadlock a CPU when it is batched.
+        def column(state: tuple[Matrix, Bins], k: Array) -> tuple[tuple[Matrix, Bins], None]:
+            rest, total = state
+            root = rest[k] * jax.lax.rsqrt(rest[k, k])
+            return (rest - jnp.outer(root, root), total + root * normals[k]), None
+
+        start = self(mean), jnp.zeros_like(mean * normals)
+        return jax.lax.scan(column, start, jnp.arange(len(mean)))[0][1]
+
+    def ratio(self, mean: Bins) -> Bins:
+        """The mean over that without oscillation, or 1 in a bin that is always empty."""
+        return jnp.where(self.null > 0, mean * (1 / jnp.where(self.null > 0, self.null, 1)), 1)
+
+
+class ScaledCovariance(VaryingCovariance):
+    """Systematic errors that scale with the mean, and statistical ones.
+
+    With `counts`, those are the combined Neyman-Pearson variances of these counts, from Ji et al.,
+    "Combined Neyman-Pearson chi-square: an improved approximation to the Poisson-likelihood
+    chi-square". Without, they are the mean.
+    """
+
+    systematic: Float[np.ndarray, "bins bins"]
+    """Without oscillation."""
+    counts: Float[np.ndarray, " bins"] | None = None
+
+    def __call__(self, mean: Bins) -> Matrix:
+        ratio = self.ratio(mean)
+        return self.systematic * jnp.outer(ratio, ratio) + jnp.diag(self._statistical(mean))
+
+    def excess(self, mean: Bins, vector: Bins) -> Bins:
+        now = self._statistical(mean) / self.ratio(mean) ** 2
+        return (now - self._statistical(jnp.asarray(self.null))) * vector
+
+    @property
+    def random_numbers(self) -> int:
+        return 2 * len(self.null)
+
+    def noise(self, mean: Bins, normals: Float[Array, " random_numbers"]) -> Bins:
+        # Drawn apart, the two kinds need no factorisation for each point.
+        shared, own = jnp.split(normals, 2)
+        systematic = matmul(jnp.linalg.cholesky(self.systematic), shared)
+        return self.ratio(mean) * systematic + jnp.sqrt(self._statistical(mean)) * own
+
+    def _statistical(self, mean: Bins) -> Bins:
+        if self.counts is not None:
+            counts = jnp.where(self.counts > 0, self.counts, 1)
+            mean = jnp.where(self.counts > 0, 3 * counts * mean / (mean + 2 * counts), mean / 2)
+        return jnp.maximum(mean, _SMALLEST_VARIANCE)
+
+
+class SignalCovariance(VaryingCovariance):
+    """A background with its covariance, and a counted signal with fractional errors of its own."""
+
+    background: Float[np.ndarray, "bins bins"]
+    signal: Float[np.ndarray, "bins bins"]
+    """Per product of two bins' signals."""
+    between: Float[np.ndarray, "bins bins"]
+    """Of the signal in a row with the background in a column, per event of that signal."""
+
+    def __call__(self, mean: Bins) -> Matrix:
+        signal = mean - self.null
+        between = signal[:, None] * self.between
+        own = self.signal * jnp.outer(signal, signal) + jnp.diag(signal)
+        return self.background + between + between.T + own
+
+    def excess(self, mean: Bins, vector: Bins) -> Bins:
+        signal, ratio = mean - self.null, self.ratio(mean)
+        scaled = vector / ratio
+        total = matmul(self.background, scaled) + matmul(signal * scaled, self.between)
+        total += signal * (matmul(self.between, scaled) + matmul(self.signal, signal * scaled))
+        return (total + signal * scaled) / ratio - matmul(self.background, vector)
