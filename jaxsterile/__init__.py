@@ -45,7 +45,7 @@ from jaxsterile.neural import (
     simulate,
     train,
 )
-from jaxsterile.oscillation import NULL, Sterile, probability
+from jaxsterile.oscillation import NULL, Sterile, Volume, probability
 from jaxsterile.runs.cache import cache_compiled_code
 from jaxsterile.runs.results import load_result
 
@@ -76,6 +76,7 @@ __all__ = [
     "Tension",
     "Trials",
     "UnfamiliarDataWarning",
+    "Volume",
     "WilksStudy",
     "bayesian",
     "best_fit",

@@ -77,7 +77,7 @@ def test_a_perfect_score_gives_the_right_draws_and_density():
 
     class Perfect(ScoreModel):
         def __init__(self):
-            pass
+            self.parameters = 2
 
         def departure(self, condition, blurred, signal, noise):
             variance = (signal * sigma) ** 2 + noise**2
@@ -86,7 +86,7 @@ def test_a_perfect_score_gives_the_right_draws_and_density():
     z = special.ndtri(np.asarray(Perfect().sample(jax.random.key(0), None, 10_000), float))
     assert stats.kstest(((z - mean) / sigma).ravel(), "norm").pvalue > 1e-3
     expected = np.sum(stats.norm(mean, sigma).logpdf(z[0]) - stats.norm.logpdf(z[0]))
-    assert float(Perfect().log_density(None, *special.ndtr(z[0]))) == pytest.approx(
+    assert float(Perfect().log_density(None, special.ndtr(z[0]))) == pytest.approx(
         expected, abs=0.05
     )
 

@@ -9,11 +9,13 @@ from scipy import optimize, stats
 import jaxsterile as js
 from jaxsterile.experiments.registry import entries, groups
 
-POINT = js.Sterile(1.7, 0.25)
+POINT = js.Sterile(1.7, 0.25, 0.15)
 TRIALS = 4000
 
 
-@pytest.fixture(params=[*entries(), "gallium"], scope="module")
+@pytest.fixture(
+    params=[*(name for name, entry in entries().items() if entry.bins), "gallium"], scope="module"
+)
 def experiment(request, load):
     return load(request.param)
 
@@ -35,13 +37,18 @@ def test_declares_its_bins_and_its_source(experiment):
 def test_pseudoexperiments_scatter_about_the_asimov_data(experiment, thrown):
     pulls = (thrown.mean(0) - experiment.expected(POINT)) / thrown.std(0) * TRIALS**0.5
     assert abs(pulls).max() < 4.5
-    assert experiment.chi2(POINT, experiment.expected(POINT)) == pytest.approx(0, abs=1e-4)
+    # What is left on Asimov data is any ln det V and any penalty of held parameters.
+    varying = experiment.measurements[0].varying
+    left = experiment.chi2(POINT, experiment.expected(POINT))
+    if varying is None or not varying.chi2_has_log_det:
+        assert left == pytest.approx(varying.chi2_offset if varying else 0, abs=1e-4)
 
 
 def test_chi2_of_pseudoexperiments_has_its_degrees_of_freedom(experiment, thrown):
     free = [each.normalisation for each in experiment.measurements if each.normalisation]
     dof = experiment.n_bins - sum(len(set(each.group)) for each in free)
-    assert stats.kstest(experiment.chi2(POINT, thrown), stats.chi2(dof).cdf).pvalue > 1e-3
+    misfit = experiment.chi2(POINT, thrown) - experiment.chi2(POINT, experiment.expected(POINT))
+    assert stats.kstest(misfit, stats.chi2(dof).cdf).pvalue > 1e-3
 
 
 @pytest.mark.usefixtures("float64")
@@ -49,6 +56,11 @@ def test_log_likelihood_is_the_density_of_simulate(experiment):
     # Change of variables, by automatic differentiation, from the normal numbers that are drawn.
     # Spare ones are relative pulls. They enter linearly, so marginalising them is exact.
     (block,) = experiment.blocks
+    if experiment.measurements[0].covariance is None:
+        counts = experiment.simulate(jax.random.key(0), POINT)
+        expected = stats.poisson.logpmf(counts, experiment.expected(POINT)).sum()
+        assert experiment.log_likelihood(POINT, counts) == pytest.approx(expected, abs=1e-5)
+        return
     normals = np.random.default_rng(0).normal(size=block.random_numbers)
     jacobian = jax.jit(jax.jacfwd(type(block).realise, 2))(block, POINT, normals)
     x = jax.jit(type(block).realise)(block, POINT, normals)
@@ -60,7 +72,7 @@ def test_log_likelihood_is_the_density_of_simulate(experiment):
 
 def test_gradients_under_jit_in_either_precision(experiment):
     def chi2(parameters):
-        return experiment.chi2(js.Sterile(*parameters))
+        return experiment.chi2(js.Sterile(*parameters, 0.15))
 
     at = (1.7, 0.25)
     value, slopes = jax.jit(jax.value_and_grad(chi2))(at)
@@ -75,6 +87,9 @@ def test_gradients_under_jit_in_either_precision(experiment):
 
 def test_groups():
     assert len(groups()["nue"]) == 7
+    assert groups()["all"] == groups()["nue"] + groups()["appearance"] + groups()["numu"]
+    assert groups()["appearance"] == ["lsnd", "karmen", "miniboone", "microboone"]
+    assert groups()["numu"] == ["minos"]
     assert groups()["builtin"] == [name for name in groups()["nue"] if name != "prospect"]
     assert js.load("Gallium", " best").names == ("sage_gallex", "best")
 

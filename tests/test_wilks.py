@@ -72,8 +72,8 @@ def test_every_sheet_is_unitary_and_has_the_points_own_amplitudes(p, q, channels
 def test_toys_have_no_data_and_no_plane():
     with pytest.raises(js.InputError, match="no observed data for linear_ee"):
         js.best_fit(js.toy("linear"))
-    with pytest.raises(js.InputError, match="one channel, but these measure ee, mumu, mue"):
-        js.sensitivity(js.toy("oscillatory"))
+    with pytest.raises(js.InputError, match="needs experiments that depend on dm2"):
+        js.sensitivity(js.toy("linear"))
     with pytest.raises(js.InputError, match="different models"):
         js.combine(js.toy("linear"), js.load("best"))
 

@@ -12,16 +12,16 @@ from scipy import stats
 
 from jaxsterile.bayesian import numpyro_model
 from jaxsterile.bayesian.description import Found, Log10, described
-from jaxsterile.bayesian.exact import ExactPosterior
+from jaxsterile.bayesian.exact import MOST_NODES, ExactPosterior
 from jaxsterile.bayesian.priors import Prior, checked_prior, log10_of, point_at
 from jaxsterile.bayesian.quadrature import Cells
 from jaxsterile.bayesian.result import Nuisance, Posterior, checked_samples, prior_settings
 from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance, one_data_set, plane_for
+from jaxsterile.experiments.provenance import Provenance, chart_for, one_data_set
 from jaxsterile.oscillation import NULL
 from jaxsterile.runs.checks import checked_seed
-from jaxsterile.runs.workers import in_chunks
+from jaxsterile.runs.workers import in_threaded_chunks
 
 if TYPE_CHECKING:
     from jaxsterile.bayesian.chains import Chains
@@ -47,7 +47,7 @@ def posterior_provenance(
     """What `posterior` would record, checked."""
     if str(method).lower() not in METHODS:
         raise InputError(f"unknown method {method!r}: choose from {', '.join(METHODS)}")
-    prior = checked_prior(prior, plane_for(experiment, "a posterior"))
+    prior = checked_prior(prior, chart_for(experiment, "a posterior"))
     one_data_set(experiment, data)
     return Provenance.of(
         experiment,
@@ -79,7 +79,7 @@ def posterior(
     provenance = posterior_provenance(
         experiment, data, method=method, prior=prior, samples=samples, seed=seed
     )
-    method, prior = provenance.settings["method"], checked_prior(prior, provenance.plane)
+    method, prior = provenance.settings["method"], checked_prior(prior, provenance.chart)
     if model is not None:
         if method != "nuts":
             raise InputError(f"a model of your own needs the method 'nuts', not {method!r}")
@@ -87,16 +87,22 @@ def posterior(
         provenance = replace(provenance, settings=provenance.settings | named)
     x = one_data_set(experiment, data)
 
+    size = 2048 if experiment.is_tabulable_plane else 128
+
     def log_posterior(log10: Log10) -> np.ndarray:
         def chunk(log10: Log10) -> jax.Array:
-            point = point_at(log10, prior.plane)
+            point = point_at(log10, prior.chart)
             return experiment.log_likelihood(point, x) + prior.log_prob(point)
 
-        return in_chunks(chunk, log10.reshape(-1, 2)).reshape(log10.shape[:-1])
+        return in_threaded_chunks(
+            chunk, log10.reshape(-1, log10.shape[-1]), size, x64=True
+        ).reshape(log10.shape[:-1])
 
     with jax.enable_x64(True):
         key = jax.random.key(seed)
-        if method == "exact":
+        if method == "exact" and not experiment.is_tabulable_plane:
+            found = _by_guided_quadrature(experiment, x, prior, seed, samples, progress)
+        elif method == "exact":
             found = _by_quadrature(experiment, x, prior, key, samples)
         elif method == "smc":
             found = _by_smc(experiment, x, prior, key, samples, progress)
@@ -108,7 +114,7 @@ def posterior(
 
         # The other parameters of a user's model can only be summed out by the histogram.
         if found.peak is None and model is None:
-            draws = found.draws.reshape(-1, 2)
+            draws = found.draws.reshape(-1, len(prior.ranges))
             found = found._replace(peak=draws[log_posterior(draws).argmax()])
         return described(
             found,
@@ -139,10 +145,39 @@ def _by_quadrature(
     return Found(
         nodes=np.asarray(jax.jit(Cells.spread)(cells, evenly)),
         weights=np.ones(_EXACT_NODES),
-        draws=log10_of(drawn, prior.plane).reshape(_EXACT_CHAINS, -1, 2),
+        draws=log10_of(drawn, prior.chart).reshape(_EXACT_CHAINS, -1, 2),
         diagnostics={"cells": cells.y.size, "log_evidence_change_on_doubling": change},
         log_bayes_factor=log_ratio,
-        peak=log10_of(peak, prior.plane),
+        peak=log10_of(peak, prior.chart),
+    )
+
+
+def _by_guided_quadrature(
+    experiment: Experiment, x: np.ndarray, prior: Prior, seed: int, samples: int, progress: bool
+) -> Found:
+    exact = ExactPosterior(experiment, prior, progress=progress)
+    found = exact.integral(x, MOST_NODES // 8)
+    for resolution in _RESOLUTIONS[:2]:
+        exact.resolution, coarser = resolution, found.log_bayes_factor
+        found = exact.integral(
+            x, max(MOST_NODES * resolution // 2, 1 << (4 * samples).bit_length())
+        )
+        if (change := abs(found.log_bayes_factor - coarser)) < _LARGEST_CHANGE:
+            break
+    else:
+        raise ConvergenceError(f"the quadrature still changes by {change:.3f}: smooth the prior")
+    draws = found.sample(np.random.default_rng(seed), -(-samples // _EXACT_CHAINS) * _EXACT_CHAINS)
+    return Found(
+        nodes=found.nodes,
+        weights=found.weights,
+        draws=draws.reshape(_EXACT_CHAINS, -1, draws.shape[-1]),
+        diagnostics={
+            "nodes": len(found.nodes),
+            "effective_nodes": float(1 / np.sum(found.weights**2)),
+            "log_evidence_change_on_doubling": change,
+        },
+        log_bayes_factor=found.log_bayes_factor,
+        peak=found.peak,
     )
 
 

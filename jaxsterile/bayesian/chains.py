@@ -13,7 +13,7 @@ _FEWEST_EFFECTIVE_OF_OTHERS = 400
 
 
 class Chains(NamedTuple):
-    """Draws of `log10_dm2`, `log10_ue4` and any other parameters, and the moves behind them."""
+    """Draws of the oscillation parameters and then of any others, and the moves behind them."""
 
     draws: dict[str, Float[np.ndarray, "chains draws"]]
     divergences: int
@@ -26,13 +26,14 @@ class Chains(NamedTuple):
         assessing convergence of MCMC".
         """
         r_hat, effective = [], []
+        own = len({"log10_dm2", "log10_ue4", "log10_umu4"} & self.draws.keys())
         for values in self.draws.values():
             ranked, folded = _normal_scores(values), _normal_scores(abs(values - np.median(values)))
             r_hat += [split_gelman_rubin(ranked), split_gelman_rubin(folded)]
             effective.append(effective_sample_size(ranked))
         return {
             "r_hat": float(np.max(r_hat)),
-            "effective_samples": float(np.min(effective[:2])),
+            "effective_samples": float(np.min(effective[:own])),
             "effective_samples_all_parameters": float(np.min(effective)),
             "divergences": self.divergences,
             "nuts_moves": self.moves,

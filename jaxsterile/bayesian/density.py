@@ -1,12 +1,14 @@
 """A posterior on a grid of cells that follow its mass: for regions, marginals and plots."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
 
+from jaxsterile.bayesian.priors import log10_of
+from jaxsterile.oscillation import Channel, Plane, Sterile
 from jaxsterile.runs.checks import checked_level
 
 Values = Float[np.ndarray, " points"]
@@ -40,6 +42,8 @@ class Density:
     dm2_edges: Float[np.ndarray, " dm2+1"]
     mixing_edges: Float[np.ndarray, " mixing+1"] = field(metadata={"formerly": "ue4_edges"})
     mass: Float[np.ndarray, "dm2 mixing"]
+    channel: Channel | None = None
+    """That of the plane, where it is a marginal of three parameters."""
 
     @classmethod
     def of_draws(
@@ -50,6 +54,17 @@ class Density:
         area = np.outer(*map(np.diff, edges))
         mass = area * ndimage.gaussian_filter(counts, 1) / ndimage.gaussian_filter(area, 1)
         return cls(10 ** edges[0], 10 ** edges[1], mass / mass.sum())
+
+    def refilled(self, point: Sterile, weights: Float[np.ndarray, "..."]) -> Self:
+        """The marginal of other weighted points, in the same cells."""
+        assert self.channel is not None
+        edges = [np.log10(self.dm2_edges), np.log10(self.mixing_edges)]
+        log10 = np.clip(
+            log10_of(point, Plane(self.channel)), *np.transpose([e[[0, -1]] for e in edges])
+        )
+        return replace(
+            self.of_draws(log10.reshape(-1, 2), weights.ravel(), edges), channel=self.channel
+        )
 
     @property
     def dm2(self) -> Float[np.ndarray, " dm2"]:

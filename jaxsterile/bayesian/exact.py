@@ -1,7 +1,10 @@
 """The exact posterior, for batches of data sets."""
 
+import math
+from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import jax
@@ -9,20 +12,25 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
+from jaxsterile.bayesian import guided
 from jaxsterile.bayesian.priors import MOST_SAMPLES, Prior, checked_prior, point_at
 from jaxsterile.bayesian.quadrature import Cells, Integrand
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import plane_for
+from jaxsterile.experiments.provenance import chart_for
 from jaxsterile.kernel import LikelihoodTable
+from jaxsterile.kernel.guide import LikelihoodGuide
 from jaxsterile.oscillation import NULL, Sterile
 from jaxsterile.oscillation.parameters import flat_points
 from jaxsterile.runs.checks import checked_count
 from jaxsterile.runs.compiling import jit_for_throughput
 from jaxsterile.runs.progress import progress_bar
-from jaxsterile.runs.workers import in_chunks, in_threads
+from jaxsterile.runs.workers import in_threaded_chunks, in_threads
+
+MOST_NODES = 2**17
 
 _FINEST_RESOLUTION = 16
+_REMEMBERED_NODES = 2**22
 
 PerDataSet = Float[np.ndarray, "*batch"]
 
@@ -31,7 +39,7 @@ class ExactPosterior:
     """The posterior by quadrature in float64, whatever the caller's precision.
 
     Each method takes one data set or a batch of them (default: the published data). `resolution`
-    multiplies the nodes along both parameters.
+    multiplies the nodes along each parameter.
     """
 
     def __init__(
@@ -44,12 +52,14 @@ class ExactPosterior:
     ) -> None:
         self.experiment, self.prior = (
             experiment,
-            checked_prior(prior, plane_for(experiment, "a posterior")),
+            checked_prior(prior, chart_for(experiment, "a posterior")),
         )
         self.resolution = checked_count("resolution", resolution, 1, _FINEST_RESOLUTION)
         self.progress = progress
+        self._integrals: OrderedDict[Any, guided.Integral] = OrderedDict()
         with jax.enable_x64(True):
-            self._table = LikelihoodTable.of(experiment)
+            kind = LikelihoodTable if experiment.is_tabulable_plane else LikelihoodGuide
+            self._table: Any = kind.of(experiment)
 
     def log_bayes_factor(self, data: ArrayLike | None = None) -> PerDataSet:
         """The natural log of the evidence over the likelihood of no oscillation."""
@@ -60,7 +70,7 @@ class ExactPosterior:
         return self.log_bayes_factor(data) + self._log_likelihood(NULL, data)
 
     def log_prob(self, point: Sterile, data: ArrayLike | None = None) -> PerDataSet:
-        """The normalised log-density in (log10 dm2, log10 mixing). Points broadcast on data."""
+        """The normalised log-density in log10 of the parameters. Points broadcast on data."""
         log_likelihood = self._log_likelihood(point, data)
         with jax.enable_x64(True):
             log_prior = np.asarray(self.prior.log_prob(point))
@@ -68,28 +78,50 @@ class ExactPosterior:
 
     def map(self, data: ArrayLike | None = None) -> Sterile:
         """The point of highest density."""
-        return point_at(self._ratio_and_peak(data)[1], self.prior.plane)
+        return point_at(self._ratio_and_peak(data)[1], self.prior.chart)
 
     def sample(self, key: PRNGKeyArray, count: int, data: ArrayLike | None = None) -> Sterile:
         """`count` independent draws for each data set, along a last axis."""
         count = checked_count("count", count, 1, MOST_SAMPLES)
-        return point_at(
-            self._each(
-                lambda i, x: _draws(self._run(x)[0], jax.random.fold_in(key, i), count), data
-            ),
-            self.prior.plane,
-        )
+
+        def draws(index: int, x: np.ndarray) -> Any:
+            own_key = jax.random.fold_in(key, index)
+            if self.experiment.is_tabulable_plane:
+                return _draws(self._run(x)[0], own_key, count)
+            nodes = min(1 << (4 * count - 1).bit_length(), MOST_NODES)
+            generator = np.random.default_rng(np.asarray(jax.random.key_data(own_key)))
+            return self.integral(x, nodes).sample(generator, count)
+
+        return point_at(self._each(draws, data), self.prior.chart)
+
+    def integral(self, x: Float[np.ndarray, " bins"], nodes: int = 0) -> guided.Integral:
+        """The guided quadrature of one data set, with at least so many nodes. It is remembered."""
+        nodes = max(nodes, guided.NODES << 3 * (self.resolution - 1).bit_length())
+        if (found := self._integrals.get(key := (x.tobytes(), self.resolution, nodes))) is None:
+            label = "Weighting the nodes" if self.progress and nodes > 8 * guided.NODES else None
+            with jax.enable_x64(True):
+                found = self._integrals[key] = guided.integrate(
+                    self.experiment, self._table, self.prior, x, self.resolution, nodes, label
+                )
+            if len(self._integrals) * nodes > _REMEMBERED_NODES:
+                self._integrals.popitem(last=False)
+        return found
 
     def cells(self, data: ArrayLike | None = None) -> Cells:
-        """The quadrature's own cells."""
+        """The quadrature's own cells, for experiments of one channel with fixed covariances."""
+        if not self.experiment.is_tabulable_plane:
+            raise InputError("these experiments have weighted nodes, not cells: call integral")
         return self._each(lambda _, x: self._run(x)[0], data)
 
     def _ratio_and_peak(
         self, data: ArrayLike | None
-    ) -> tuple[PerDataSet, Float[np.ndarray, "*batch 2"]]:
+    ) -> tuple[PerDataSet, Float[np.ndarray, "*batch parameters"]]:
+        if not self.experiment.is_tabulable_plane:
+            summed = attrgetter("log_bayes_factor", "peak")
+            return self._each(lambda _, x: jax.tree.map(np.asarray, summed(self.integral(x))), data)
         log_ratio, peak, tabulated = self._each(lambda _, x: self._run(x)[1:], data)
         # The table gives only the posterior's shape. The likelihood itself sets its height.
-        exact = self._log_likelihood(point_at(peak, self.prior.plane), data) - self._log_likelihood(
+        exact = self._log_likelihood(point_at(peak, self.prior.chart), data) - self._log_likelihood(
             NULL, data
         )
         return log_ratio + exact - tabulated, peak
@@ -101,18 +133,19 @@ class ExactPosterior:
         """In chunks, since a batch of points for each of a batch of data sets is large."""
         with jax.enable_x64(True):
             data = np.asarray(self.experiment.checked_data(data))
-            rows = data.reshape(-1, data.shape[-1])
+            rows = data.reshape(math.prod(data.shape[:-1]), data.shape[-1])
             fields = broadcast_against(point, np.arange(len(rows)).reshape(data.shape[:-1]))
-            return in_chunks(
+            return in_threaded_chunks(
                 lambda chunk: self.experiment.log_likelihood(Sterile(*chunk[:3]), rows[chunk[3]]),
                 [field.ravel() for field in fields],
                 size=1 if fields[0].size == 1 else 512,
+                x64=True,
             ).reshape(fields[0].shape)
 
     def _each(self, function: Callable[[int, np.ndarray], Any], data: ArrayLike | None) -> Any:
         with jax.enable_x64(True):
             data = np.asarray(self.experiment.checked_data(data))
-        rows = data.reshape(-1, data.shape[-1])
+        rows = data.reshape(math.prod(data.shape[:-1]), data.shape[-1])
 
         def one(index: int) -> Any:
             with jax.enable_x64(True):  # The setting is per thread.
@@ -149,13 +182,13 @@ def _integrate(
     integrand = Integrand(table, table.project(x), prior)
     cells = integrand.cells(resolution)
     peak = integrand.peak(cells)
-    point = point_at(peak, prior.plane)
+    point = point_at(peak, prior.chart)
     row = table.row(integrand.projected, jnp.log(point.dm2))
     return (
         cells,
         cells.log_bayes_factor,
         peak,
-        table.evaluate(row, jnp.asarray(prior.plane.amplitude(point))),
+        table.evaluate(row, jnp.asarray(integrand.amplitude(point))),
     )
 
 

@@ -1,6 +1,6 @@
 """Long jumps between the islands of a posterior, which NUTS alone never makes.
 
-Positions are the logits of log10 dm2 and log10 ue4 within the prior's ranges. The proposal is
+Positions are the logits of log10 dm2 and of each mixing within the prior's ranges. The proposal is
 learnt from a cloud of particles, and a Metropolis-type step keeps the target exact whatever it is.
 """
 
@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxsterile.bayesian.priors import Prior, point_at
 from jaxsterile.oscillation import Sterile
 
-Position = Float[Array, " 2"]
+Position = Float[Array, " parameters"]
 LogDensity = Callable[[Array], Float[Array, ""]]
 
 _CENTRES = 96
@@ -25,17 +25,17 @@ _WIDENING = 2.0
 _ANYWHERE = 0.15  # The share of proposals that is uniform over the ranges.
 
 
-def point_of(prior: Prior, position: Float[Array, "*batch 2"]) -> Sterile:
+def point_of(prior: Prior, position: Float[Array, "*batch parameters"]) -> Sterile:
     """The points at these positions."""
     low, high = prior.log10_bounds
-    return point_at(low + (high - low) * jax.nn.sigmoid(position), prior.plane)
+    return point_at(low + (high - low) * jax.nn.sigmoid(position), prior.chart)
 
 
-def position_of(prior: Prior, point: Sterile) -> Float[Array, "*batch 2"]:
+def position_of(prior: Prior, point: Sterile) -> Float[Array, "*batch parameters"]:
     """The positions of these points."""
     low, high = prior.log10_bounds
     return jax.scipy.special.logit(
-        (jnp.log10(jnp.stack([point.dm2, prior.plane.mixing(point)], -1)) - low) / (high - low)
+        (jnp.log10(jnp.stack([point.dm2, *prior.chart.mixings(point)], -1)) - low) / (high - low)
     )
 
 
@@ -48,15 +48,15 @@ def log_prior_at(prior: Prior, position: Position) -> Float[Array, ""]:
 class Jumps(NamedTuple):
     """A mixture of normal kernels, each shaped like the cloud around it, and a uniform part."""
 
-    centres: Float[Array, "centres 2"]
-    roots: Float[Array, "centres 2 2"]
+    centres: Float[Array, "centres parameters"]
+    roots: Float[Array, "centres parameters parameters"]
     """The Cholesky factors of the kernels' covariances."""
 
     @classmethod
     def around(
         cls,
         key: PRNGKeyArray,
-        particles: Float[Array, "particles 2"],
+        particles: Float[Array, "particles parameters"],
         weights: Float[Array, " particles"],
     ) -> Self:
         """The proposal for a weighted cloud."""
@@ -70,9 +70,9 @@ class Jumps(NamedTuple):
         covariances = near.mT @ near / near.shape[1] + jnp.diag((1e-4 * scale) ** 2)
         return cls(centres, _WIDENING * jnp.linalg.cholesky(covariances))
 
-    def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "count 2"]:
+    def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "count parameters"]:
         """Independent proposals."""
-        uniform = jax.random.uniform(key, (count, 4), minval=1e-12)
+        uniform = jax.random.uniform(key, (count, 2 + self.centres.shape[1]), minval=1e-12)
         kernel = (uniform[:, 0] * _CENTRES).astype(int)
         normal = jax.scipy.special.ndtri(uniform[:, 2:])
         near = self.centres[kernel] + jnp.sum(self.roots[kernel] * normal[:, None], axis=-1)
@@ -80,20 +80,22 @@ class Jumps(NamedTuple):
 
     def log_prob(self, position: Position) -> Float[Array, ""]:
         """The proposal's density."""
-        offset, roots = position - self.centres, self.roots
-        first = offset[:, 0] / roots[:, 0, 0]
-        second = (offset[:, 1] - roots[:, 1, 0] * first) / roots[:, 1, 1]
-        scales = (1 - _ANYWHERE) / (2 * math.pi * _CENTRES * roots[:, 0, 0] * roots[:, 1, 1])
-        near = jax.nn.logsumexp(jnp.log(scales) - (first**2 + second**2) / 2)
+        offset, roots, whitened = position - self.centres, self.roots, list[Array]()
+        log_scales = jnp.full(_CENTRES, math.log((1 - _ANYWHERE) / _CENTRES))
+        for k in range(len(position)):  # Forward substitution, written out so that it fuses.
+            known = sum(roots[:, k, j] * each for j, each in enumerate(whitened))
+            whitened.append((offset[:, k] - known) / roots[:, k, k])
+            log_scales -= jnp.log(math.sqrt(2 * math.pi) * roots[:, k, k])
+        near = jax.nn.logsumexp(log_scales - sum(each**2 for each in whitened) / 2)
         return jnp.logaddexp(near, math.log(_ANYWHERE) + _log_uniform(position))
 
     def jump(
         self, key: PRNGKeyArray, position: Array, log_density: LogDensity, tries: int
     ) -> Array:
-        """Choose among staying and `tries` proposals for the first two coordinates, by weight."""
-        propose, choose = jax.random.split(key)
-        options = jnp.tile(position, (tries + 1, 1)).at[1:, :2].set(self.sample(propose, tries))
-        log_weights = jax.vmap(log_density)(options) - jax.vmap(self.log_prob)(options[:, :2])
+        """Choose among staying and `tries` proposals for the first coordinates, by weight."""
+        (propose, choose), own = jax.random.split(key), self.centres.shape[1]
+        options = jnp.tile(position, (tries + 1, 1)).at[1:, :own].set(self.sample(propose, tries))
+        log_weights = jax.vmap(log_density)(options) - jax.vmap(self.log_prob)(options[:, :own])
         return options[jax.random.categorical(choose, log_weights)]
 
 

@@ -12,15 +12,17 @@ from jaxtyping import Array, ArrayLike
 from jaxsterile.bayesian.priors import Prior, checked_prior, point_at
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
+from jaxsterile.experiments.maps import MapBlock
 from jaxsterile.experiments.poisson import PoissonBlock
-from jaxsterile.experiments.provenance import plane_for
+from jaxsterile.experiments.provenance import chart_for
+from jaxsterile.experiments.varying import VaryingBlock
 from jaxsterile.oscillation import Sterile
 from jaxsterile.runs.precision import for_tracing, matmul
 
 
-def parameter_sites(prior: Prior) -> tuple[str, str]:
-    """The names of the two oscillation parameters' sites."""
-    return "log10_dm2", f"log10_{prior.plane.mixing_name}"
+def parameter_sites(prior: Prior) -> list[str]:
+    """The names of the oscillation parameters' sites."""
+    return [f"log10_{name}" for name in ("dm2", *prior.chart.mixing_names)]
 
 
 def model(
@@ -28,7 +30,7 @@ def model(
 ) -> Sterile:
     """Sample `log10_dm2`, `log10_ue4` and each pull by name, observe `data`, and return the point.
 
-    For muon disappearance the mixing is `log10_umu4`.
+    For muon disappearance the mixing is `log10_umu4`, and several channels have both.
     Call it inside a model of your own to add parameters or data. Free normalisations have no site:
     the shapes that are observed do not depend on them.
     """
@@ -36,16 +38,20 @@ def model(
     from numpyro.distributions import Normal, Poisson, Uniform
 
     prior, x = (
-        checked_prior(prior, plane_for(experiment, "a posterior")),
+        checked_prior(prior, chart_for(experiment, "a posterior")),
         experiment.checked_data(data),
     )
     ranges = zip(parameter_sites(prior), *prior.log10_bounds, strict=True)
     point = point_at(
-        jnp.array([numpyro.sample(name, Uniform(*ends)) for name, *ends in ranges]), prior.plane
+        jnp.array([numpyro.sample(name, Uniform(*ends)) for name, *ends in ranges]), prior.chart
     )
     numpyro.factor("prior", prior.log_prob(point))
 
     for number, block in enumerate(for_tracing(experiment.blocks)):
+        if isinstance(block, VaryingBlock | MapBlock):  # They have no pulls.
+            numpyro.deterministic(f"data_{number}", x[block.bins])
+            numpyro.factor(f"likelihood_{number}", block.log_likelihood(point, x[block.bins]))
+            continue
         pulls = jnp.array([numpyro.sample(name, Normal()) for name in block.pull_names])
         if isinstance(block, PoissonBlock):
             counts = Poisson(block.pulled(point, pulls), validate_args=False).to_event(1)
@@ -72,12 +78,16 @@ def check_extends(own: Callable[[], Any], built_in: Callable[[], Any], prior: Pr
         data = [
             site["value"]
             for name, site in trace.items()
-            if name.startswith(("whitened_data_", "counts_"))
+            if name.startswith(("whitened_data_", "counts_", "data_"))
         ]
         return [jnp.concatenate(data), trace["prior"]["fn"].log_factor]
 
     low, high = prior.log10_bounds
-    at = low + (high - low) * np.array([[0.1, 0.7], [0.5, 0.3], [0.9, 0.95]])
+    at = (
+        low
+        + (high - low)
+        * np.array([[0.1, 0.7, 0.6], [0.5, 0.3, 0.9], [0.9, 0.95, 0.2]])[:, : len(low)]
+    )
     theirs, ours = (jax.jit(jax.vmap(partial(signature, each)))(at) for each in (own, built_in))
     for what, left, right in zip(("experiment and data", "prior"), theirs, ours, strict=True):
         if left.shape != right.shape or not np.allclose(left, right, atol=1e-3):

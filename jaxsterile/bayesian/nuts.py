@@ -1,4 +1,4 @@
-"""NUTS on a NumPyro model, with a jump in (dm2, ue4) before every trajectory."""
+"""NUTS on a NumPyro model, with a jump in dm2 and the mixings before every trajectory."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -51,11 +51,11 @@ def run_nuts(
     log_density, constrain, size = _flattened(model, prior)
     scout_key, start_key, key = jax.random.split(key, 3)
     jumps = scout(experiment, data, prior, scout_key)
-    others = jax.random.uniform(start_key, (_CHAINS, size - 2), minval=-1)
+    others = jax.random.uniform(start_key, (_CHAINS, size - len(prior.ranges)), minval=-1)
     positions = jnp.hstack([jumps.centres[:_CHAINS], others])
     local = jnp.median(jnp.sum(jumps.roots**2, axis=-1), axis=0)
     tuning = _Tuning(
-        jumps, jnp.diag(jnp.r_[local, jnp.ones(size - 2)]), jnp.array(0.1), jnp.array(1.0)
+        jumps, jnp.diag(jnp.r_[local, jnp.ones(others.shape[1])]), jnp.array(0.1), jnp.array(1.0)
     )
     advance_chains = _round(log_density)
 
@@ -95,7 +95,7 @@ def run_nuts(
 def _flattened(
     model: Callable[[], Any], prior: Prior
 ) -> tuple[LogDensity, Callable[[Array], dict[str, np.ndarray]], int]:
-    """The model's density over one unconstrained vector, which starts with dm2 and ue4."""
+    """The model's density over one unconstrained vector, which starts with dm2 and the mixings."""
     sites: dict[str, Any] = {}
 
     def start() -> dict[str, Array]:

@@ -38,11 +38,14 @@ def predictive_checks(
     experiment: Experiment, data: Float[np.ndarray, " bins"], draws: Sterile
 ) -> tuple[PredictiveCheck, ...]:
     """The check of each part. A stand-in for unpublished data has nothing to check."""
-    parts = [Experiment([each]) for each in experiment.measurements if each.source.is_measured]
+    measured = (m for m in experiment.measurements if m.source.is_measured and len(m.observed))
+    if not (parts := [Experiment([each]) for each in measured]):
+        return ()
     own_data = [data[experiment.slices[part.names[0]]] for part in parts]
     each_chi2 = in_chunks(
         lambda fields: _each_chi2(parts, Sterile(*fields), own_data),
         np.broadcast_arrays(draws.dm2, draws.ue4, draws.umu4),
+        2048 if experiment.is_tabulable_plane else 256,
     )
     return tuple(
         PredictiveCheck(part.names[0], part.blocks[0].degrees_of_freedom, np.asarray(chi2))
@@ -52,4 +55,6 @@ def predictive_checks(
 
 @jax.jit
 def _each_chi2(parts: list[Experiment], draws: Sterile, data: list[Array]) -> list[Array]:
-    return [part.chi2(draws, x) for part, x in zip(parts, data, strict=True)]
+    # A published chi2 may hold ln det V, which is no misfit.
+    terms = (getattr(part.blocks[0], "misfit", part.blocks[0].chi2) for part in parts)
+    return [jax.vmap(term, (0, None))(draws, x) for term, x in zip(terms, data, strict=True)]

@@ -14,16 +14,16 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxsterile.bayesian.priors import Prior
+from jaxsterile.bayesian.windows import NEGLIGIBLE_NATS, NOTHING, crowded
 from jaxsterile.kernel import LikelihoodTable
 from jaxsterile.kernel.likelihood import Row, Spline
+from jaxsterile.oscillation import Plane, Sterile
+from jaxsterile.oscillation.parameters import Parameter
 
 ROWS, COLUMNS = 512, 32
 
 _LN_10 = math.log(10)
 _SEARCH_NODES, _SEARCHES = 12, 3
-_NEGLIGIBLE_NATS = 14.0
-_CROWDING_DECADES = 0.2  # A peak lies about this far below the top of its window, or closer.
-_NOTHING = -1e30  # In place of -inf, which would turn differences into NaN.
 
 
 class Cells(NamedTuple):
@@ -82,7 +82,7 @@ class Integrand(NamedTuple):
         steps = np.arange((len(nodes) - 1) * resolution + 1) / resolution
         x = jnp.clip(jnp.interp(steps, jnp.arange(len(nodes)), nodes), low, high)
         log_marginal = jax.nn.logsumexp(self._rows(x, COLUMNS * resolution // 2)[-1], axis=1)
-        x_edges = _row_edges(x, log_marginal, ROWS * resolution)
+        x_edges = row_edges(x, log_marginal, ROWS * resolution)
         y_edges, y, log_density, log_mass = self._rows(
             (x_edges[:-1] + x_edges[1:]) / 2, COLUMNS * resolution
         )
@@ -106,13 +106,18 @@ class Integrand(NamedTuple):
 
         return jax.lax.fori_loop(0, 6, zoom, centre)
 
+    def amplitude(self, point: Sterile) -> Parameter:
+        """That of the table's channel."""
+        assert isinstance(self.prior.chart, Plane)
+        return self.prior.chart.amplitude(point)
+
     def _row(self, x: Array) -> Row:
         return self.table.row(self.projected, x * _LN_10)
 
     def _log_density(self, row: Row, x: Array, y: Array) -> Array:
-        point = self.prior.plane.point(jnp.exp(_LN_10 * x), jnp.exp(_LN_10 * y))
-        ratio = self.table.evaluate(row, jnp.asarray(self.prior.plane.amplitude(point)))
-        return jnp.maximum(ratio + self.prior.log_prob(point), _NOTHING)
+        point = self.prior.chart.point(jnp.exp(_LN_10 * x), jnp.exp(_LN_10 * y))
+        ratio = self.table.evaluate(row, jnp.asarray(self.amplitude(point)))
+        return jnp.maximum(ratio + self.prior.log_prob(point), NOTHING)
 
     def _rows(self, x: Array, columns: int) -> tuple[Array, Array, Array, Array]:
         """At each x: edges and nodes in y, the density there, and its integral over each cell."""
@@ -123,26 +128,19 @@ class Integrand(NamedTuple):
                 step = (top - bottom) / (_SEARCH_NODES - 1)
                 y = bottom + step * jnp.arange(_SEARCH_NODES)
                 values = self._log_density(row, x, y)
-                matters = values >= values.max() - _NEGLIGIBLE_NATS
+                matters = values >= values.max() - NEGLIGIBLE_NATS
                 bottom = jnp.maximum(jnp.where(matters, y, jnp.inf).min() - step, bottom)
                 top = jnp.minimum(jnp.where(matters, y, -jnp.inf).max() + step, top)
 
             # The midpoint rule in a smooth variable, which converges fast for a peak.
-            stretch = jnp.log1p((top - bottom) / _CROWDING_DECADES)
-            below = _CROWDING_DECADES * jnp.exp(stretch * jnp.linspace(1, 0, 2 * columns + 1))
-            y = top + _CROWDING_DECADES - below
+            y, slope = crowded(bottom, top, jnp.linspace(0, 1, 2 * columns + 1))
             log_density = self._log_density(row, x, y[1::2])
-            return (
-                y[::2],
-                y[1::2],
-                log_density,
-                log_density + jnp.log(below[1::2] * stretch / columns),
-            )
+            return y[::2], y[1::2], log_density, log_density + jnp.log(slope[1::2] / columns)
 
         return jax.vmap(one)(x)
 
 
-def _row_edges(
+def row_edges(
     x: Float[Array, " nodes"], log_marginal: Float[Array, " nodes"], rows: int
 ) -> Float[Array, " rows+1"]:
     """Edges that crowd where the marginal has mass, or may hide a peak between two nodes."""

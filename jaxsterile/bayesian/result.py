@@ -10,14 +10,16 @@ from typing import TYPE_CHECKING, Any, Self
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
+from scipy import spatial
 
 from jaxsterile.bayesian.density import Density, weighted_quantiles
 from jaxsterile.bayesian.predictive import PredictiveCheck
-from jaxsterile.bayesian.priors import Prior, checked_prior
+from jaxsterile.bayesian.priors import Prior, checked_prior, log10_of, point_at
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.oscillation import Sterile
+from jaxsterile.oscillation import CHANNELS, Plane, Sterile, Volume
 from jaxsterile.oscillation.parameters import HEADINGS
+from jaxsterile.oscillation.space import named_plane
 from jaxsterile.runs.checks import checked_count
 from jaxsterile.runs.files import written_whole
 from jaxsterile.runs.results import FORMAT_VERSION, Result
@@ -92,7 +94,7 @@ class Weighted:
 
 @dataclass(frozen=True, eq=False)
 class Nuisance:
-    """The draws of a parameter other than dm2 and ue4."""
+    """The draws of a parameter other than dm2 and the mixings."""
 
     name: str
     values: Float[np.ndarray, "chains draws"]
@@ -115,21 +117,29 @@ class Posterior(Result, kind="posterior"):
     nuisances: tuple[Nuisance, ...]
     checks: tuple[PredictiveCheck, ...]
     density: Density
-    density_log_prior: Float[np.ndarray, "dm2 ue4"]
+    density_log_prior: Float[np.ndarray, "dm2 *mixings"]
+    """At the cells of `density`, or for three parameters on an even lattice."""
     data: Float[np.ndarray, " bins"]
     provenance: Provenance
     map_umu4: float = 0.0
+    other_densities: tuple[Density, ...] = ()
+    """For three parameters `density` is the marginal in the plane `mue`, and these the others."""
+
+    @property
+    def densities(self) -> dict[str, Density]:
+        """The density in each plane: `ee`, `mumu` and `mue`, or the only one."""
+        every = self.density, *self.other_densities
+        return {each.channel or self.provenance.plane.channel: each for each in every}
 
     @property
     def parameters(self) -> list[str]:
-        """dm2, the mixing if it is a physical one, and the amplitude."""
-        return list(
-            dict.fromkeys([*self.provenance.parameters, self.provenance.plane.amplitude_name])
-        )
+        """dm2, the mixings that are physical ones, and the amplitudes."""
+        amplitudes = (Plane(c).amplitude_name for c in CHANNELS if c in self.densities)
+        return list(dict.fromkeys([*self.provenance.parameters, *amplitudes]))
 
     @property
     def map(self) -> Sterile:
-        """The point of highest density in (log10 dm2, log10 mixing)."""
+        """The point of highest density in log10 of the parameters."""
         return Sterile(self.map_dm2, self.map_ue4, self.map_umu4)
 
     @property
@@ -169,38 +179,49 @@ class Posterior(Result, kind="posterior"):
         self, parameter: str
     ) -> tuple[Float[np.ndarray, " cells+1"], Float[np.ndarray, " cells"]]:
         """Edges in one of `parameters`, and the density per decade between them."""
-        corners = self.provenance.plane.point(
-            self.density.dm2_edges[:, None], self.density.mixing_edges
-        )
-        edges = getattr(corners, self._checked(parameter)).ravel()
-        return edges, self.density.mass.sum(axis=int(parameter == "dm2")) / np.diff(np.log10(edges))
+        named = {"ue4": "ee", "umu4": "mumu"}.get(self._checked(parameter), parameter)
+        plane, density = self.density_in(None if parameter == "dm2" else named)
+        corners = plane.point(density.dm2_edges[:, None], density.mixing_edges)
+        edges = getattr(corners, parameter).ravel()
+        return edges, density.mass.sum(axis=int(parameter == "dm2")) / np.diff(np.log10(edges))
 
-    def region(self, level: float) -> Bool[np.ndarray, "dm2 ue4"]:
-        """Which cells of `density` lie in the highest-density region."""
-        return self.density.values >= self.density.threshold(level)
+    def density_in(self, plane: str | None = None) -> tuple[Plane, Density]:
+        """The plane `ee`, `mumu` or `mue`, or else the default one, and its density."""
+        chosen = named_plane([Plane(c) for c in self.densities], plane)  # type: ignore[arg-type]
+        return chosen, self.densities[chosen.channel]
+
+    def region(self, level: float, plane: str | None = None) -> Bool[np.ndarray, "dm2 mixing"]:
+        """Which cells of a plane's density lie in the highest-density region."""
+        _, density = self.density_in(plane)
+        return density.values >= density.threshold(level)
 
     def reweighted(self, prior: Prior | str) -> Self:
         """The posterior under another prior. Refused where this result has too little to go on."""
-        plane, old = self.provenance.plane, self.provenance.settings["prior"]
-        prior, centres = (
-            checked_prior(prior, plane),
-            plane.point(self.density.dm2[:, None], self.density.mixing),
-        )
-        cells = Weighted.at(centres, self.density.mass, self.density_log_prior)
+        chart, old = self.provenance.chart, self.provenance.settings["prior"]
+        prior = checked_prior(prior, chart)
+        # The cells of a plane, or the nodes of a volume, see tails that the draws may have missed.
+        fine = self.nodes
+        if isinstance(chart, Plane):
+            centres = chart.point(self.density.dm2[:, None], self.density.mixing)
+            fine = Weighted.at(centres, self.density.mass, self.density_log_prior)
         (nodes, ratio), (draws, _), (cells, in_cells) = (
-            w.under(prior) for w in (self.nodes, self.draws, cells)
+            w.under(prior) for w in (self.nodes, self.draws, fine)
         )
+        on_cells = cells.log_prior
+        if not isinstance(chart, Plane):
+            lattice = checked_prior(Prior.log_uniform(**stored_ranges(old)), chart)
+            on_cells = prior.tabulated(lattice.lattice(len(self.density_log_prior)))
         is_wider = any(
             new[0] < old[name][0] or new[1] > old[name][1] for name, new in prior.ranges.items()
         )
-        if is_wider or (np.isfinite(cells.log_prior) & ~np.isfinite(self.density_log_prior)).any():
+        if is_wider or (np.isfinite(on_cells) & ~np.isfinite(self.density_log_prior)).any():
             raise InputError(
                 f"the prior {prior.name!r} allows points that {old['name']!r} does not"
             )
-        # Kish's share that still counts. The cells see tails that the draws may have missed.
+        # Kish's share that still counts.
         kept = 1 / np.sum(draws.weight**2) / draws.weight.size if draws.weight.any() else 0.0
         if kept:
-            first, second = (np.sum(self.density.mass * in_cells**power) for power in (1, 2))
+            first, second = (np.sum(fine.weight * in_cells**power) for power in (1, 2))
             kept = min(kept, first**2 / second)
         before = self.diagnostics.get("effective_samples", self.draws.weight.size)
         if (effective := before * kept) < _FEWEST_EFFECTIVE_REWEIGHTED:
@@ -209,9 +230,15 @@ class Posterior(Result, kind="posterior"):
                 "compute its posterior afresh"
             )
 
-        density = replace(self.density, mass=cells.weight)
-        row, column = np.unravel_index(density.values.argmax(), density.mass.shape)
-        peak = plane.point(density.dm2[row], density.mixing[column])
+        if isinstance(chart, Plane):
+            densities, log_prior = [replace(self.density, mass=cells.weight)], cells.log_prior
+            row, column = np.unravel_index(densities[0].values.argmax(), self.density.mass.shape)
+            peak = chart.point(self.density.dm2[row], self.density.mixing[column])
+        else:
+            densities = [
+                each.refilled(nodes.point, nodes.weight) for each in self.densities.values()
+            ]
+            peak, log_prior = _densest(nodes), on_cells
         change = float(np.log(np.sum(self.nodes.weight * ratio)))
         settings = {
             **self.provenance.settings,
@@ -220,7 +247,7 @@ class Posterior(Result, kind="posterior"):
         }
         return replace(
             self,
-            map_dm2=float(density.dm2[row]),
+            map_dm2=float(peak.dm2),
             map_ue4=float(peak.ue4),
             map_umu4=float(peak.umu4),
             log_bayes_factor=None
@@ -229,8 +256,9 @@ class Posterior(Result, kind="posterior"):
             diagnostics={**self.diagnostics, "effective_samples_reweighted": float(effective)},
             nodes=nodes,
             draws=draws,
-            density=density,
-            density_log_prior=cells.log_prior,
+            density=densities[0],
+            density_log_prior=log_prior,
+            other_densities=tuple(densities[1:]),
             provenance=replace(self.provenance, settings=settings),
         )
 
@@ -308,3 +336,13 @@ class Posterior(Result, kind="posterior"):
             choices = ", ".join(self.parameters)
             raise InputError(f"unknown parameter {parameter!r}: choose from {choices}")
         return parameter
+
+
+def _densest(nodes: Weighted) -> Sterile:
+    """The node with the most weight per volume among its neighbours."""
+    log10, weights = log10_of(nodes.point, Volume()).reshape(-1, 3), nodes.weight.ravel()
+    scaled = log10 / np.sqrt(np.diag(np.cov(log10.T, aweights=weights)))
+    tried = np.arange(0, len(log10), -(-len(log10) // 4096))
+    distances, nearest = spatial.KDTree(scaled).query(scaled[tried], k=len(log10) // 400 + 10)
+    best = tried[np.argmax(weights[nearest].sum(axis=1) / (distances[:, -1] + 1e-9) ** 3)]
+    return point_at(log10[best], Volume())

@@ -1,4 +1,4 @@
-"""Tempered sequential Monte Carlo over (dm2, ue4), with the pulls marginalised.
+"""Tempered sequential Monte Carlo over dm2 and the mixings, with the pulls marginalised.
 
 Each population is tempered from a proposal that it scouts for itself. Tempered from the prior, too
 few particles meet a sharp peak before it takes over, and the evidence scatters by whole nats.
@@ -71,7 +71,7 @@ def run_smc(
                 )
                 if final == _FINAL_STAGES:
                     point = point_of(prior, state.particles)
-                    return log10_of(point, prior.plane).T, log_evidence, divergences, stage + 1
+                    return log10_of(point, prior.chart).T, log_evidence, divergences, stage + 1
         raise ConvergenceError(f"smc did not reach the posterior in {_MOST_STAGES} stages")
 
     count, runs = max(math.ceil(2 * effective_samples / _PARTICLES), _FEWEST_POPULATIONS), []
@@ -120,7 +120,7 @@ def _stage(
 
     def at_rest(position: Array, _: LogDensity) -> Any:
         # `move` jumps first, so the density and the slope here would never be used.
-        return blackjax.mcmc.hmc.HMCState(position, jnp.zeros(()), jnp.zeros(2))
+        return blackjax.mcmc.hmc.HMCState(position, jnp.zeros(()), jnp.zeros_like(position))
 
     kernel = adaptive_tempered.build_kernel(
         origin.log_prob, log_ratio, move, at_rest, resampling.systematic, _SURVIVAL

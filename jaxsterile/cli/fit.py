@@ -11,13 +11,13 @@ from jaxsterile.cli.output import Drawing, output_to, point_to_all_seven
 from jaxsterile.frequentist.global_fit import fit_provenance
 from jaxsterile.frequentist.significance import check_supported
 
-_FIGURES = ("regions", "regions_zoom", "critical_values", "null_distribution")
+_IN_EACH_PLANE = ("regions", "regions_zoom", "critical_values")
 
 
 def command(
     experiments: options.Experiments = None,
-    trials: options.GridTrials = 1000,
-    grid: options.Grid = 50,
+    trials: options.GridTrials = None,
+    grid: options.Grid = None,
     null_trials: Annotated[int, typer.Option(help="Pseudoexperiments of the null.")] = 100_000,
     cl: Annotated[
         list[float] | None,
@@ -46,9 +46,11 @@ def command(
     }
     provenance = fit_provenance(experiment, **settings)
     for level in cl or []:
-        check_supported(level, trials)
-    overlaid = options.overlaying(overlay, provenance)
-    files = [*_FIGURES, *(f"spectra_{name}" for name in experiment.names)]
+        check_supported(level, provenance.settings["trials"])
+    planes = options.plane_suffixes(provenance)
+    overlaid = options.overlaying(overlay, list(planes))
+    in_planes = [name + suffix for suffix in planes.values() for name in _IN_EACH_PLANE]
+    files = [*in_planes, "null_distribution", *(f"spectra_{name}" for name in experiment.names)]
 
     with output_to(out, js.Fit.kind, names, provenance, overwrite, files) as output:
         result = output.result(
@@ -56,12 +58,16 @@ def command(
         )
         plots: Any = js.plots
         levels = cl or result.usual_levels
-        drawings: list[Drawing] = [
-            *(
-                (overlaid, partial(plots.regions, levels=levels, zoom=z), result)
-                for z in (False, True)
-            ),
-            (partial(plots.critical_values, level=0.95 if 0.95 in levels else levels[0]), result),
+        level = 0.95 if 0.95 in levels else levels[0]
+        drawings: list[Drawing] = []
+        for channel in planes:
+            regions, draw = result.planes[channel], partial(plots.regions, levels=levels)
+            drawings += [
+                (overlaid, channel, draw, regions),
+                (overlaid, channel, partial(draw, zoom=True), regions),
+                (partial(plots.critical_values, level=level), regions),
+            ]
+        drawings += [
             (plots.null_distribution, result),
             *((plots.spectra_figure, experiment, result, name) for name in experiment.names),
         ]

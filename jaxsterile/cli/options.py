@@ -1,6 +1,6 @@
 """The arguments that every analysis takes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +13,7 @@ from jaxsterile.experiments import Experiment, load
 from jaxsterile.experiments.gallium import DEFAULT_MODEL, MODELS, model_of
 from jaxsterile.experiments.limits import LIMIT_NAMES, load_limit
 from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.oscillation import CHANNELS, Channel
 
 DEFAULT_PRIOR = "log_uniform"
 
@@ -20,8 +21,13 @@ Experiments = Annotated[
     list[str] | None,
     typer.Argument(help="Names from 'jaxsterile experiments', or .toml files. [default: builtin]"),
 ]
-Grid = Annotated[int, typer.Option(help="Grid points along dm2, and along the mixing.")]
-GridTrials = Annotated[int, typer.Option(help="Pseudoexperiments at each grid point.")]
+_BY_SPEED = "[default: by how fast the experiments are to fit]"
+Grid = Annotated[
+    int | None, typer.Option(help=f"Grid points along dm2, and along the mixing. {_BY_SPEED}")
+]
+GridTrials = Annotated[
+    int | None, typer.Option(help=f"Pseudoexperiments at each grid point. {_BY_SPEED}")
+]
 Scheduler = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="A Dask scheduler to run the trials. [default: run here]"),
@@ -64,17 +70,27 @@ def chosen_experiments(
     return names, load(*names, gallium_model=gallium_model or model_of(sources))
 
 
-def overlaying(limits: list[str] | None, provenance: Provenance) -> Callable[..., Any]:
-    """A function that calls a plot and draws these limits over it. They are checked now."""
-    if limits and provenance.channels != ["ee"]:
+def overlaying(limits: list[str] | None, channels: Sequence[str]) -> Callable[..., Any]:
+    """A function that calls a plot and draws these limits over it, if it is of the plane `ee`.
+
+    The limits are checked now, against the `channels` of the planes to be drawn.
+    """
+    if limits and "ee" not in channels:
         raise InputError("the overlays are limits on electron disappearance, which this is not")
     for limit in limits or []:
         load_limit(limit)
 
-    def overlaid(plot: Callable[..., Any], *arguments: Any) -> Any:
+    def overlaid(channel: str, plot: Callable[..., Any], *arguments: Any) -> Any:
         ax, plots = plot(*arguments), js.plots
-        for limit in limits or []:
+        for limit in limits if limits and channel == "ee" else []:
             plots.overlay_limit(limit, ax)
         return ax
 
     return overlaid
+
+
+def plane_suffixes(provenance: Provenance) -> dict[Channel, str]:
+    """For each plane of a result, what ends the names of its figures."""
+    if len(provenance.channels) == 1:
+        return {provenance.channels[0]: ""}
+    return {channel: f"_{channel}" for channel in CHANNELS}

@@ -11,8 +11,9 @@ import jaxsterile as js
 from jaxsterile.bayesian.analysis import METHODS, posterior_provenance
 from jaxsterile.cli import options
 from jaxsterile.cli.output import Drawing, output_to, point_to_all_seven
+from jaxsterile.oscillation import Plane
 
-_FILES = ("regions", "regions_zoom", "marginal_*", "predictive_checks", "nuisances", "samples.nc")
+_FILES = ("marginal_*", "predictive_checks", "nuisances", "samples.nc")
 
 
 def command(
@@ -50,20 +51,23 @@ def command(
         trained.check(experiment, prior)
         provenance = trained.posterior_provenance(experiment, None, samples, seed)
         compute = trained.posterior
-    overlaid = options.overlaying(overlay, provenance)
+    planes = options.plane_suffixes(provenance)
+    files = [*(f"regions{z}{end}" for z in ("", "_zoom") for end in planes.values()), *_FILES]
+    overlaid = options.overlaying(overlay, list(planes))
 
     with output_to(
-        out, js.Posterior.kind, names, provenance, overwrite, _FILES, [estimator]
+        out, js.Posterior.kind, names, provenance, overwrite, files, [estimator]
     ) as output:
         result = output.result(
             "posterior", lambda: compute(experiment, prior=prior, samples=samples, seed=seed)
         )
         plots: Any = js.plots
-        figures: dict[str, Drawing] = {
-            "regions": (overlaid, plots.credible_regions, result),
-            "regions_zoom": (overlaid, partial(plots.credible_regions, zoom=True), result),
-        }
-        for name in ("dm2", provenance.plane.amplitude_name):
+        figures: dict[str, Drawing] = {}
+        for channel, suffix in planes.items():
+            draw = partial(plots.credible_regions, plane=channel)
+            figures[f"regions{suffix}"] = (overlaid, channel, draw, result)
+            figures[f"regions_zoom{suffix}"] = (overlaid, channel, partial(draw, zoom=True), result)
+        for name in ("dm2", *(Plane(channel).amplitude_name for channel in planes)):
             figures[f"marginal_{name}"] = (plots.marginal, result, name)
         if result.checks:
             figures["predictive_checks"] = (plots.predictive_checks, result)

@@ -9,13 +9,20 @@ import jaxsterile as js
 from jaxsterile.cli import options
 from jaxsterile.cli.output import output_to
 from jaxsterile.frequentist.exclusion import METHODS, sensitivity_provenance
+from jaxsterile.frequentist.planes import chosen_plane
 
 
 def command(
     experiments: options.Experiments = None,
     cl: Annotated[float, typer.Option(metavar="LEVEL", help="The confidence level.")] = 0.95,
-    trials: options.GridTrials = 1000,
-    grid: options.Grid = 30,
+    trials: options.GridTrials = None,
+    grid: options.Grid = None,
+    plane: Annotated[
+        str | None,
+        typer.Option(
+            help="For several channels: ee, mumu or mue. [default: the last one measured]"
+        ),
+    ] = None,
     overlay: options.Overlays = None,
     gallium_model: options.GalliumModel = None,
     seed: options.Seed = 0,
@@ -25,9 +32,16 @@ def command(
 ) -> None:
     """Expected and observed limits, by Feldman-Cousins, by CLs and by raster scan."""
     names, experiment = options.chosen_experiments(experiments, gallium_model)
-    settings: dict[str, Any] = {"level": cl, "trials": trials, "grid": grid, "seed": seed}
+    settings: dict[str, Any] = {
+        "level": cl,
+        "trials": trials,
+        "grid": grid,
+        "seed": seed,
+        "plane": plane,
+    }
     provenance = sensitivity_provenance(experiment, **settings)
-    overlaid = options.overlaying(overlay, provenance)
+    channel = chosen_plane(experiment, plane, "a sensitivity").channel
+    overlaid = partial(options.overlaying(overlay, [channel]), channel)
 
     with output_to(
         out, js.Sensitivity.kind, names, provenance, overwrite, [*METHODS, "limits", "contours.csv"]

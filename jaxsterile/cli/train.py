@@ -10,7 +10,7 @@ import jaxsterile as js
 from jaxsterile.cli import options
 from jaxsterile.cli.output import output_to
 from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.neural.estimator import SUMMARIES
+from jaxsterile.neural.examples import SUMMARIES
 from jaxsterile.neural.methods import METHODS
 from jaxsterile.neural.training import training_settings
 

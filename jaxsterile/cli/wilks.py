@@ -20,7 +20,7 @@ def command(
         int | None, typer.Option(help="Bins in each of a toy's data sets. [default: 20]")
     ] = None,
     trials: Annotated[int, typer.Option(help="Pseudoexperiments of the null.")] = 100_000,
-    grid: options.Grid = 25,
+    grid: Annotated[int, typer.Option(help="Grid points each way, for one channel.")] = 25,
     gallium_model: options.GalliumModel = None,
     seed: options.Seed = 0,
     scheduler: options.Scheduler = None,

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float
 
 from jaxsterile.runs.precision import matmul
@@ -39,15 +40,7 @@ class VaryingCovariance(eqx.Module):
 
     def noise(self, mean: Bins, normals: Float[Array, " random_numbers"]) -> Bins:
         """A fluctuation with this covariance."""
-
-        # Cholesky's factor, column by column: JAX's own can deadlock a CPU when it is batched.
-        def column(state: tuple[Matrix, Bins], k: Array) -> tuple[tuple[Matrix, Bins], None]:
-            rest, total = state
-            root = rest[k] * jax.lax.rsqrt(rest[k, k])
-            return (rest - jnp.outer(root, root), total + root * normals[k]), None
-
-        start = self(mean), jnp.zeros_like(mean * normals)
-        return jax.lax.scan(column, start, jnp.arange(len(mean)))[0][1]
+        return matmul(_root(self(mean)), normals)
 
     def ratio(self, mean: Bins) -> Bins:
         """The mean over that without oscillation, or 1 in a bin that is always empty."""
@@ -112,3 +105,15 @@ class SignalCovariance(VaryingCovariance):
         total = matmul(self.background, scaled) + matmul(signal * scaled, self.between)
         total += signal * (matmul(self.between, scaled) + matmul(self.signal, signal * scaled))
         return (total + signal * scaled) / ratio - matmul(self.background, vector)
+
+
+# One matrix at a time: on a CPU, batched factorisations side by side can deadlock JAX's threads.
+_root = jax.custom_jvp(sequential_vmap(jnp.linalg.cholesky))
+
+
+@_root.defjvp
+def _root_jvp(primals: tuple[Matrix], tangents: tuple[Matrix]) -> tuple[Matrix, Matrix]:
+    root = _root(*primals)
+    inverse = sequential_vmap(jnp.linalg.inv)(root)
+    inner = matmul(matmul(inverse, tangents[0]), inverse.T)
+    return root, matmul(root, jnp.tril(inner) - jnp.diag(jnp.diag(inner)) / 2)

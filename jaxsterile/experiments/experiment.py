@@ -23,7 +23,8 @@ from jaxsterile.oscillation import Channel, Space, Sterile
 from jaxsterile.runs.precision import for_tracing
 
 Data = Float[Array, "*batch bins"]
-Block = GaussianBlock | PoissonBlock | VaryingBlock | MapBlock
+TabulableBlock = GaussianBlock | PoissonBlock
+Block = TabulableBlock | VaryingBlock | MapBlock
 
 
 class Experiment(eqx.Module):
@@ -99,6 +100,25 @@ class Experiment(eqx.Module):
     def maps(self) -> list[Map]:
         """The parts that are only a table of chi2."""
         return [each.prediction for each in self.measurements if isinstance(each.prediction, Map)]
+
+    @property
+    def tabulable_names(self) -> tuple[str, ...]:
+        """The parts that are neither maps nor of varying covariance."""
+        return tuple(
+            each.source.name
+            for each in self.measurements
+            if each.varying is None and not isinstance(each.prediction, Map)
+        )
+
+    @property
+    def tabulable_blocks(self) -> list[TabulableBlock]:
+        """The blocks of those parts."""
+        return [block for block in self.blocks if isinstance(block, TabulableBlock)]
+
+    @property
+    def is_tabulable_plane(self) -> bool:
+        """Whether one table holds the whole likelihood. A fit then takes microseconds."""
+        return len(self.space.channels) == 1 and self.tabulable_names == self.names
 
     @property
     def random_numbers(self) -> int:

@@ -68,6 +68,11 @@ class MapBlock(eqx.Module):
     pull_names: tuple[str, ...] = eqx.field(static=True, default=())
 
     @property
+    def degrees_of_freedom(self) -> int:
+        """None."""
+        return 0
+
+    @property
     def random_numbers(self) -> int:
         """None."""
         return 0

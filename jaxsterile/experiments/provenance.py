@@ -96,11 +96,22 @@ def checked_experiment(experiment: object) -> Experiment:
     return experiment
 
 
-def plane_for(experiment: Experiment, what: str) -> Plane:
-    """The plane of an experiment, for an analysis that needs dm2 and one amplitude."""
+def simulable(experiment: object) -> Experiment:
+    """Refuse anything but an experiment that can be simulated."""
+    (checked := checked_experiment(experiment)).check_can_simulate()
+    return checked
+
+
+def check_has_dm2(experiment: Experiment, what: str) -> None:
+    """Refuse a toy without a mass splitting."""
     if "dm2" not in checked_experiment(experiment).space.parameters:
         raise InputError(f"{what} needs experiments that depend on dm2")
-    return plane_of(experiment.space.channels, what)
+
+
+def chart_for(experiment: Experiment, what: str) -> Chart:
+    """The parameters of an experiment, for an analysis that needs dm2."""
+    check_has_dm2(experiment, what)
+    return experiment.space.chart
 
 
 def one_data_set(experiment: Experiment, data: ArrayLike | None) -> Float[np.ndarray, " bins"]:

@@ -81,8 +81,7 @@ def factorised_terms(
     return jnp.sum(residuals**2, axis=0), 2 * jnp.sum(jnp.log(jnp.diag(root)))
 
 
-# A batch is factorised one matrix at a time. That stays in the cache, and on a CPU batched
-# factorisations that run side by side can deadlock JAX's threads.
+# One matrix at a time, as in `covariances`. That also stays in the cache.
 @jax.custom_jvp
 @sequential_vmap
 def _terms(covariance: VaryingCovariance, mean: Bins, x: Bins) -> Float[Array, " 2"]:

@@ -6,6 +6,7 @@ expected curves apply the rule to the statistic's quantiles among trials without
 
 import csv
 from dataclasses import asdict, dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,10 +18,11 @@ from scipy import special
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance, one_data_set, plane_for
+from jaxsterile.experiments.provenance import Provenance, one_data_set, simulable
 from jaxsterile.frequentist.contours import Exclusion
 from jaxsterile.frequentist.limit_rows import BANDS, RowsJob
 from jaxsterile.frequentist.neyman import FeldmanCousins, grid_axes
+from jaxsterile.frequentist.planes import chosen_plane, is_profiled, profiled_points
 from jaxsterile.frequentist.scanning import exact_chi2
 from jaxsterile.frequentist.significance import check_supported
 from jaxsterile.frequentist.trials import Campaign, checked_trials, runner_for
@@ -32,7 +34,7 @@ from jaxsterile.runs.files import written_whole
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import FORMAT_VERSION, Result
 from jaxsterile.runs.runner import Store
-from jaxsterile.runs.workers import in_chunks
+from jaxsterile.runs.workers import in_threaded_chunks
 
 METHODS = {
     "feldman_cousins": "Feldman-Cousins",
@@ -41,7 +43,7 @@ METHODS = {
     "raster": "Raster scan",
 }
 
-_ROWS, _COLUMNS = 321, 48
+_ROWS, _FEWER_ROWS, _COLUMNS = 321, 129, 48
 _INVISIBLE_CHI2 = 0.05  # The range of amplitudes starts where no signal is stronger than this.
 _ENSEMBLE_RANGE = (1024, 16_384)
 
@@ -62,6 +64,12 @@ class Sensitivity(Result, kind="sensitivity"):
     failed_fits: int
     provenance: Provenance
 
+    @property
+    def plane(self) -> Plane:
+        """The plane of the limits."""
+        channel = self.provenance.settings.get("plane")
+        return Plane(channel) if channel else self.provenance.plane
+
     def exclusion(self, method: str = "feldman_cousins", curve: str = "median") -> Exclusion:
         """One excluded region, with its `upper_limit` and its `lines`."""
         for kind, name, known in (("method", method, METHODS), ("curve", curve, self.curves)):
@@ -71,7 +79,7 @@ class Sensitivity(Result, kind="sensitivity"):
 
     def save_contours(self, path: str | PathLike[str]) -> None:
         """Write every contour as CSV, one row a vertex."""
-        amplitude_name = self.provenance.plane.amplitude_name
+        amplitude_name = self.plane.amplitude_name
         with written_whole(Path(path)) as draft, draft.open("w", newline="") as file:
             writer = csv.writer(file)
             header = ["method", "curve", "level", "piece", "closed", "dm2_ev2", amplitude_name]
@@ -90,7 +98,7 @@ class Sensitivity(Result, kind="sensitivity"):
         return {
             "experiments": self.provenance.names,
             "level": self.level,
-            "amplitude": self.provenance.plane.amplitude_name,
+            "amplitude": self.plane.amplitude_name,
             "methods": {
                 method: {curve: self.exclusion(method, curve).summary() for curve in self.curves}
                 for method in METHODS
@@ -101,7 +109,7 @@ class Sensitivity(Result, kind="sensitivity"):
 
     def __str__(self) -> str:
         lines = [
-            f"{100 * self.level:g}% limits on {self.provenance.plane.amplitude_name}, "
+            f"{100 * self.level:g}% limits on {self.plane.amplitude_name}, "
             f"for dm2 from {self.dm2[0]:g} to {self.dm2[-1]:g} eV^2"
         ]
         for method, title in METHODS.items():
@@ -120,19 +128,23 @@ def sensitivity_provenance(
     data: ArrayLike | None = None,
     *,
     level: float,
-    trials: int,
-    grid: int,
+    trials: int | None,
+    grid: int | None,
     seed: int,
+    plane: str | None = None,
 ) -> Provenance:
     """What `sensitivity` would record, checked."""
-    plane_for(experiment, "a sensitivity")
-    grid = len(grid_axes(grid)[0])
-    check_supported(level, trials := checked_trials("trials", trials, grid**2))
+    chosen = chosen_plane(simulable(experiment), plane, "a sensitivity")
+    usual_grid, usual_trials = (30, 1000) if experiment.is_tabulable_plane else (12, 512)
+    grid = len(grid_axes(usual_grid if grid is None else grid)[0])
+    trials = checked_trials("trials", usual_trials if trials is None else trials, grid**2)
+    check_supported(level, trials)
     check_supported(level, _ENSEMBLE_RANGE[1])
     if data is not None:
         one_data_set(experiment, data)
+    named = {"plane": chosen.channel} if is_profiled(experiment) else {}
     return Provenance.of(
-        experiment, data, level=level, trials=trials, grid=grid, seed=checked_seed(seed)
+        experiment, data, level=level, trials=trials, grid=grid, seed=checked_seed(seed), **named
     )
 
 
@@ -141,8 +153,9 @@ def sensitivity(
     data: ArrayLike | None = None,
     *,
     level: float = 0.95,
-    trials: int = 1000,
-    grid: int = 30,
+    trials: int | None = None,
+    grid: int | None = None,
+    plane: str | None = None,
     seed: int = 0,
     progress: bool = True,
     store: Store = None,
@@ -150,50 +163,94 @@ def sensitivity(
 ) -> Sensitivity:
     """Expected and observed limits by Feldman-Cousins, by CLs and by raster scan.
 
-    Feldman-Cousins throws `trials` at each of `grid` x `grid` points. The other methods and the
-    bands use twice as many, between 1,024 and 16,384, at every point of a dense grid.
+    Feldman-Cousins throws `trials` at each of `grid` x `grid` points: by default 1,000 at 30 x 30,
+    and where fits are slower 512 at 12 x 12. The other methods and the bands use twice as many,
+    between 1,024 and 16,384, at every point of a dense grid.
+
+    Experiments of several channels take a `plane`. Each of its points is tested at the third
+    parameter that best fits the data, or for the expected limits no oscillation.
     """
     provenance = sensitivity_provenance(
-        experiment, data, level=level, trials=trials, grid=grid, seed=seed
+        experiment, data, level=level, trials=trials, grid=grid, seed=seed, plane=plane
     )
-    plane = provenance.plane
+    chosen = chosen_plane(experiment, plane, "a sensitivity")
     x = one_data_set(experiment, data) if data is not None or experiment.has_data else None
     curves = [*BANDS, *(["observed"] if x is not None else [])]
+    dm2 = np.geomspace(*DM2_RANGE_EV2, _ROWS if experiment.is_tabulable_plane else _FEWER_ROWS)
+    amplitude = np.geomspace(_lowest_amplitude(experiment, chosen), 1, _COLUMNS)
     with runner_for(Sensitivity.kind, provenance, progress, store, client, data=data) as runner:
-        kernel, campaign = compile_kernel(experiment), Campaign(runner, seed)
-        lowest = _lowest_amplitude(experiment, plane)
-        dm2, amplitude = np.geomspace(*DM2_RANGE_EV2, _ROWS), np.geomspace(lowest, 1, _COLUMNS)
+        limits = partial(
+            _margins, Campaign(runner, seed), experiment, provenance, chosen, dm2, amplitude, x
+        )
+        margins, failed = limits("", _asimov(experiment))
+        if is_profiled(experiment) and x is not None:
+            observed, also_failed = limits("observed_", x)
+            margins = {k: np.r_[margins[k][:-1], observed[k][-1:]] for k in margins}
+            failed += also_failed
+    return Sensitivity(level, dm2, amplitude, curves, margins, failed, provenance)
+
+
+def _margins(
+    campaign: Campaign,
+    experiment: Experiment,
+    provenance: Provenance,
+    plane: Plane,
+    dm2: Float[np.ndarray, " dm2"],
+    amplitude: Float[np.ndarray, " amplitudes"],
+    data: Float[np.ndarray, " bins"] | None,
+    prefix: str,
+    profiled_on: Float[np.ndarray, " bins"],
+) -> tuple[dict[str, np.ndarray], int]:
+    """Every method's margins, and the number of fits that failed."""
+    level, trials, grid = (provenance.settings[name] for name in ("level", "trials", "grid"))
+    runner, curves = campaign.runner, len(BANDS) + (data is not None)
+
+    def tested(name: str, dm2: np.ndarray, amplitude: np.ndarray) -> Sterile:
         points = plane.with_amplitude(dm2[:, None], amplitude)
+        if not is_profiled(experiment):
+            return points
+        rows = runner.once(
+            f"{prefix}{name}_points",
+            lambda: flat_points(profiled_points(experiment, profiled_on, plane, points))[0],
+        )
+        return Sterile(*rows.T.reshape(3, len(dm2), -1))
 
-        nodes = plane.with_amplitude(grid_axes(grid)[0][:, None], np.geomspace(lowest, 1, grid))
-        construction = FeldmanCousins(campaign.delta_chi2("grid", experiment, nodes, trials))
+    columns = np.geomspace(amplitude[0], 1, grid)
+    points, nodes = tested("dense", dm2, amplitude), tested("grid", grid_axes(grid)[0], columns)
+    thrown = campaign.delta_chi2(f"{prefix}grid", experiment, nodes, trials)
+    mixing = np.asarray(Sterile.from_amplitude(0.0, columns).ue4)
+    critical = FeldmanCousins(thrown, plane.channel, mixing).critical_values(
+        level, at=plane.with_amplitude(dm2[:, None], amplitude)
+    )
 
-        ensemble, by_row = int(np.clip(2 * trials, *_ENSEMBLE_RANGE)), flat_points(points)[0]
-        rows_job = RowsJob(kernel, by_row.reshape(_ROWS, -1, 3), x, level, ensemble, seed)
-        chunks = []
-        with progress_bar("Limits at each dm2", _ROWS, show=progress) as advance:
-            for chunk, _ in runner.chunks(f"rows_{ensemble}_{level}", rows_job, _ROWS):
-                chunks.append(chunk)
-                advance(len(chunk))
+    ensemble, by_row = int(np.clip(2 * trials, *_ENSEMBLE_RANGE)), flat_points(points)[0]
+    kernel, chunks = compile_kernel(experiment), []
+    job = RowsJob(kernel, by_row.reshape(len(dm2), -1, 3), data, level, ensemble, campaign.seed)
+    with progress_bar("Limits at each dm2", len(dm2), show=runner.progress) as advance:
+        for chunk, _ in runner.chunks(f"{prefix}rows_{ensemble}_{level}", job, len(dm2)):
+            chunks.append(chunk)
+            advance(len(chunk))
     rows = np.concatenate(chunks)
     delta_chi2, raster, log_cls = (
-        rows[name].swapaxes(0, 1)[: len(curves)] for name in ("delta_chi2", "raster", "log_cls")
+        rows[name].swapaxes(0, 1)[:curves] for name in ("delta_chi2", "raster", "log_cls")
     )
     margins = {
-        "feldman_cousins": delta_chi2 - construction.critical_values(level, at=points),
+        "feldman_cousins": delta_chi2 - critical,
         "cls": np.log1p(-level) - log_cls,
-        "cls_gaussian": np.log1p(-level) - gaussian_log_cls(experiment, points, x),
+        "cls_gaussian": np.log1p(-level) - gaussian_log_cls(experiment, points, data),
         "raster": raster,
     }
-    failed = construction.trials.failed_fits + int(rows["failed_fits"].sum())
-    return Sensitivity(level, dm2, amplitude, curves, margins, failed, provenance)
+    return margins, thrown.failed_fits + int(rows["failed_fits"].sum())
 
 
 def _lowest_amplitude(experiment: Experiment, plane: Plane) -> float:
     floor = float(Sterile(0.0, UE4_RANGE[0] / 10).sin2_2theta_ee)
     amplitudes = np.geomspace(floor, 0.03, 30)
     points = plane.with_amplitude(np.geomspace(*DM2_RANGE_EV2, 60)[:, None], amplitudes)
-    strongest = exact_chi2(experiment, _asimov(experiment), points).max(axis=0)
+    points = profiled_points(experiment, null := _asimov(experiment), plane, points)
+    strongest = abs(exact_chi2(experiment, null, points) - exact_chi2(experiment, null, NULL)).max(
+        axis=0
+    )
     return float(amplitudes[max(int(np.sum(strongest < _INVISIBLE_CHI2)) - 1, 0)])
 
 
@@ -207,11 +264,15 @@ def gaussian_log_cls(
 ) -> Float[np.ndarray, "curves dm2 amplitudes"]:
     """As in Qian et al., "The Gaussian CLs method for searches of new physics"."""
     rows, shape = flat_points(points)
-    with jax.enable_x64(True):
-        own = in_chunks(lambda at: experiment.chi2(NULL, experiment.expected(Sterile(*at.T))), rows)
+    null = _asimov(experiment)
+
+    def on_own_asimov(at: np.ndarray) -> jax.Array:
+        x = experiment.expected(point := Sterile(*at.T))
+        return experiment.chi2(NULL, x) - experiment.chi2(point, x)
+
     # The means of chi2(point) - chi2(null): a without oscillation, and -b at the point.
-    a = np.maximum(exact_chi2(experiment, _asimov(experiment), points), 1e-12)
-    b = np.maximum(own.reshape(shape), 1e-12)
+    a = np.maximum(exact_chi2(experiment, null, points) - exact_chi2(experiment, null, NULL), 1e-12)
+    b = np.maximum(in_threaded_chunks(on_own_asimov, rows, x64=True).reshape(shape), 1e-12)
     values = [a + 2 * np.sqrt(a) * sigmas for sigmas in BANDS.values()]
     if data is not None:
         values.append(exact_chi2(experiment, data, points) - exact_chi2(experiment, data, NULL))

@@ -7,9 +7,11 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance, one_data_set, plane_for
+from jaxsterile.experiments.provenance import Provenance, one_data_set, simulable
 from jaxsterile.frequentist import tail
-from jaxsterile.frequentist.neyman import grid_axes
+from jaxsterile.frequentist.minima import best_fit
+from jaxsterile.frequentist.neyman import grid_axes, usual_effort
+from jaxsterile.frequentist.planes import planes_of
 from jaxsterile.frequentist.regions import Regions, find_regions
 from jaxsterile.frequentist.significance import TrialsPValue, trials_needed, wilks_critical_value
 from jaxsterile.frequentist.tail import Tail, weighted_trials
@@ -19,6 +21,7 @@ from jaxsterile.runs.checks import checked_seed
 from jaxsterile.runs.runner import Store
 
 _FEWEST_PLAIN_TRIALS_IN_TAIL = 25
+_MOST_SLOW_WEIGHTED = 65_536
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -28,6 +31,13 @@ class Fit(Regions, kind="fit"):
     null_trials: Trials
     tail: Tail | None = None
     """Weighted trials, if too few plain ones reached the data."""
+    other_planes: tuple[Regions, ...] = ()
+    """A fit of three parameters is itself the regions of one plane, and these are the others."""
+
+    @property
+    def planes(self) -> dict[str, Regions]:
+        """The regions in each plane: `ee`, `mumu` and `mue`, or the only one."""
+        return {each.scan.plane.channel: each for each in (self, *self.other_planes)}
 
     @property
     def p_value(self) -> TrialsPValue:
@@ -38,12 +48,14 @@ class Fit(Regions, kind="fit"):
 
     def summary(self) -> dict[str, Any]:
         """The figures that `summary.json` holds."""
-        runs, weighted = (self.null_trials, self.feldman_cousins.trials), self.tail
+        grids = (each.feldman_cousins.trials for each in self.planes.values())
+        runs, weighted = (self.null_trials, *grids), self.tail
         fits = sum(run.total for run in runs)
         return {
             "experiments": self.provenance.names,
             "bins": len(self.best_fit.data),
             **self.best_fit.summary(),
+            "planes": list(self.planes),
             "trials": asdict(self.p_value),
             "importance_sampling": weighted and weighted.checks() | {"faults": weighted.faults()},
             "null_critical_95": float(self.null_trials.critical_values(0.95)),
@@ -65,7 +77,7 @@ class Fit(Regions, kind="fit"):
             )
         rows |= {
             "95% critical": f"{summary['null_critical_95']:.2f} at the null "
-            f"(Wilks: {wilks_critical_value(0.95):.2f})",
+            f"(Wilks: {wilks_critical_value(0.95, len(self.provenance.parameters)):.2f})",
             "Trials": f"{summary['fits']:,} fitted at {summary['fits_per_second']:,.0f} a second; "
             f"{summary['failed_fits']:,} did not converge",
         }
@@ -76,12 +88,14 @@ def fit_provenance(
     experiment: Experiment,
     data: ArrayLike | None = None,
     *,
-    trials: int,
-    grid: int,
+    trials: int | None,
+    grid: int | None,
     null_trials: int,
     seed: int,
 ) -> Provenance:
     """What `fit` would record, checked."""
+    planes_of(simulable(experiment), "a fit with regions")
+    grid, trials = usual_effort(experiment, grid, trials)
     grid = len(grid_axes(grid)[0])
     settings = {
         "trials": checked_trials("trials", trials, grid**2, fewest=trials_needed(0.9)),
@@ -89,7 +103,6 @@ def fit_provenance(
         "null_trials": checked_trials("null trials", null_trials, 1, fewest=trials_needed(0.95)),
         "seed": checked_seed(seed),
     }
-    plane_for(experiment, "a fit with regions")
     one_data_set(experiment, data)
     return Provenance.of(experiment, data, **settings)
 
@@ -98,8 +111,8 @@ def fit(
     experiment: Experiment,
     data: ArrayLike | None = None,
     *,
-    trials: int = 1000,
-    grid: int = 50,
+    trials: int | None = None,
+    grid: int | None = None,
     null_trials: int = 100_000,
     seed: int = 0,
     progress: bool = True,
@@ -109,17 +122,25 @@ def fit(
     """Fit `data` (default: the published), and calibrate the result with pseudoexperiments.
 
     `trials` are thrown at each of `grid` x `grid` points, and `null_trials` without oscillation.
-    Where too few of those reach the data, about as many weighted trials measure the p-value.
+    Where too few of those reach the data, weighted trials measure the p-value. By default there are
+    1,000 at 50 x 50 points; where fits are slower, 512 at 16 x 16 in each plane.
     """
     provenance = fit_provenance(
         experiment, data, trials=trials, grid=grid, null_trials=null_trials, seed=seed
     )
     with runner_for(Fit.kind, provenance, progress, store, client, data=data) as runner:
-        campaign = Campaign(runner, seed)
-        regions = find_regions(campaign, "grid", experiment, data, grid, trials)
+        campaign, minima = Campaign(runner, seed), best_fit(experiment, data)
+        effort = provenance.settings["grid"], provenance.settings["trials"]
+        regions, *others = (
+            find_regions(campaign, "grid", experiment, data, minima, plane, *effort)
+            for plane in planes_of(experiment, "a fit with regions")
+        )
         null = campaign.delta_chi2("null", experiment, NULL, null_trials)
-        observed, weighted = regions.best_fit.delta_chi2_null, None
+        observed, weighted = minima.delta_chi2_null, None
         if null.p_value(observed).k < min(_FEWEST_PLAIN_TRIALS_IN_TAIL, null_trials / 100):
-            count = int(np.clip(null_trials, tail.FEWEST_TRIALS, tail.MOST_TRIALS))
+            most = tail.MOST_TRIALS if experiment.is_tabulable_plane else _MOST_SLOW_WEIGHTED
+            count = int(np.clip(null_trials, tail.FEWEST_TRIALS, most))
             weighted = weighted_trials(campaign, experiment, observed, count)
-    return Fit(regions.best_fit, regions.scan, regions.feldman_cousins, provenance, null, weighted)
+    return Fit(
+        minima, regions.scan, regions.feldman_cousins, provenance, null, weighted, tuple(others)
+    )

@@ -13,7 +13,7 @@ from jaxsterile.experiments.provenance import Provenance, checked_experiment, on
 from jaxsterile.frequentist.scanning import exact_chi2
 from jaxsterile.frequentist.significance import WilksPValue
 from jaxsterile.kernel import compile_kernel
-from jaxsterile.oscillation import DM2_RANGE_EV2, NULL, Plane, Sterile
+from jaxsterile.oscillation import CHANNELS, DM2_RANGE_EV2, NULL, Plane, Sterile
 from jaxsterile.oscillation.parameters import HEADINGS, flat_points
 from jaxsterile.runs.results import Result
 
@@ -40,6 +40,16 @@ class Minimum:
     def sin2_2theta_ee(self) -> float:
         """Its amplitude of electron disappearance."""
         return float(self.point.sin2_2theta_ee)
+
+    @property
+    def sin2_2theta_mumu(self) -> float:
+        """Its amplitude of muon disappearance."""
+        return float(self.point.sin2_2theta_mumu)
+
+    @property
+    def sin2_2theta_mue(self) -> float:
+        """Its amplitude of appearance."""
+        return float(self.point.sin2_2theta_mue)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -104,7 +114,8 @@ class BestFit(Result, kind="best_fit"):
         point, parameters = minimum.point, self.provenance.parameters
         if "dm2" not in parameters:  # The linear toy, whose points hold its A as amplitudes.
             return {"A_e": float(point.sin2_2theta_ee), "A_mu": float(point.sin2_2theta_mumu)}
-        amplitudes = [Plane(channel).amplitude_name for channel in self.provenance.channels]
+        channels = CHANNELS if len(self.provenance.channels) > 1 else self.provenance.channels
+        amplitudes = [Plane(channel).amplitude_name for channel in channels]
         return {name: float(getattr(point, name)) for name in [*parameters, *amplitudes]}
 
 

@@ -9,11 +9,26 @@ from scipy.interpolate import RegularGridInterpolator
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance, plane_for
+from jaxsterile.experiments.provenance import Provenance, one_data_set, simulable
+from jaxsterile.frequentist.planes import (
+    chosen_plane,
+    is_profiled,
+    plane_trials,
+    profiled_points,
+)
 from jaxsterile.frequentist.scanning import checked_axes
-from jaxsterile.frequentist.trials import Statistic, Trials, run_trials
-from jaxsterile.oscillation import DM2_RANGE_EV2, UE4_RANGE, Sterile
-from jaxsterile.runs.checks import checked_count
+from jaxsterile.frequentist.trials import (
+    Campaign,
+    Statistic,
+    Trials,
+    checked_trials,
+    run_trials,
+    runner_for,
+    trials_provenance,
+)
+from jaxsterile.oscillation import DM2_RANGE_EV2, UE4_RANGE, Channel, Plane, Sterile
+from jaxsterile.oscillation.parameters import flat_points
+from jaxsterile.runs.checks import checked_count, checked_seed
 from jaxsterile.runs.results import Result
 from jaxsterile.runs.runner import Store
 
@@ -26,6 +41,14 @@ class FeldmanCousins(Result, kind="feldman_cousins"):
     """Trials on a grid. They are all kept, so any confidence level that they support is at hand."""
 
     trials: Trials
+    channel: Channel | None = None
+    """That of the plane, for experiments of several. The third parameter is then profiled."""
+    grid_mixing: Float[np.ndarray, " mixing"] | None = None
+
+    @property
+    def plane(self) -> Plane:
+        """The plane that it covers."""
+        return Plane(self.channel) if self.channel else self.provenance.plane
 
     @property
     def provenance(self) -> Provenance:
@@ -44,18 +67,21 @@ class FeldmanCousins(Result, kind="feldman_cousins"):
 
     @property
     def mixing(self) -> Float[np.ndarray, " mixing"]:
-        """The mixing of each column, in the experiments' own channel."""
-        return getattr(self.trials, self.provenance.plane.mixing_name)[0]
+        """The mixing of each column, in the plane's own channel."""
+        if self.grid_mixing is not None:
+            return self.grid_mixing
+        return getattr(self.trials, self.plane.mixing_name)[0]
 
     def critical_values(self, level: float, at: Sterile | None = None) -> Float[np.ndarray, "..."]:
         """The critical delta chi2 on the grid, or interpolated in the logarithms `at` points."""
         on_grid = self.trials.critical_values(level) + self.provenance.tie_chi2
         if at is None:
             return on_grid
-        logs, plane = [], self.provenance.plane
+        logs, plane = [], self.plane
+        mixing = plane.folded_mixing(at) if self.channel else plane.mixing(at)
         for name, values, axis in (
             ("dm2", at.dm2, self.dm2),
-            (plane.mixing_name, plane.mixing(at), self.mixing),
+            (plane.mixing_name, mixing, self.mixing),
         ):
             low, high = axis[0], axis[-1]
             if np.min(values) < low * (1 - _ROUNDING) or np.max(values) > high * (1 + _ROUNDING):
@@ -76,11 +102,42 @@ def grid_axes(grid: int) -> tuple[Float[np.ndarray, " dm2"], Float[np.ndarray, "
     return np.geomspace(*DM2_RANGE_EV2, grid), np.geomspace(*UE4_RANGE, grid)
 
 
+def usual_effort(experiment: Experiment, grid: Any, trials: int | None) -> tuple[Any, int]:
+    """The grid and the trials at each of its points, with their defaults filled in."""
+    usual_grid, usual_trials = (50, 1000) if experiment.is_tabulable_plane else (16, 512)
+    return usual_grid if grid is None else grid, usual_trials if trials is None else trials
+
+
+def construction(
+    campaign: Campaign,
+    name: str,
+    experiment: Experiment,
+    data: Float[np.ndarray, " bins"],
+    plane: Plane,
+    axes: tuple[np.ndarray, np.ndarray],
+    trials: int,
+) -> FeldmanCousins:
+    """Trials at each dm2 and mixing of `axes`, and at the third parameter that fits `data` best."""
+    points = plane.point(axes[0][:, None], axes[1])
+    if not is_profiled(experiment):
+        return FeldmanCousins(campaign.delta_chi2(name, experiment, points, trials))
+    # Trials depend on their point, so a resumed run must have the very same ones.
+    rows = campaign.runner.once(
+        f"{name}_{plane.channel}_points",
+        lambda: flat_points(profiled_points(experiment, data, plane, points))[0],
+    )
+    thrown_at = Sterile(*rows.T.reshape(3, len(axes[0]), -1))
+    found = plane_trials(campaign, name, experiment, plane, thrown_at, trials)
+    return FeldmanCousins(found, plane.channel, axes[1])
+
+
 def feldman_cousins(
     experiment: Experiment,
     *,
-    grid: int | tuple[ArrayLike, ArrayLike] = 50,
-    trials: int = 1000,
+    grid: int | tuple[ArrayLike, ArrayLike] | None = None,
+    trials: int | None = None,
+    plane: str | None = None,
+    data: ArrayLike | None = None,
     seed: int = 0,
     statistic: Statistic | None = None,
     progress: bool = True,
@@ -90,12 +147,28 @@ def feldman_cousins(
     """Throw and fit `trials` pseudoexperiments at each point of a grid.
 
     `grid` is a number of steps each way, or the values of dm2 and of the mixing. It says where
-    trials are thrown. Each is fitted over the whole continuous range.
+    trials are thrown. Each is fitted over the whole continuous range. Experiments of several
+    channels take a `plane`, and throw at the third parameter that best fits `data` (default: the
+    published).
     """
+    chosen = chosen_plane(simulable(experiment), plane, "Feldman-Cousins")
+    grid, trials = usual_effort(experiment, grid, trials)
     dm2, mixing = checked_axes(*grid) if isinstance(grid, tuple) else grid_axes(grid)
     if min(dm2[0], mixing[0]) <= 0:
         raise InputError("a grid is logarithmic, so its dm2 and its mixings must be above 0")
-    points = plane_for(experiment, "Feldman-Cousins").point(dm2[:, None], mixing)
+    points = chosen.point(dm2[:, None], mixing)
+    if is_profiled(experiment):
+        if statistic is not None:
+            raise InputError("a statistic of your own needs experiments of one channel")
+        trials = checked_trials("trials", trials, dm2.size * mixing.size)
+        provenance = trials_provenance(experiment, trials, checked_seed(seed))
+        x = one_data_set(experiment, data)
+        inputs = {"points": flat_points(points)[0], "data": x}
+        with runner_for(
+            FeldmanCousins.kind, provenance, progress, store, client, **inputs
+        ) as runner:
+            campaign = Campaign(runner, seed)
+            return construction(campaign, "grid", experiment, x, chosen, (dm2, mixing), trials)
     return FeldmanCousins(
         run_trials(
             experiment,

@@ -11,15 +11,15 @@ from jaxtyping import ArrayLike
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, one_data_set
 from jaxsterile.frequentist.minima import BestFit, best_fit
+from jaxsterile.frequentist.planes import planes_of
 from jaxsterile.frequentist.regions import Regions, find_regions
 from jaxsterile.frequentist.sides import joined, pg_degrees_of_freedom, side_trials
 from jaxsterile.frequentist.significance import TrialsPValue, WilksPValue, trials_needed
 from jaxsterile.frequentist.trials import Campaign, Trials, checked_trials, runner_for
+from jaxsterile.oscillation import Plane
 from jaxsterile.runs.checks import checked_seed
 from jaxsterile.runs.results import Result
 from jaxsterile.runs.runner import Store
-
-_REGION_GRID, _REGION_TRIALS = 20, 512
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -32,7 +32,7 @@ class Tension(Result, kind="tension"):
     degrees_of_freedom: int
     trials: Trials
     regions: tuple[Regions, ...]
-    """Those of each side, if both measure the same single channel."""
+    """Those of each side, if they have a plane in common."""
     provenance: Provenance
 
     @property
@@ -112,12 +112,25 @@ def tension(
     sides = [(e, None if data is None else x[joint.bins_of(e.names)]) for e in (first, second)]
     with runner_for(Tension.kind, provenance, progress, store, client, data=data) as runner:
         campaign, together = Campaign(runner, seed), best_fit(joint, data)
+        left, right = (best_fit(*side) for side in sides)
         regions = tuple(
-            find_regions(campaign, f"side_{name}", *side, _REGION_GRID, _REGION_TRIALS)
-            for name, side in zip("ab", sides, strict=True)
-            if len(joint.space.channels) == 1 and "dm2" in joint.space.parameters
+            find_regions(campaign, f"side_{name}", *side, minima, plane, *_effort(side[0]))
+            for plane in _shared_plane(first, second)
+            for name, side, minima in zip("ab", sides, (left, right), strict=True)
         )
-        left, right = [each.best_fit for each in regions] or [best_fit(*side) for side in sides]
         thrown = side_trials(campaign, first, second, joint, together.point, trials).pg
     freed = pg_degrees_of_freedom(first, second, joint)
     return Tension(left, right, together, freed, thrown, regions, provenance)
+
+
+def _shared_plane(first: Experiment, second: Experiment) -> list[Plane]:
+    """The plane that both sides are drawn in, if there is one. Appearance comes first."""
+    if "dm2" not in first.space.parameters:
+        return []
+    left, right = (planes_of(side, "a tension") for side in (first, second))
+    return sorted(set(left) & set(right), key=lambda plane: plane.channel != "mue")[:1]
+
+
+def _effort(side: Experiment) -> tuple[int, int]:
+    """The grid and the trials of a side's region, which is only an illustration."""
+    return (20, 512) if side.is_tabulable_plane else (10, 256)

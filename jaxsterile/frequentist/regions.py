@@ -9,16 +9,19 @@ from jaxtyping import ArrayLike, Bool, Float
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.frequentist.minima import BestFit, best_fit
-from jaxsterile.frequentist.neyman import FeldmanCousins, grid_axes
+from jaxsterile.frequentist.minima import BestFit
+from jaxsterile.frequentist.neyman import FeldmanCousins, construction, grid_axes
 from jaxsterile.frequentist.scanning import Scan, dense_axes, scan
 from jaxsterile.frequentist.significance import trials_needed, wilks_critical_value
 from jaxsterile.frequentist.trials import Campaign
+from jaxsterile.oscillation import Plane
 from jaxsterile.runs.results import Result
 
 Method = Literal["trials", "wilks"]
 
 USUAL_LEVELS = (0.9, 0.95, 0.99)
+
+_STRONG_DELTA_CHI2 = 100.0
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -64,17 +67,27 @@ def find_regions(
     name: str,
     experiment: Experiment,
     data: ArrayLike | None,
+    minima: BestFit,
+    plane: Plane,
     grid: int,
     trials: int,
 ) -> Regions:
-    """Fit and scan `data`, and throw `trials` at each of `grid` x `grid` points."""
-    minima = best_fit(experiment, data)
-    plane = minima.provenance.plane
-    dm2, mixing = map(_refined, dense_axes(), (minima.best.dm2, plane.mixing(minima.point)))
-    scanned = scan(experiment, data, dm2=dm2, mixing=mixing, progress=campaign.runner.progress)
-    dm2, mixing = grid_axes(grid)
-    construction = campaign.delta_chi2(name, experiment, plane.point(dm2[:, None], mixing), trials)
-    return Regions(minima, scanned, FeldmanCousins(construction), minima.provenance)
+    """Scan `data` about its `minima`, and throw `trials` at each of `grid` x `grid` points."""
+    best = minima.best.dm2, plane.folded_mixing(minima.point)
+    dm2, mixing = dense_axes(experiment)
+    # A strong signal's region is tiny. Where chi2 is dear, only such a signal gets more nodes.
+    if experiment.is_tabulable_plane or minima.delta_chi2_null > _STRONG_DELTA_CHI2:
+        dm2, mixing = map(_refined, (dm2, mixing), best)
+    scanned = scan(
+        experiment,
+        data,
+        dm2=dm2,
+        mixing=mixing,
+        plane=plane.channel,
+        progress=campaign.runner.progress,
+    )
+    found = construction(campaign, name, experiment, minima.data, plane, grid_axes(grid), trials)
+    return Regions(minima, scanned, found, minima.provenance)
 
 
 def _refined(

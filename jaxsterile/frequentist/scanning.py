@@ -1,32 +1,35 @@
 """chi2 over the plane, from the experiment's own likelihood in float64."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
-import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance, one_data_set, plane_for
-from jaxsterile.oscillation import DM2_RANGE_EV2, UE4_RANGE, Sterile
+from jaxsterile.experiments.provenance import Provenance, one_data_set
+from jaxsterile.frequentist.planes import chosen_plane, is_profiled, profiled_points
+from jaxsterile.oscillation import DM2_RANGE_EV2, UE4_RANGE, Channel, Plane, Sterile
 from jaxsterile.oscillation.parameters import flat_points
 from jaxsterile.runs.results import Result
-from jaxsterile.runs.workers import in_chunks
+from jaxsterile.runs.workers import in_threaded_chunks
 
 _MOST_POINTS = 10**8
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Scan(Result, kind="scan"):
-    """chi2 at every pair of a mass splitting in eV^2 and a mixing."""
+    """chi2 at every pair of a mass splitting in eV^2 and a mixing, with any other one profiled."""
 
     dm2: Float[np.ndarray, " dm2"]
     ue4: Float[np.ndarray, " mixing"]
     chi2: Float[np.ndarray, "dm2 mixing"]
     provenance: Provenance
     umu4: Float[np.ndarray, " mixing"] | float = 0.0
+    channel: Channel | None = None
+    """That of the plane, for experiments of several."""
+    profiled_mixings: Float[np.ndarray, "2 dm2 mixing"] | None = None
 
     @classmethod
     def of(cls, points: Sterile, chi2: np.ndarray, provenance: Provenance) -> Self:
@@ -35,18 +38,24 @@ class Scan(Result, kind="scan"):
         return cls(np.ravel(points.dm2), ue4, chi2, provenance, umu4)
 
     @property
+    def plane(self) -> Plane:
+        """The plane that it covers."""
+        return Plane(self.channel) if self.channel else self.provenance.plane
+
+    @property
     def points(self) -> Sterile:
-        """The whole grid."""
-        return Sterile(self.dm2[:, None], self.ue4, self.umu4)
+        """The points at which chi2 was taken."""
+        mixings = (self.ue4, self.umu4) if self.profiled_mixings is None else self.profiled_mixings
+        return Sterile(self.dm2[:, None], *mixings)
 
     @property
     def amplitude(self) -> Float[np.ndarray, " mixing"]:
-        """The amplitude of each column, in the experiments' own channel."""
-        return np.asarray(self.provenance.plane.amplitude(self.points))
+        """The amplitude of each column, in the plane's own channel."""
+        return np.asarray(self.plane.amplitude(Sterile(0.0, self.ue4, self.umu4)))
 
     @property
-    def sin2_2theta_ee(self) -> Float[np.ndarray, " mixing"]:
-        """The amplitude of electron disappearance in each column."""
+    def sin2_2theta_ee(self) -> Float[np.ndarray, "*dm2 mixing"]:
+        """The amplitude of electron disappearance in each column, or at each profiled point."""
         return np.asarray(self.points.sin2_2theta_ee)
 
     def __str__(self) -> str:
@@ -54,15 +63,18 @@ class Scan(Result, kind="scan"):
         return (
             f"{self.provenance}\nScan of {len(self.dm2)} x {len(self.ue4)} points: lowest chi2 "
             f"{self.chi2.min():.2f} at dm2 = {self.dm2[row]:.4g} eV^2, "
-            f"{self.provenance.plane.amplitude_name} = {self.amplitude[column]:.3g}"
+            f"{self.plane.amplitude_name} = {self.amplitude[column]:.3g}"
         )
 
 
-def dense_axes() -> tuple[Float[np.ndarray, " dm2"], Float[np.ndarray, " ue4"]]:
+def dense_axes(
+    experiment: Experiment,
+) -> tuple[Float[np.ndarray, " dm2"], Float[np.ndarray, " mixing"]]:
     """Axes that resolve the islands: logarithmic, and even in the amplitude where it is large."""
-    small = np.geomspace(UE4_RANGE[0], 0.2, 100, endpoint=False)
-    large = Sterile.from_amplitude(0.0, np.linspace(Sterile(0.0, 0.2).sin2_2theta_ee, 1, 100)).ue4
-    return np.geomspace(*DM2_RANGE_EV2, 1200), np.r_[small, large]
+    rows, below, above = (1200, 100, 100) if experiment.is_tabulable_plane else (600, 56, 24)
+    small = np.geomspace(UE4_RANGE[0], 0.2, below, endpoint=False)
+    large = Sterile.from_amplitude(0.0, np.linspace(Sterile(0.0, 0.2).sin2_2theta_ee, 1, above)).ue4
+    return np.geomspace(*DM2_RANGE_EV2, rows), np.r_[small, large]
 
 
 def checked_axes(
@@ -87,9 +99,10 @@ def exact_chi2(
 ) -> Float[np.ndarray, "..."]:
     """chi2 in float64 at any number of points, whatever the caller's precision."""
     rows, shape = flat_points(point)
-    with jax.enable_x64(True):
-        chi2 = in_chunks(lambda at: experiment.chi2(Sterile(*at.T), data), rows, progress=progress)
-    return chi2.reshape(shape)
+    size = 2048 if experiment.tabulable_names == experiment.names else 64
+    return in_threaded_chunks(
+        lambda at: experiment.chi2(Sterile(*at.T), data), rows, size, x64=True, progress=progress
+    ).reshape(shape)
 
 
 def scan(
@@ -99,19 +112,26 @@ def scan(
     dm2: ArrayLike | None = None,
     mixing: ArrayLike | None = None,
     ue4: ArrayLike | None = None,
+    plane: str | None = None,
     progress: bool = True,
 ) -> Scan:
-    """chi2 of `data` (default: the published) on a grid (default: 1200 x 200 over the range).
+    """chi2 of `data` (default: the published) on a grid (default: a dense one over the range).
 
-    `mixing` is that of the experiments' channel. For electron disappearance it can be named `ue4`.
+    Experiments of several channels are scanned in the `plane` named `ee`, `mumu` or `mue`. A
+    `mixing` stands for the amplitude 4 mixing^2 (1 - mixing^2). In the plane `ee` it is `ue4`.
     """
-    plane = plane_for(experiment, "a scan")
-    if ue4 is not None and (mixing is not None or plane.channel != "ee"):
-        raise InputError(f"give this scan of {plane.amplitude_name} only a mixing, not ue4")
-    (dense_dm2, dense_mixing), mixing = dense_axes(), ue4 if mixing is None else mixing
+    chosen = chosen_plane(experiment, plane, "a scan")
+    if ue4 is not None and (mixing is not None or chosen.channel != "ee"):
+        raise InputError(f"give this scan of {chosen.amplitude_name} only a mixing, not ue4")
+    (dense_dm2, dense_mixing), mixing = dense_axes(experiment), ue4 if mixing is None else mixing
     dm2, mixing = checked_axes(
         dense_dm2 if dm2 is None else dm2, dense_mixing if mixing is None else mixing
     )
-    points, label = plane.point(dm2[:, None], mixing), "Scanning chi2" if progress else None
-    chi2 = exact_chi2(experiment, one_data_set(experiment, data), points, progress=label)
-    return Scan.of(points, chi2, Provenance.of(experiment, data))
+    grid, x = chosen.point(dm2[:, None], mixing), one_data_set(experiment, data)
+    points = profiled_points(experiment, x, chosen, grid, progress=progress)
+    chi2 = exact_chi2(experiment, x, points, progress="Scanning chi2" if progress else None)
+    found = Scan.of(grid, chi2, Provenance.of(experiment, data))
+    if not is_profiled(experiment):
+        return found
+    mixings = np.array([points.ue4, points.umu4])
+    return replace(found, channel=chosen.channel, profiled_mixings=mixings)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Int
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment, combine
-from jaxsterile.experiments.provenance import checked_experiment
+from jaxsterile.experiments.provenance import simulable
 from jaxsterile.frequentist.trials import Campaign, Trials, trials_provenance
 from jaxsterile.kernel import Kernel, compile_kernel
 from jaxsterile.kernel.stream import Outcomes, Packets, TrialsJob
@@ -34,7 +34,7 @@ class _Tables(NamedTuple):
 
 def joined(first: Experiment, second: Experiment) -> Experiment:
     """Two sides as one experiment. Sides that are not independent are refused."""
-    sides = checked_experiment(first), checked_experiment(second)
+    sides = simulable(first), simulable(second)
     for left in first.measurements:
         for right in second.measurements:
             names = dict.fromkeys([left.source.name, right.source.name])

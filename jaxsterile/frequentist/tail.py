@@ -16,7 +16,7 @@ from scipy import special
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance, checked_experiment
+from jaxsterile.experiments.provenance import Provenance, simulable
 from jaxsterile.frequentist.significance import TrialsPValue
 from jaxsterile.frequentist.trials import Campaign, Points, checked_trials, runner_for, thrown
 from jaxsterile.kernel import Kernel, compile_kernel
@@ -107,7 +107,7 @@ def tail_trials(
     if not 0 < delta_chi2 < math.inf:
         raise InputError(f"delta_chi2 must be positive and finite, not {delta_chi2}")
     trials = min(checked_trials("trials", trials, 1, FEWEST_TRIALS), MOST_TRIALS)
-    provenance = _provenance(checked_experiment(experiment), delta_chi2, trials, checked_seed(seed))
+    provenance = _provenance(simulable(experiment), delta_chi2, trials, checked_seed(seed))
     with runner_for(Tail.kind, provenance, progress, store, client) as runner:
         return weighted_trials(Campaign(runner, seed), experiment, delta_chi2, trials)
 

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance, checked_experiment
+from jaxsterile.experiments.provenance import Provenance, simulable
 from jaxsterile.frequentist.significance import TrialsPValue, critical_value
 from jaxsterile.kernel import Kernel, compile_kernel
 from jaxsterile.kernel.stream import Outcomes, Packets, TrialsJob
@@ -216,7 +216,7 @@ def check_in_range(experiment: Experiment, point: Sterile) -> None:
     """Refuse to throw trials where their own fits would not search."""
     dm2, (low, high) = flat_points(point)[0][:, 0], DM2_RANGE_EV2
     if (outside := (dm2 < low * (1 - 1e-6)) | (dm2 > high * (1 + 1e-6))).any():
-        raise InputError(f"trials need dm2 from {low:g} to {high:g} eV^2, not {dm2[outside][0]:g}")
+        raise InputError(f"a fit needs dm2 from {low:g} to {high:g} eV^2, not {dm2[outside][0]:g}")
     if any(np.max(abs(each - 0.5)) > 0.5 + 1e-5 for each in experiment.space.amplitudes(point)):
         raise InputError("these mixings lie outside the range that the fit searches")
 
@@ -238,7 +238,7 @@ def run_trials(
     With a folder as `store` the run can be resumed, and with a Dask `client` it runs on a cluster.
     """
     points, _ = flat_points(point)
-    check_in_range(checked_experiment(experiment), point)
+    check_in_range(simulable(experiment), point)
     trials, seed = checked_trials("trials", trials, len(points)), checked_seed(seed)
     provenance = trials_provenance(experiment, trials, seed, statistic)
     with runner_for(Trials.kind, provenance, progress, store, client, points=points) as runner:

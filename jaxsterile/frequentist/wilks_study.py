@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance, checked_experiment
+from jaxsterile.experiments.provenance import Provenance, simulable
 from jaxsterile.frequentist.neyman import FeldmanCousins, grid_axes
 from jaxsterile.frequentist.sides import joined, pg_degrees_of_freedom, side_trials
 from jaxsterile.frequentist.significance import trials_needed, wilks_critical_value
@@ -121,7 +121,7 @@ class WilksStudy(Result, kind="wilks"):
 def wilks_provenance(experiment: Experiment, *, trials: int, grid: int, seed: int) -> Provenance:
     """What `wilks` would record, checked."""
     return Provenance.of(
-        checked_experiment(experiment),
+        simulable(experiment),
         trials=checked_trials("trials", trials, 1, trials_needed(0.95)),
         grid=len(grid_axes(grid)[0]),
         seed=checked_seed(seed),
@@ -144,7 +144,8 @@ def wilks(
     """
     provenance = wilks_provenance(experiment, trials=trials, grid=grid, seed=seed)
     space, across_plane = experiment.space, None
-    kinds = experiment.names_in("mue"), experiment.names_in("ee", "mumu")
+    disappearing = experiment.names_in("ee", "mumu")
+    kinds = [name for name in experiment.names if name not in disappearing], disappearing
     with runner_for(WilksStudy.kind, provenance, progress, store, client) as runner:
         campaign = Campaign(runner, seed)
         if all(kinds):

@@ -10,6 +10,10 @@ from jaxtyping import Array, Float, Int
 from scipy import ndimage
 from scipy.interpolate import BSpline, make_interp_spline
 
+APPEARANCE_KNEE = 3e-4
+"""Appearance over a small background is far from linear at small amplitudes, so its steps are even
+only below this, and logarithmic above."""
+
 _FEWEST_CELLS = 8
 _CUBIC_ERROR = 1 / 384  # Of a cubic spline, per step^4 and per unit of the fourth derivative.
 
@@ -74,6 +78,16 @@ class Axis(eqx.Module):
         density = (_CUBIC_ERROR * difference_sizes(values, 4).max(axis=1) / tolerance) ** 0.25
         density = ndimage.maximum_filter1d(density, max(len(probes) // 400, 3))
         nodes = probes[np.unique(np.rint(spread_nodes(density)).astype(int))]
+        return cls.through(probes, nodes, knee)
+
+    @classmethod
+    def through(
+        cls,
+        probes: Float[np.ndarray, " probes"],
+        nodes: Float[np.ndarray, " nodes"],
+        knee: float | None = None,
+    ) -> Self:
+        """An axis with nodes at some of the probes."""
         # A spline is least accurate in its two end cells, so they get a node more.
         nodes = np.union1d(nodes, [nodes[:2].mean(), nodes[-2:].mean()])
 
@@ -102,3 +116,12 @@ class Axis(eqx.Module):
         cell = jnp.asarray(self.cell_of_step)[jnp.clip(step, 0, steps - 1)]
         width = edges[cell + 1] - edges[cell]
         return cell, (value - edges[cell]) / width, width
+
+    def weights(self, value: Float[Array, ""]) -> tuple[Int[Array, ""], Float[Array, "3 4"]]:
+        """The cell of a value, and its four B-splines there with their two derivatives."""
+        cell, t, width = self.locate(value)
+        c0, c1, c2, c3 = jnp.asarray(self.basis)[cell]
+        slopes, bends = c1 + t * (2 * c2 + 3 * t * c3), 2 * c2 + 6 * t * c3
+        return cell, jnp.stack(
+            [c0 + t * (c1 + t * (c2 + t * c3)), slopes / width, bends / width**2]
+        )

@@ -13,14 +13,14 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxsterile.experiments import Experiment
-from jaxsterile.kernel.fitter import Batch, Kernel, Statistics, Tolerance
-from jaxsterile.kernel.joint_polish import Expansion, expansion
+from jaxsterile.kernel.fitter import Batch, Statistics, Tolerance
 from jaxsterile.kernel.surface import Quadratic
 from jaxsterile.kernel.surrogate import stabilised
+from jaxsterile.kernel.tabulated import Local, TabulatedKernel
 from jaxsterile.oscillation import Sterile
 
 
-class _Amplitudes(NamedTuple):
+class Amplitudes(NamedTuple):
     """All that a prediction reads of a point. Derivatives in a mixing would be infinite at 0."""
 
     dm2: Any
@@ -29,7 +29,7 @@ class _Amplitudes(NamedTuple):
     sin2_2theta_mue: Any = 0.0
 
 
-class DirectKernel(Kernel):
+class DirectKernel(TabulatedKernel):
     """Its statistics end with the data themselves, and its signal is dm2 and the amplitudes."""
 
     experiment: Experiment
@@ -73,18 +73,16 @@ class DirectKernel(Kernel):
         value, slopes, bends = self._expand_jointly(statistics, 0, [log_dm2, amplitude])
         return Quadratic(value, slopes[0], slopes[1], bends[0][0], bends[0][1], bends[1][1])
 
-    def _expand_jointly(self, statistics: Statistics, sheet: Any, at: Sequence[Batch]) -> Expansion:
-        def chi2(log_dm2: Batch, *coordinates: Batch) -> Batch:
-            signals = jnp.column_stack(
-                [jnp.exp(log_dm2), *self.space.amplitudes_at(sheet, coordinates)]
-            )
+    def around(self, statistics: Statistics, log_dm2: Batch, amplitudes: Sequence[Batch]) -> Local:
+        def chi2(log_dm2: Batch, amplitudes: Sequence[Batch]) -> Batch:
+            signals = jnp.column_stack([jnp.exp(log_dm2), *amplitudes])
             return jax.vmap(self.objective)(statistics, signals)
 
-        return expansion(chi2, at)
+        return chi2
 
     def _total(self, term: str, statistics: Float[Array, " rank"], signal: list[Array]) -> Array:
         names = (f"sin2_2theta_{channel}" for channel in self.space.channels)
-        point = _Amplitudes(signal[0], **dict(zip(names, signal[1:], strict=True)))
+        point = Amplitudes(signal[0], **dict(zip(names, signal[1:], strict=True)))
         x = statistics[-len(self.is_root) :]
         return sum(
             (getattr(b, term)(point, x[b.bins]) for b in self.experiment.blocks), jnp.zeros(())

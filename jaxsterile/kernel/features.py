@@ -19,7 +19,7 @@ from jaxtyping import Array, Float
 from scipy import linalg
 
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.experiment import Block
+from jaxsterile.experiments.experiment import TabulableBlock
 from jaxsterile.experiments.gaussian import GaussianBlock
 from jaxsterile.oscillation import LOG_DM2_RANGE, Space, Sterile
 from jaxsterile.runs.compiling import jit_for_one_run
@@ -34,7 +34,7 @@ class Features(eqx.Module):
     """The two maps, from data and from points, into one space of low rank."""
 
     fixed_blocks: tuple[GaussianBlock, ...]
-    other_blocks: tuple[Block, ...]
+    other_blocks: tuple[TabulableBlock, ...]
     position_basis: Float[np.ndarray, "free positions"]
     statistic_map: Float[np.ndarray, "terms weights"]
     coefficient_map: Float[np.ndarray, "terms weights"]
@@ -110,12 +110,14 @@ class Features(eqx.Module):
         return matmul(_terms(self.other_blocks, data), self.statistic_map)
 
 
-def sorted_blocks(experiment: Experiment) -> tuple[tuple[GaussianBlock, ...], tuple[Block, ...]]:
+def sorted_blocks(
+    experiment: Experiment,
+) -> tuple[tuple[GaussianBlock, ...], tuple[TabulableBlock, ...]]:
     """The blocks with a fixed covariance, and the others."""
-    normal = (block for block in experiment.blocks if isinstance(block, GaussianBlock))
+    normal = (block for block in experiment.tabulable_blocks if isinstance(block, GaussianBlock))
     return (
         tuple(block for block in normal if block.has_fixed_covariance),
-        tuple(block for block in experiment.blocks if not block.has_fixed_covariance),
+        tuple(block for block in experiment.tabulable_blocks if not block.has_fixed_covariance),
     )
 
 
@@ -132,13 +134,15 @@ def leading_basis(
     return basis * np.sign(np.cos(np.arange(len(basis))) @ basis)
 
 
-def _terms(blocks: Sequence[Block], data: Sequence[Array]) -> Float[Array, " terms"]:
+def _terms(blocks: Sequence[TabulableBlock], data: Sequence[Array]) -> Float[Array, " terms"]:
     terms = [block.statistics(x)[1:] for block, x in zip(blocks, data, strict=True)]
     return jnp.concatenate([jnp.ones(1), *terms])
 
 
 @partial(jit_for_one_run, static_argnums=1)
-def _typical_terms(blocks: tuple[Block, ...], space: Space) -> Float[Array, "data_sets terms"]:
+def _typical_terms(
+    blocks: tuple[TabulableBlock, ...], space: Space
+) -> Float[Array, "data_sets terms"]:
     """The statistics of pseudoexperiments from all over the plane."""
     generator = np.random.default_rng(0)
     count = max(_TYPICAL_DATA_SETS, 3 * sum(len(block.bins) for block in blocks))

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -16,10 +17,11 @@ from jaxsterile.oscillation import LOG_DM2_RANGE
 
 # A step that promises less chi2 than this is taken on trust, and is the last.
 _LAST_GAIN, _LAST_GAIN_AT_THE_BOX = 0.02, 0.001
+_HOPE = 12  # A search may yet gain this many times what its next step promises.
 _SMALLEST_BOX = 0.05  # Of a coordinate near 0, at full reach.
-_LIMITS = np.array([LOG_DM2_RANGE, (0, 1), (0, 1)], np.float32)
+_UNIT_SQUARE = np.array([(0, 1), (0, 1)])
 # Each coordinate of a step ends on the box's lower side, inside it, or on its upper side.
-_SIDES = np.array(list(itertools.product((0, -1, 1), repeat=3))).T[..., None]
+_SIDES = np.array(list(itertools.product((0, -1, 1), repeat=3))).reshape(3, 9, 3).mT[..., None]
 
 Batch = Float[Array, " batch"]
 
@@ -73,8 +75,17 @@ def polish_jointly(
     statistics: Float[Array, "batch rank"],
     candidates: Candidates,
     wanted: Bool[Array, "batch count"],
+    *,
+    limits: Float[np.ndarray, "2 2"] = _UNIT_SQUARE,
+    longest_step: float | None = None,
+    gives_up: bool = False,
 ) -> Fits:
-    """Descend from the wanted candidates. The others end with an infinite objective."""
+    """Descend from the wanted candidates. The others end with an infinite objective.
+
+    `limits` are the ranges of the two coordinates. Without a `longest_step`, theirs are relative.
+    With `gives_up`, a search ends once it has no hope of being the lowest.
+    """
+    ranges = np.array([LOG_DM2_RANGE, *limits], np.float32)
     zeros = jnp.zeros_like(candidates.log_dm2)
     start = _Search(
         position=[candidates.log_dm2, *candidates.coordinates],
@@ -90,9 +101,9 @@ def polish_jointly(
 
     def step(data: Array, search: _Search) -> _Search:
         tried = list(map(jnp.add, search.position, search.step))
-        return _next(search, tried, expand(data, search.sheet, tried))
+        return _next(search, tried, expand(data, search.sheet, tried), ranges, longest_step)
 
-    done = in_queue(step, statistics, start)
+    done = in_queue(step, statistics, start, _without_hopeless if gives_up else None)
     log_dm2, *coordinates = (
         x + dx * done.converged for x, dx in zip(done.position, done.step, strict=True)
     )
@@ -100,7 +111,20 @@ def polish_jointly(
     return Fits(objective, log_dm2, done.sheet, tuple(coordinates), done.converged)
 
 
-def _next(search: _Search, tried: list[Batch], found: Expansion) -> _Search:
+def _without_hopeless(searches: _Search) -> _Search:
+    value = searches.around.value
+    gap = value - value.min(axis=1, keepdims=True)
+    is_hopeless = (searches.steps > 0) & (gap > _HOPE * searches.promised + _LAST_GAIN)
+    return searches._replace(converged=searches.converged | is_hopeless)
+
+
+def _next(
+    search: _Search,
+    tried: list[Batch],
+    found: Expansion,
+    ranges: Float[np.ndarray, "3 2"],
+    longest_step: float | None,
+) -> _Search:
     """Keep the step if it led down, resize the box by how well it was foreseen, and plan one."""
     gain = search.around.value - found.value
     position, around = jax.tree.map(
@@ -108,12 +132,14 @@ def _next(search: _Search, tried: list[Batch], found: Expansion) -> _Search:
         (tried, found),
         (search.position, search.around),
     )
-    length = (abs(jnp.stack(search.step)) / _box(search.position, search.node_spacing)).max(axis=0)
+    length = (
+        abs(jnp.stack(search.step)) / _box(search.position, search.node_spacing, longest_step)
+    ).max(axis=0)
     reach = jnp.where(gain > 0.75 * search.promised, jnp.minimum(2 * search.reach, 1), search.reach)
     reach = jnp.where(gain > 0.25 * search.promised, reach, length / 3)
 
-    box, here = reach * _box(position, search.node_spacing), jnp.stack(position)
-    low, high = jnp.maximum(_LIMITS[:, :1] - here, -box), jnp.minimum(_LIMITS[:, 1:] - here, box)
+    box, here = reach * _box(position, search.node_spacing, longest_step), jnp.stack(position)
+    low, high = jnp.maximum(ranges[:, :1] - here, -box), jnp.minimum(ranges[:, 1:] - here, box)
     step, promised = _lowest_in_box(around, low, high)
     is_short = (abs(step) < box / 3).all(axis=0)
     return search._replace(
@@ -127,17 +153,32 @@ def _next(search: _Search, tried: list[Batch], found: Expansion) -> _Search:
     )
 
 
-def _box(position: list[Batch], node_spacing: Batch) -> Float[Array, "3 batch"]:
+def _box(
+    position: list[Batch], node_spacing: Batch, longest_step: float | None
+) -> Float[Array, "3 batch"]:
     """The longest steps. Appearance measures a product of mixings, so theirs are relative."""
-    return jnp.stack([node_spacing, *(_SMALLEST_BOX + x / 2 for x in position[1:])])
+    sides = (longest_step + 0 * x if longest_step else _SMALLEST_BOX + x / 2 for x in position[1:])
+    return jnp.stack([node_spacing, *sides])
 
 
 def _lowest_in_box(
     around: Expansion, low: Float[Array, "3 batch"], high: Float[Array, "3 batch"]
 ) -> tuple[Float[Array, "3 batch"], Batch]:
     """The step to the parabola's minimum, and its gain. Trying every face is right at saddles."""
-    slopes, bends, is_free, axes = around.slopes, around.bends, _SIDES == 0, range(3)
-    held = [jnp.where(_SIDES[i] < 0, low[i], high[i]) * ~is_free[i] for i in axes]
+    # In a loop, or XLA would compute the parabola anew for every face.
+    found = jax.lax.map(partial(_on_faces, around, low, high), _SIDES)
+    *steps, gains = (each.reshape(-1, low.shape[1]) for each in found)
+    best = jnp.argmax(gains, axis=0)[None]
+    *step, gain = (jnp.take_along_axis(each, best, axis=0)[0] for each in (*steps, gains))
+    return jnp.stack(step), jnp.maximum(gain, 0)
+
+
+def _on_faces(
+    around: Expansion, low: Array, high: Array, sides: Int[Array, "3 faces 1"]
+) -> list[Float[Array, "faces batch"]]:
+    """The three components of the step to each face's stationary point, and its gain."""
+    slopes, bends, is_free, axes = around.slopes, around.bends, sides == 0, range(3)
+    held = [jnp.where(sides[i] < 0, low[i], high[i]) * ~is_free[i] for i in axes]
     matrix = [[jnp.where(is_free[i] & is_free[j], bends[i][j], i == j) for j in axes] for i in axes]
     pushes = [
         jnp.where(is_free[i], -slopes[i] - sum(bends[i][j] * held[j] for j in axes), held[i])
@@ -157,6 +198,4 @@ def _lowest_in_box(
     gains = -sum(
         steps[i] * (slopes[i] + sum(bends[i][j] * steps[j] for j in axes) / 2) for i in axes
     )
-    best = jnp.argmax(gains, axis=0)[None]
-    *step, gain = (jnp.take_along_axis(each, best, axis=0)[0] for each in (*steps, gains))
-    return jnp.stack(step), jnp.maximum(gain, 0)
+    return [*steps, jnp.asarray(gains)]

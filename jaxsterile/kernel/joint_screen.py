@@ -1,6 +1,6 @@
 """The dense search of several channels: at every dm2 node, a net of mixings over each sheet."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Self
 
@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy.interpolate import make_interp_spline
 
-from jaxsterile.kernel.candidates import FAR, Candidates, at_nodes, lowest_dips
+from jaxsterile.kernel.candidates import FAR, Candidates, Dips, at_nodes, lowest_dips
 from jaxsterile.kernel.templates import Curves, Templates
 from jaxsterile.oscillation import Space
 
@@ -40,7 +40,7 @@ class JointScreen(eqx.Module):
         positions: Sequence[int],
     ) -> Self:
         """The screen for each channel's curves, given at its own amplitudes."""
-        knots = _nets(space, amplitudes, [each.lengths.max(axis=0) for each in curves])
+        knots = nets(space, amplitudes, [each.lengths.max(axis=0) for each in curves])
         wanted = np.stack([space.amplitudes_at(k, net) for k, net in enumerate(knots)], axis=1)
         templates, offsets, loadings = [], [], []
         for given, at, curve, size in zip(amplitudes, wanted, curves, positions, strict=True):
@@ -53,6 +53,18 @@ class JointScreen(eqx.Module):
 
     def candidates(self, statistics: Sequence[Float[Array, "batch _"]], count: int) -> Candidates:
         """The `count` lowest local minima along dm2, on each sheet."""
+        return self._at(statistics, lambda profile: lowest_dips(self.log_dm2, profile, count))
+
+    def everywhere(self, statistics: Sequence[Float[Array, "batch _"]], stride: int) -> Candidates:
+        """The best knot of each sheet at every `stride`-th node, whether it is a minimum or not."""
+        node = np.tile(np.arange(0, len(self.log_dm2), stride), (len(statistics[0]), 1))
+        log_dm2, spacing = jnp.asarray(self.log_dm2)[node], jnp.gradient(self.log_dm2)[node]
+        return self._at(
+            statistics,
+            lambda profile: Dips(jnp.asarray(node), profile[:, ::stride], log_dm2, spacing),
+        )
+
+    def _at(self, statistics: Sequence[Array], choose: Callable[[Array], Dips]) -> Candidates:
         projections = [
             projection
             for templates, own in zip(self.templates, statistics, strict=True)
@@ -61,7 +73,7 @@ class JointScreen(eqx.Module):
 
         def on_sheet(tables: tuple[Array, Array, Array]) -> Candidates:
             sheet, knots, loadings = tables
-            dips = lowest_dips(self.log_dm2, _profile(loadings, projections), count)
+            dips = choose(_profile(loadings, projections))
             overlaps = [at_nodes(each, dips.node)[..., None] for each in projections]
             values = _chi2(jnp.moveaxis(loadings[dips.node], -1, 0), overlaps)
             best, sheet = tuple(knots[:, values.argmin(axis=-1)]), jnp.full_like(dips.node, sheet)
@@ -97,24 +109,33 @@ def _profile(
     return jax.lax.map(at_node, (loadings, by_node), batch_size=together).T
 
 
-def _nets(
+def nets(
     space: Space,
     amplitudes: Sequence[Float[np.ndarray, " amplitudes"]],
     lengths: Sequence[Float[np.ndarray, " amplitudes"]],
-) -> Float[np.ndarray, "sheets 2 knots"]:
-    """Knots on each sheet, each put where the signal is furthest from all before it."""
+    most: int = _MOST_KNOTS,
+    also: Callable[[int, np.ndarray], Float[np.ndarray, "more points"]] | None = None,
+) -> Float[np.ndarray, "sheets coordinates knots"]:
+    """Knots on each sheet, each put where the signal is furthest from all before it.
+
+    `also` gives more components of the signal, at coordinates of a sheet.
+    """
     square = np.reshape(np.meshgrid(_COORDINATES, _COORDINATES), (2, -1))
+    if len(space.channels) == 1:
+        square = np.union1d(np.geomspace(1e-6, 1, 400), np.linspace(0, 1, 101))[None]
     sigmas = np.array(
         [
             list(map(np.interp, space.amplitudes_at(sheet, square), amplitudes, lengths))
             for sheet in range(space.sheets)
         ]
     )
+    if also is not None:
+        sigmas = np.hstack([sigmas, [also(sheet, square) for sheet in range(space.sheets)]])
     places = _WIDENING_SIGMAS * np.arcsinh(sigmas / _WIDENING_SIGMAS)
     # No mixing is left out, so that a node that nearly favours some is still a minimum.
     gaps = np.linalg.norm(places, axis=1)
     chosen: list[np.ndarray] = []
-    while len(chosen) < _MOST_KNOTS and (
+    while len(chosen) < most and (
         gaps.max() > _MESH_SIGMAS or len(chosen) % _KNOTS_A_STEP or not chosen
     ):
         chosen.append(gaps.argmax(axis=1))

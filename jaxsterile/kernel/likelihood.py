@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.experiment import Block
+from jaxsterile.experiments.experiment import TabulableBlock
 from jaxsterile.kernel.axis import Axis, along_both
-from jaxsterile.kernel.building import compile_kernel
+from jaxsterile.kernel.building import tables_of
 from jaxsterile.kernel.features import Features
 from jaxsterile.kernel.surface import cell_distances
 from jaxsterile.kernel.surrogate import needing_surrogates, stabilised, surrogate_of
@@ -57,7 +57,7 @@ class LikelihoodTable(eqx.Module):
     @classmethod
     def of(cls, experiment: Experiment) -> Self:
         """The table of an experiment."""
-        (part,) = jax.tree.map(_widened, compile_kernel(experiment).parts)
+        (part,) = jax.tree.map(widened, tables_of(experiment, with_screen=False).parts)
         surface, positions = part.surface, part.surface.positions
         axes = surface.log_dm2, surface.amplitude
         _, squares = cell_distances(*axes, surface.coefficients[..., :positions], from_corner=False)
@@ -105,10 +105,11 @@ class LikelihoodTable(eqx.Module):
         return total
 
 
-def _widened(leaf: Array) -> np.ndarray:
+def widened(leaf: Array) -> np.ndarray:
+    """A table in float64, or an index as it is."""
     return np.asarray(leaf, float if leaf.dtype.kind == "f" else None)
 
 
 @jax.jit
-def _log_dets(blocks: tuple[Block, ...], points: Sterile) -> Float[Array, " points"]:
+def _log_dets(blocks: tuple[TabulableBlock, ...], points: Sterile) -> Float[Array, " points"]:
     return jax.vmap(lambda point: sum((b.log_det(point) for b in blocks), jnp.zeros(())))(points)

@@ -6,7 +6,7 @@ so a longer run begins with a shorter one.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float, UInt32
 
+from jaxsterile.kernel.fitter import Kernel
 from jaxsterile.oscillation import Sterile
 from jaxsterile.runs.compiling import jit_for_throughput
 from jaxsterile.runs.random import standard_normals, stream_key
@@ -23,6 +24,7 @@ from jaxsterile.runs.random import standard_normals, stream_key
 PACKET = 64
 _CPU_CALL = (32, 8)  # Blocks on a device, and packets in a block: a block stays in the cache.
 _ACCELERATOR_CALL = (1, 1024)
+_SLOW_BLOCKS = 2
 
 Outcomes = tuple[Float[Array, "trials columns"], Bool[Array, " trials"]]
 """Some numbers for each trial, and whether its fits converged."""
@@ -70,9 +72,15 @@ class TrialsJob:
     columns: int
     points: Float[np.ndarray, "points 3"]
     seed: int
-    size: int = field(
-        default_factory=lambda: np.prod(call_shape()).item() * jax.local_device_count()
-    )
+    size: int = 0
+    """The packets of a call. By default, enough for a fraction of a second on every device."""
+
+    def __post_init__(self) -> None:
+        leaves = jax.tree.leaves(self.tables, lambda node: isinstance(node, Kernel))
+        is_slow = any(isinstance(leaf, Kernel) and leaf.is_slow for leaf in leaves)
+        blocks, packets = call_shape()
+        usual = (min(blocks, _SLOW_BLOCKS) if is_slow else blocks) * packets
+        object.__setattr__(self, "size", self.size or usual * jax.local_device_count())
 
     @property
     def dtype(self) -> np.dtype:

@@ -35,7 +35,7 @@ def stabilised(x: Float[Array, "*batch bins"], is_root: Bool[np.ndarray, " bins"
 def needing_surrogates(experiment: Experiment) -> set[str]:
     """The measurements whose chi2 is no product of data and point within one channel."""
     names = set()
-    for block in experiment.blocks:
+    for block in experiment.tabulable_blocks:
         if not block.is_bilinear or len({each.space for each in block.predictions}) > 1:
             names |= {n for n, span in experiment.slices.items() if span.start in block.bins}
     return names

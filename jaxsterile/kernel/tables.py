@@ -8,13 +8,13 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.kernel.axis import Axis, along_both, stretched
+from jaxsterile.kernel.axis import APPEARANCE_KNEE, Axis, along_both, stretched
 from jaxsterile.kernel.candidates import node_density, screen_nodes
 from jaxsterile.kernel.features import Features
-from jaxsterile.kernel.fitter import Kernel, Part
 from jaxsterile.kernel.joint_screen import JointScreen
 from jaxsterile.kernel.screen import Screen
 from jaxsterile.kernel.surface import Surface
+from jaxsterile.kernel.tabulated import Part, TabulatedKernel
 from jaxsterile.kernel.templates import Curves
 from jaxsterile.oscillation import LOG_DM2_RANGE, NULL, Space, Sterile
 from jaxsterile.runs.workers import in_chunks
@@ -28,9 +28,6 @@ _AMPLITUDE_PROBES = np.linspace(0, 1, 513)
 # Crowded towards both ends, where a strong signal's curve is fastest.
 _CURVE_AMPLITUDES = np.sin(np.linspace(0, np.pi / 2, 49)) ** 2
 _COUNTING_CURVE_AMPLITUDES = np.sin(np.linspace(0, np.pi / 2, 129)) ** 2
-# Appearance over a small background is far from linear at small amplitudes, so its steps are
-# even only below this, and logarithmic above.
-_APPEARANCE_KNEE = 3e-4
 
 Grid = Float[np.ndarray, "dm2 amplitude rank"]
 
@@ -48,7 +45,7 @@ class Tabulated(NamedTuple):
 def tabulate_channel(experiment: Experiment) -> Tabulated:
     """The tables of an experiment of one channel."""
     space = experiment.space
-    knee = _APPEARANCE_KNEE if space.channels == ("mue",) else None
+    knee = APPEARANCE_KNEE if space.channels == ("mue",) else None
     with jax.enable_x64(True):
         full = Features.uncompressed(experiment)
         for steps in _PROBE_STEPS:
@@ -77,9 +74,14 @@ def tabulate_channel(experiment: Experiment) -> Tabulated:
     return Tabulated(Part(features, surface), signals, asimov, node_density(along_dm2))
 
 
-def assemble(experiment: Experiment, channels: list[Tabulated]) -> Kernel:
+def assemble(
+    experiment: Experiment, channels: list[Tabulated], with_screen: bool
+) -> TabulatedKernel:
     """The kernel of an experiment, from the tables of each of its channels."""
     space, parts = experiment.space, tuple(each.part for each in channels)
+    bins = tuple(experiment.bins_of(experiment.names_in(each)) for each in space.channels)
+    if not with_screen:
+        return TabulatedKernel(space, parts, bins, None)
     nodes = screen_nodes([each.density for each in channels], LOG_DM2_RANGE)
     has_counts = len(parts) == 1 and any(
         each.covariance is None for each in experiment.measurements
@@ -96,8 +98,7 @@ def assemble(experiment: Experiment, channels: list[Tabulated]) -> Kernel:
         if len(parts) == 1
         else JointScreen.over(space, nodes, amplitudes, curves, positions)
     )
-    bins = tuple(experiment.bins_of(experiment.names_in(each)) for each in space.channels)
-    return Kernel(space, parts, bins, screen)
+    return TabulatedKernel(space, parts, bins, screen)
 
 
 def _tabulate(

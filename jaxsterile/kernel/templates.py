@@ -84,6 +84,8 @@ class Templates(eqx.Module):
 
     def project(self, statistics: Float[Array, "batch rank"]) -> list[Float[Array, "batch nodes"]]:
         """Each template's overlap with each data set."""
+        if not self.bases:  # The shapes are at full rank.
+            return [matmul(statistics, shape) for shape in self.shapes]
         return [
             matmul(matmul(statistics, basis), shape)
             for basis, shape in zip(self.bases, self.shapes, strict=True)

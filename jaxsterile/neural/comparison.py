@@ -164,14 +164,17 @@ def compare(
 
     throw, rank, reference, draw = jax.random.split(Stream.TEST.key(seed), 4)
     tests = Batch.from_prior(model, prior, throw, test_size)
+    timed = Batch.from_prior(model, prior, rank, _TIMED_MAPS).data  # No result of theirs is kept.
     exact = nuts = None
     failures = {}
     if on_published_data and isinstance(model, Experiment) and model.has_data:
         exact = entrants["exact"].sample(reference, 20 * _VARIATION_DRAWS)
+        # Beyond one table NUTS takes many minutes, and the quadrature's draws stand in for it.
+        method = "nuts" if model.is_tabulable_plane else "exact"
         try:
-            nuts = posterior(model, method="nuts", prior=prior, seed=seed, progress=progress)
+            nuts = posterior(model, method=method, prior=prior, seed=seed, progress=progress)
         except ConvergenceError:
-            failures["nuts"] = "it did not converge, so there is no two-sample test"
+            failures[method] = "it did not converge, so there is no two-sample test"
 
     def row(name: str, entrant: Posteriors) -> Row:
         variation = c2st = None
@@ -179,13 +182,13 @@ def compare(
             variation = total_variation(prior, exact, entrant.sample(draw, _VARIATION_DRAWS))
         if nuts is not None:
             c2st = two_sample_accuracy(
-                nuts.draws.point, entrant.sample(draw, nuts.draws.dm2.size), provenance.plane
+                nuts.draws.point, entrant.sample(draw, nuts.draws.dm2.size), provenance.chart
             )
         # A few honest simulations in 10,000 look unfamiliar. They are scored like the rest.
         with warnings.catch_warnings(action="ignore", category=UnfamiliarDataWarning):
-            scores = Scores.of(entrant, rank, tests, provenance.plane)
+            scores = Scores.of(entrant, rank, tests, provenance.chart)
             entrant.map(tests.data[:2])
-            start, timed = time.perf_counter(), tests.data[:_TIMED_MAPS]
+            start = time.perf_counter()
             entrant.map(timed)
         seconds = (time.perf_counter() - start) / len(timed)
         return Row(name, scores, variation, c2st, getattr(entrant, "train_seconds", None), seconds)
@@ -229,7 +232,7 @@ def cross_validate(
             estimator = train(model, method, prior=prior, simulations=others, **training)
         tests = file.read(fold * size, test_size)
         with warnings.catch_warnings(action="ignore", category=UnfamiliarDataWarning):
-            folds.append(Scores.of(estimator, Stream.TEST.key(0, fold), tests, prior.plane))
+            folds.append(Scores.of(estimator, Stream.TEST.key(0, fold), tests, prior.chart))
     return mean_and_spread(folds)
 
 

@@ -38,11 +38,11 @@ def _mean_loss(engine: Engine, key: PRNGKeyArray, examples: Examples) -> Scalar:
     def one(key: PRNGKeyArray, example: Examples) -> Scalar:
         condition = network.condition(example.context)
         if len(example.unit) == 1:
-            return network.loss(key, condition, *example.unit[0])
+            return network.loss(key, condition, example.unit[0])
         # The atomic loss of Greenberg et al., "Automatic Posterior Transformation for
         # Likelihood-Free Inference", is right whatever proposed the points. It fixes only ratios
         # among them, so the simulations from the prior also keep their ordinary loss.
-        log_density = jax.vmap(lambda at: network.log_density(condition, *at))(example.unit)
+        log_density = jax.vmap(lambda at: network.log_density(condition, at))(example.unit)
         atomic = -jax.nn.log_softmax(log_density - example.log_prior)[0]
         return atomic - example.is_from_prior * log_density[0]
 

@@ -20,18 +20,15 @@ from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.neural import inference
+from jaxsterile.neural.examples import summary_class
 from jaxsterile.neural.identity import Identity
-from jaxsterile.neural.matched_filter import MatchedFilter
 from jaxsterile.neural.simulator import Model
 from jaxsterile.neural.stored import Arrays, filled, outline_of
-from jaxsterile.neural.summary import Plain
 from jaxsterile.oscillation import Sterile
 from jaxsterile.runs.checks import checked_count, checked_seed
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import Result
 from jaxsterile.runs.workers import in_threads
-
-SUMMARIES = {"matched_filter": MatchedFilter, "plain": Plain}
 
 _DATA_SETS_A_CALL, _POINTS_A_CALL = 64, 1024
 _PEAKS_A_CALL = 8
@@ -81,7 +78,9 @@ class Estimator(Result, kind="estimator"):
         """The summary and the network, for use under `jit`."""
         settings = self.provenance.settings
         with jax.enable_x64(False):
-            summary: Any = filled(outline_of(SUMMARIES[settings["summary"]]), self.tables)
+            summary: Any = filled(
+                outline_of(summary_class(settings["summary"], self.provenance.chart)), self.tables
+            )
             blank = inference.Engine.untrained(
                 self.method, summary, self.identity.n_bins, settings["width"], jax.random.key(0)
             )
@@ -104,12 +103,12 @@ class Estimator(Result, kind="estimator"):
         return rows[0].astype(float)
 
     def log_prob(self, point: Sterile, data: ArrayLike | None = None) -> Float[np.ndarray, "..."]:
-        """The normalised log-density in (log10 dm2, log10 mixing). Points broadcast on data."""
+        """The normalised log-density in log10 of the parameters. Points broadcast on data."""
         rows, batch = self._familiar_rows(data)
         *fields, row = broadcast_against(point, np.arange(len(rows)).reshape(batch))
         order = np.argsort(row, axis=None, kind="stable").reshape(len(rows), -1)
         with np.errstate(divide="ignore"):
-            log10 = log10_of(Sterile(*map(np.ravel, fields)), self.provenance.plane)
+            log10 = log10_of(Sterile(*map(np.ravel, fields)), self.provenance.chart)
         low, high = np.log10(list(stored_ranges(self.identity.prior).values())).T
         within = np.clip(log10, low, high)
         values = np.empty(row.size)
@@ -132,8 +131,8 @@ class Estimator(Result, kind="estimator"):
             return inference.draws(self.engine, rows[i], keys, len(j))
 
         return point_at(
-            _in_tiles("Draws", tile, len(rows), count).reshape(*batch, count, 2),
-            self.provenance.plane,
+            _in_tiles("Draws", tile, len(rows), count).reshape(*batch, count, -1),
+            self.provenance.chart,
         )
 
     def map(self, data: ArrayLike | None = None) -> Sterile:
@@ -145,7 +144,7 @@ class Estimator(Result, kind="estimator"):
             len(rows),
             most_rows=_PEAKS_A_CALL,
         )
-        return point_at(peaks.reshape(*batch, 2), self.provenance.plane)
+        return point_at(peaks.reshape(*batch, -1), self.provenance.chart)
 
     def posterior(
         self,
@@ -167,13 +166,13 @@ class Estimator(Result, kind="estimator"):
         }
         with warnings.catch_warnings(action="ignore", category=UnfamiliarDataWarning):
             drawn = self.sample(jax.random.key(seed), -(-samples // _CHAINS) * _CHAINS, x)
-            draws = log10_of(drawn, prior.plane).reshape(_CHAINS, -1, 2)
+            draws = log10_of(drawn, prior.chart).reshape(_CHAINS, -1, len(prior.ranges))
             found = Found(
                 draws,
                 np.ones(draws.shape[:-1]),
                 draws,
                 diagnostics,
-                peak=log10_of(self.map(x), prior.plane),
+                peak=log10_of(self.map(x), prior.chart),
             )
             return described(
                 found,
@@ -181,7 +180,7 @@ class Estimator(Result, kind="estimator"):
                 x,
                 provenance,
                 experiment=model if isinstance(model, Experiment) else None,
-                log_density=lambda log10: self.log_prob(point_at(log10, prior.plane), x),
+                log_density=lambda log10: self.log_prob(point_at(log10, prior.chart), x),
                 cells=_DENSITY_CELLS,
             )
 

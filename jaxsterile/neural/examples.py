@@ -1,7 +1,7 @@
-"""Simulations as a network learns from them: summarised, with the truth on the unit square."""
+"""Simulations as a network learns from them: summarised, with the truth on the unit cube."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,14 @@ from jaxsterile.neural.matched_filter import MatchedFilter
 from jaxsterile.neural.simulations import Batch, Simulations
 from jaxsterile.neural.simulator import PIECE, Model, Stream, templates_of, thrown
 from jaxsterile.neural.summary import Context, Plain, Summary
+from jaxsterile.neural.volume_filter import VolumeFilter
+from jaxsterile.oscillation import Chart, Volume
 from jaxsterile.runs.compiling import jit_for_throughput
 from jaxsterile.runs.workers import in_chunks
 
 EPOCH = 16384
 VALIDATION = 4096
+SUMMARIES = ("matched_filter", "plain")
 
 _ATOMS = 10
 _FOR_THE_SUMMARY = 65536
@@ -27,11 +30,18 @@ class Examples(NamedTuple):
     """For each simulation the truth, then any rival points, as the atoms of the SNPE-C loss."""
 
     context: Context
-    unit: Float[Array, "count atoms 2"]
+    unit: Float[Array, "count atoms parameters"]
     log_prior: Float[Array, "count atoms"]
-    """The prior's density on the unit square."""
+    """The prior's density on the unit cube."""
     is_from_prior: Float[Array, " count"]
     misfit: Float[Array, " count"]
+
+
+def summary_class(name: str, chart: Chart) -> Any:
+    """The kind of summary that a name stands for."""
+    if name == "plain":
+        return Plain
+    return VolumeFilter if chart == Volume() else MatchedFilter
 
 
 def make_summary(name: str, model: Model, prior: Prior, seed: int) -> Summary:
@@ -39,8 +49,8 @@ def make_summary(name: str, model: Model, prior: Prior, seed: int) -> Summary:
     key, bounds = Stream.SUMMARY.key(seed), prior.log10_bounds
     if name == "plain" or (templates := templates_of(model)) is None:
         return Plain.of(bounds, Batch.from_prior(model, prior, key, _FOR_THE_SUMMARY).data)
-    null = np.tile([bounds[0, 0], -np.inf], (_FOR_THE_SUMMARY, 1))
-    return MatchedFilter.of(bounds, templates, thrown(model, key, null))
+    null = np.tile([bounds[0, 0], *[-np.inf] * (len(prior.ranges) - 1)], (_FOR_THE_SUMMARY, 1))
+    return summary_class(name, prior.chart).of(bounds, templates, thrown(model, key, null))
 
 
 @dataclass(frozen=True)
@@ -68,7 +78,7 @@ class Supply:
         key = Stream.TRAINING.key(self.seed, number)
         return self._prepared(Batch.from_prior(self.model, self.prior, key, EPOCH))
 
-    def round(self, number: int, proposed: Float[np.ndarray, "count 2"]) -> Examples:
+    def round(self, number: int, proposed: Float[np.ndarray, "count parameters"]) -> Examples:
         """Simulations at the proposed points, topped up from the prior, each with its rivals."""
         own, others = jax.random.split(Stream.TRAINING.key(self.seed, number))
         rest = Batch.from_prior(self.model, self.prior, others, EPOCH - len(proposed))
@@ -92,9 +102,9 @@ class Supply:
         return self._prepared(Batch(log10, data))
 
     def _prepared(self, batch: Batch) -> Examples:
-        atoms = batch.log10.reshape(len(batch.data), -1, 2)
+        atoms = batch.log10.reshape(len(batch.data), -1, len(self.prior.ranges))
         with jax.enable_x64(False):  # The setting is per thread.
-            log_prior = np.asarray(self.prior.log_prob(point_at(atoms, self.prior.plane)))
+            log_prior = np.asarray(self.prior.log_prob(point_at(atoms, self.prior.chart)))
             arrays = (atoms, log_prior, batch.data)
             return in_chunks(lambda chunk: _summarised(self.summary, *chunk), arrays, PIECE // 2)
 
@@ -103,8 +113,7 @@ class Supply:
 def _summarised(summary: Summary, log10: Array, log_prior: Array, data: Array) -> Examples:
     def one(log10: Array, log_prior: Array, x: Array) -> Examples:
         reading = summary.read(x)
-        u, v, log_jacobian = jax.vmap(lambda at: summary.to_unit(reading.frame, *at))(log10)
-        unit = jnp.stack([u, v], axis=1)
+        unit, log_jacobian = jax.vmap(lambda at: summary.to_unit(reading.frame, at))(log10)
         return Examples(
             reading.context, unit, log_prior - log_jacobian, jnp.ones(()), reading.misfit
         )

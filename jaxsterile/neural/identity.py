@@ -7,13 +7,15 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxsterile.bayesian.priors import NAMED_PRIORS, Prior, checked_prior, point_at
+from jaxsterile.bayesian.priors import NAMED_PRIORS, Prior, checked_prior
 from jaxsterile.bayesian.result import prior_settings, stored_ranges
 from jaxsterile.errors import InputError
-from jaxsterile.neural.simulator import Model, Simulator, checked_model, model_plane, thrown
+from jaxsterile.neural.simulator import Model, Simulator, checked_model, model_chart, thrown
 
 _PRIOR_NODES = 48
-_PROBES = np.column_stack([np.linspace(-2, 2, 16), np.linspace(-0.2, -2, 16)[::-1]])
+_PROBES = np.column_stack(
+    [np.linspace(-2, 2, 16), np.linspace(-2, -0.2, 16), np.linspace(-0.2, -2, 16)]
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,7 @@ class Identity:
     simulated: Float[np.ndarray, "probes bins"]
     """It has no rows for an experiment, whose fingerprint is enough."""
     prior: dict[str, Any]
-    log_prior: Float[np.ndarray, "dm2 ue4"]
+    log_prior: Float[np.ndarray, "dm2 *mixings"]
 
     @classmethod
     def of(cls, model: Model, prior: Prior) -> Self:
@@ -54,7 +56,7 @@ class Identity:
         name, ranges = self.prior["name"], stored_ranges(self.prior)
         if prior is None and name not in NAMED_PRIORS:
             raise InputError(f"{owner} has the user's prior {name!r}: pass it as prior=")
-        prior = checked_prior(prior or NAMED_PRIORS[name](**ranges), model_plane(model))
+        prior = checked_prior(prior or NAMED_PRIORS[name](**ranges), model_chart(model))
         is_same = np.allclose(list(prior.ranges.values()), list(ranges.values()), rtol=1e-9, atol=0)
         if not is_same or not np.allclose(_table(prior), self.log_prior, rtol=0, atol=1e-4):
             other = "another of that name" if prior.name == name else repr(prior.name)
@@ -63,7 +65,8 @@ class Identity:
 
 
 def _probe(model: Model) -> Float[np.ndarray, "probes bins"]:
-    return thrown(model, jax.random.key(0), _PROBES[: len(_PROBES) * isinstance(model, Simulator)])
+    rows, columns = len(_PROBES) * isinstance(model, Simulator), len(model.space.parameters)
+    return thrown(model, jax.random.key(0), _PROBES[:rows, :columns])
 
 
 def _agree(new: np.ndarray, stored: np.ndarray) -> bool:
@@ -71,10 +74,5 @@ def _agree(new: np.ndarray, stored: np.ndarray) -> bool:
     return new.shape == stored.shape and bool(np.all(abs(new - stored) <= room))
 
 
-def _table(prior: Prior) -> Float[np.ndarray, "dm2 ue4"]:
-    low, high = prior.log10_bounds
-    axes = (low + (high - low) * (np.arange(_PRIOR_NODES)[:, None] + 0.5) / _PRIOR_NODES).T
-    with jax.enable_x64(True):
-        return np.asarray(
-            prior.log_prob(point_at(np.stack(np.meshgrid(*axes, indexing="ij"), -1), prior.plane))
-        )
+def _table(prior: Prior) -> Float[np.ndarray, "dm2 *mixings"]:
+    return prior.tabulated(prior.lattice(_PRIOR_NODES))

@@ -1,4 +1,4 @@
-"""A summary and a network together: the posterior of one data set, in (log10 dm2, log10 ue4)."""
+"""A summary and a network together: the posterior of one data set, in log10 of the parameters."""
 
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxsterile.neural.methods import network_class
-from jaxsterile.neural.summary import Pair, Scalar, Summary
+from jaxsterile.neural.summary import Place, Scalar, Summary
 
 if TYPE_CHECKING:
     from jaxsterile.neural.network import Condition, Network
 
-_SEARCH = (48, 8)
+_SEARCHES = {2: (48, 8), 3: (40, 5, 5)}
 _ZOOMS, _ZOOM_NODES = 3, 5
 
 Data = Float[Array, " bins"]
@@ -29,41 +29,44 @@ class Conditioned(NamedTuple):
     frame: Any
     condition: "Condition"
 
-    def unnormalised(self, log10: Pair) -> Scalar:
+    def unnormalised(self, log10: Place) -> Scalar:
         """The log-density, up to a constant."""
-        u, v, log_jacobian = self.summary.to_unit(self.frame, *log10)
-        return self.network.log_density(self.condition, u, v) + log_jacobian
+        unit, log_jacobian = self.summary.to_unit(self.frame, log10)
+        return self.network.log_density(self.condition, unit) + log_jacobian
 
-    def log_prob(self, log10: Float[Array, "points 2"]) -> Float[Array, " points"]:
+    def log_prob(self, log10: Float[Array, "points parameters"]) -> Float[Array, " points"]:
         """The normalised log-density."""
         return jax.vmap(self.unnormalised)(log10) - self.network.log_normaliser(self.condition)
 
-    def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "count 2"]:
+    def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "count parameters"]:
         """Independent draws."""
         return jax.vmap(self._from_unit)(self.network.sample(key, self.condition, count))
 
-    def peak(self) -> Pair:
-        """The point of highest density: the best of a lattice on the unit square, then zooms."""
+    def peak(self) -> Place:
+        """The point of highest density: the best of a lattice on the unit cube, then zooms."""
+        search = _SEARCHES[self.network.parameters]
 
-        def log_density(u: Scalar, v: Scalar) -> Scalar:
-            log_jacobian = self.summary.from_unit(self.frame, u, v)[2]
-            return self.network.log_density(self.condition, u, v) + log_jacobian
+        def log_density(*axes: Scalar) -> Scalar:
+            log_jacobian = self.summary.from_unit(self.frame, unit := jnp.array(axes))[1]
+            return self.network.log_density(self.condition, unit) + log_jacobian
 
-        def best(u: Array, v: Array) -> Pair:
-            values = jax.vmap(jax.vmap(log_density, (None, 0)), (0, None))(u, v)
-            row, column = jnp.unravel_index(values.argmax(), values.shape)
-            return jnp.where(jnp.isnan(values).any(), jnp.nan, jnp.array([u[row], v[column]]))
+        def best(*axes: Array) -> Place:
+            grid = jnp.meshgrid(*axes, indexing="ij", sparse=True)
+            values = jnp.vectorize(log_density)(*grid)
+            index = jnp.unravel_index(values.argmax(), values.shape)
+            found = jnp.array([axis[i] for axis, i in zip(axes, index, strict=True)])
+            return jnp.where(jnp.isnan(values).any(), jnp.nan, found)
 
-        def zoom(step: Array, centre: Pair) -> Pair:
-            reach = 2 / np.array(_SEARCH, np.float32) / 3.0 ** (step + 1)
+        def zoom(step: Array, centre: Place) -> Place:
+            reach = 2 / np.array(search, np.float32) / 3.0 ** (step + 1)
             offsets = jnp.linspace(-1, 1, _ZOOM_NODES)[:, None] * reach
             return best(*jnp.clip(centre + offsets, 1e-3, 1 - 1e-3).T)
 
-        start = best(*((jnp.arange(steps) + 0.5) / steps for steps in _SEARCH))
+        start = best(*((jnp.arange(steps) + 0.5) / steps for steps in search))
         return self._from_unit(jax.lax.fori_loop(0, _ZOOMS, zoom, start))
 
-    def _from_unit(self, unit: Pair) -> Pair:
-        log10 = jnp.array(self.summary.from_unit(self.frame, *unit)[:2])
+    def _from_unit(self, unit: Place) -> Place:
+        log10 = self.summary.from_unit(self.frame, unit)[0]
         return jnp.clip(log10, *self.summary.log10_bounds)
 
 
@@ -85,7 +88,9 @@ class Engine(eqx.Module):
 
         summary = jax.device_put(summary)
         context = jax.eval_shape(lambda x: summary.read(x).context, jnp.zeros(n_bins))
-        sizes = Sizes(len(context.features), context.knots.shape[1], width)
+        sizes = Sizes(
+            len(context.features), context.knots.shape[1], width, summary.log10_bounds.shape[1]
+        )
         graph, weights = nnx.split(network_class(method)(sizes, nnx.Rngs(key)))
         return cls(summary, weights, graph)
 
@@ -115,13 +120,13 @@ def log_probs(engine: Engine, data: Array, log10: Array) -> Float[Array, "data_s
 @partial(jax.jit, static_argnums=3)
 def draws(
     engine: Engine, data: Array, keys: Array, count: int
-) -> Float[Array, "data_sets count 2"]:
+) -> Float[Array, "data_sets count parameters"]:
     """Draws for each data set."""
     return jax.vmap(lambda x, key: engine.given(x).sample(key, count))(data, keys)
 
 
 @jax.jit
-def peaks(engine: Engine, data: Array) -> Float[Array, "data_sets 2"]:
+def peaks(engine: Engine, data: Array) -> Float[Array, "data_sets parameters"]:
     """The MAP of each data set."""
     return jax.vmap(lambda x: engine.given(x).peak())(data)
 

@@ -17,47 +17,30 @@ from jaxsterile.experiments import Experiment
 from jaxsterile.kernel.axis import Axis, along_both
 from jaxsterile.kernel.candidates import node_density, screen_nodes
 from jaxsterile.kernel.features import leading_basis
-from jaxsterile.neural.summary import KNOT_POSITIONS, Context, Reading, Scalar, Summary, whitening
+from jaxsterile.neural.summary import (
+    KNOT_POSITIONS,
+    Context,
+    Place,
+    Reading,
+    Scalar,
+    Summary,
+    whitening,
+)
+from jaxsterile.neural.warps import Warp
 from jaxsterile.oscillation import NULL, Sterile
 from jaxsterile.runs.precision import matmul
 from jaxsterile.runs.workers import in_chunks
 
 _SPLINE_ERROR = 0.05  # In standard deviations.
-_LOST_SHARE = 0.05  # Of a template's length, from cutting the rank.
+LOST_SHARE = 0.05  # Of a template's length, from cutting the rank.
 _TYPICAL_SIGMAS = 5.0  # Each filter has the shape of a signal this strong.
 _AMPLITUDES = np.linspace(0, 1, 17)
 _PEAK_STEPS, _AMPLITUDE_STEPS = 5, 2
 _FARTHEST_NODES = 6
 _COMPONENTS = 8
-_DEEPEST = 24.0
+DEEPEST = 24.0
 
 Whitened = Float[Array, " rank"]
-
-
-class Warp(NamedTuple):
-    """Maps a range onto (0, 1): linearly within `width` of `centre`, and logarithmically beyond."""
-
-    centre: Scalar
-    width: Scalar
-    ends: Float[Array, " 2"]
-
-    @classmethod
-    def around(cls, centre: Scalar, width: Scalar, bounds: Any) -> Self:
-        """The warp of the range `bounds`."""
-        centre, width = jnp.clip(centre, *bounds), jnp.maximum(width, 2e-5)
-        return cls(centre, width, jnp.arcsinh((bounds - centre) / width))
-
-    def forward(self, value: Array) -> Array:
-        """From the range to (0, 1)."""
-        return (jnp.arcsinh((value - self.centre) / self.width) - self.ends[0]) / jnp.ptp(self.ends)
-
-    def inverse(self, unit: Array) -> Array:
-        """From (0, 1) to the range."""
-        return self.centre + self.width * jnp.sinh(self.ends[0] + unit * jnp.ptp(self.ends))
-
-    def log_slope(self, value: Array) -> Array:
-        """The log of the derivative of `forward`."""
-        return -jnp.log(jnp.hypot(self.width, value - self.centre) * jnp.ptp(self.ends))
 
 
 class Frame(NamedTuple):
@@ -126,9 +109,7 @@ class MatchedFilter(Summary):
         amplitude_axis = Axis.following(amplitude_probes, along_amplitude, _SPLINE_ERROR)
         table = signals(x_axis.nodes, amplitude_axis.nodes)
         rows = table.reshape(-1, len(null))
-        basis = leading_basis(
-            rows / np.hypot(np.linalg.norm(rows, axis=1), 1)[:, None], _LOST_SHARE
-        )
+        basis = leading_basis(rows / np.hypot(np.linalg.norm(rows, axis=1), 1)[:, None], LOST_SHARE)
         if not basis.size:
             basis = np.eye(len(null), 1)
         table, rest = table @ basis, np.linalg.svd(basis)[0][:, basis.shape[1] :]
@@ -166,30 +147,25 @@ class MatchedFilter(Summary):
         frame = Frame(whitened, amplitude, Warp.around(x, width, self.log10_bounds[:, 0]))
 
         at = frame.warp.inverse(jnp.asarray(KNOT_POSITIONS))
-        knot_sigmas, reach = self._between_nodes(at, sigmas, self.responses[:, -1])
+        knot_sigmas, reach = between_nodes(self, at, jnp.stack([sigmas, self.responses[:, -1]]))
         depth = _depth(knot_sigmas, jnp.abs(reach))
         knots = [
-            jnp.maximum(depth - depth.max(), -_DEEPEST) / 8,
+            jnp.maximum(depth - depth.max(), -DEEPEST) / 8,
             jnp.arcsinh(knot_sigmas) / 2,
             jnp.log1p(jnp.abs(reach)) / 2 - 1,
             at / 2,
             -frame.warp.log_slope(at) / 2,
-            jnp.maximum(-(((at - x) / spread) ** 2), -_DEEPEST) / 8,
+            jnp.maximum(-(((at - x) / spread) ** 2), -DEEPEST) / 8,
         ]
         allowed = Sterile(1.0, 10 ** jnp.asarray(self.log10_bounds)[:, 1]).sin2_2theta_ee
         nearest = self._template(x, jnp.clip(amplitude, *jnp.asarray(allowed)))[0]
         misfit = jnp.sum((whitened - nearest) ** 2) + jnp.sum(unmatched**2)
-        misfit /= 1 + _LOST_SHARE**2 * (nearest @ nearest) / len(
+        misfit /= 1 + LOST_SHARE**2 * (nearest @ nearest) / len(
             data
         )  # What the cut rank leaves over.
         mixing = self._mixing_warp(frame, x)
         features = [
-            x / 2,
-            *(jnp.sin(x * 2.0**octave + phase) for octave in range(1, 5) for phase in (0, 1.57)),
-            jnp.log(spread) / 3 + 1,
-            jnp.log(width) / 3 + 1,
-            jnp.arcsinh(strength) - 2,
-            jnp.tanh(strength - 4),
+            *dm2_features(x, spread, width, strength),
             2 * amplitude - 1,
             mixing.centre + 1,
             jnp.log(mixing.width) / 2 + 1,
@@ -199,28 +175,22 @@ class MatchedFilter(Summary):
         context = Context(jnp.r_[jnp.array(features), components], jnp.stack(knots, axis=1))
         return Reading(context, misfit, frame)
 
-    def to_unit(self, frame: Frame, x: Scalar, y: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+    def to_unit(self, frame: Frame, log10: Place) -> tuple[Place, Scalar]:
         """Warp dm2, then the mixing given dm2."""
-        mixing = self._mixing_warp(frame, x)
-        return (
-            frame.warp.forward(x),
-            mixing.forward(y),
-            frame.warp.log_slope(x) + mixing.log_slope(y),
-        )
+        (x, y), mixing = log10, self._mixing_warp(frame, log10[0])
+        unit = jnp.array([frame.warp.forward(x), mixing.forward(y)])
+        return unit, frame.warp.log_slope(x) + mixing.log_slope(y)
 
-    def from_unit(self, frame: Frame, u: Scalar, v: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+    def from_unit(self, frame: Frame, unit: Place) -> tuple[Place, Scalar]:
         """Undo both warps."""
-        x = frame.warp.inverse(u)
-        mixing = self._mixing_warp(frame, x)
-        y = mixing.inverse(v)
-        return x, y, frame.warp.log_slope(x) + mixing.log_slope(y)
+        mixing = self._mixing_warp(frame, x := frame.warp.inverse(unit[0]))
+        y = mixing.inverse(unit[1])
+        return jnp.array([x, y]), frame.warp.log_slope(x) + mixing.log_slope(y)
 
     def _template(self, x: Scalar, amplitude: Scalar) -> Float[Array, "3 rank"]:
         """The template, and its derivatives in x and in the amplitude."""
-        (row, along_x, x_slope), (column, along_a, a_slope) = (
-            _weights(self.log10_dm2, x),
-            _weights(self.amplitude, amplitude),
-        )
+        row, (along_x, x_slope, _) = self.log10_dm2.weights(x)
+        column, (along_a, a_slope, _) = self.amplitude.weights(amplitude)
         rank = self.spline.shape[-1]
         stencil = jax.lax.dynamic_slice(self.spline, (row, column, 0 * row), (4, 4, rank))
         pairs = ((along_x, along_a), (x_slope, along_a), (along_x, a_slope))
@@ -267,28 +237,34 @@ class MatchedFilter(Summary):
         width = (centre - below) * (1.5 + 5 / (1 + sigmas**2))
         return Warp.around(centre, width, self.log10_bounds[:, 1])
 
-    def _between_nodes(self, x: Array, *tables: Any) -> list[Any]:
-        """Parabolic interpolation of values at the nodes."""
-        low, high = self.log10_bounds[:, 0]
-        node_at_step = jnp.asarray(self.node_at_step)
-        position = (x - low) / (high - low) * (len(node_at_step) - 1)
-        step = jnp.clip(position.astype(jnp.int32), 0, len(node_at_step) - 2)
-        before = node_at_step[step]
-        position = before + (position - step) * (node_at_step[step + 1] - before)
-        node = jnp.clip(jnp.rint(position).astype(jnp.int32), 1, len(self.nodes) - 2)
-        t = position - node
-        weights = {-1: t * (t - 1) / 2, 0: 1 - t**2, 1: t * (t + 1) / 2}
-        return [sum(w * table[node + k] for k, w in weights.items()) for table in tables]
+
+def dm2_features(x: Scalar, spread: Scalar, width: Scalar, strength: Scalar) -> list[Scalar]:
+    """What a network is told of the peak along dm2."""
+    return [
+        x / 2,
+        *(jnp.sin(x * 2.0**octave + phase) for octave in range(1, 5) for phase in (0, 1.57)),
+        jnp.log(spread) / 3 + 1,
+        jnp.log(width) / 3 + 1,
+        jnp.arcsinh(strength) - 2,
+        jnp.tanh(strength - 4),
+    ]
+
+
+def between_nodes(summary: Any, x: Array, tables: Float[Array, "tables nodes"]) -> Array:
+    """Parabolic interpolation of values at a summary's `nodes`."""
+    low, high = summary.log10_bounds[:, 0]
+    node_at_step = jnp.asarray(summary.node_at_step)
+    position = (x - low) / (high - low) * (len(node_at_step) - 1)
+    step = jnp.clip(position.astype(jnp.int32), 0, len(node_at_step) - 2)
+    before = node_at_step[step]
+    position = before + (position - step) * (node_at_step[step + 1] - before)
+    node = jnp.clip(jnp.rint(position).astype(jnp.int32), 1, len(summary.nodes) - 2)
+    t = position - node
+    weights = {-1: t * (t - 1) / 2, 0: 1 - t**2, 1: t * (t + 1) / 2}
+    return jnp.asarray(sum(w * tables[:, node + k] for k, w in weights.items()))
 
 
 def _depth(sigmas: Array, reach: Any) -> Array:
     """How much of the squared residual a filter removes, with an amplitude from 0 to 1."""
     matched = jnp.clip(sigmas, 0, reach)
     return matched * (2 * sigmas - matched)
-
-
-def _weights(axis: Axis, value: Scalar) -> tuple[Array, Array, Array]:
-    """The cell of a value, its four B-splines there, and their slopes."""
-    cell, t, width = axis.locate(value)
-    c0, c1, c2, c3 = jnp.asarray(axis.basis)[cell]
-    return cell, c0 + t * (c1 + t * (c2 + t * c3)), (c1 + t * (2 * c2 + 3 * t * c3)) / width

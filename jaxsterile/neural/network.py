@@ -1,4 +1,4 @@
-"""What every estimator's network has: an encoder of the summary, and a density on the square."""
+"""What every estimator's network has: an encoder of the summary, and a density on the cube."""
 
 from abc import abstractmethod
 from itertools import pairwise
@@ -10,7 +10,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxsterile.neural.summary import KNOT_POSITIONS, KNOTS, Context, Scalar
+from jaxsterile.neural.summary import KNOT_POSITIONS, KNOTS, Context, Place, Scalar
 from jaxsterile.runs.precision import matmul
 
 _KNOT_WIDTH = 16
@@ -19,11 +19,12 @@ _WAVES = np.cos(np.pi * np.arange(1, 9)[:, None] * KNOT_POSITIONS).astype(np.flo
 
 
 class Sizes(NamedTuple):
-    """The numbers of a summary's features and of its channels, and the units in a hidden layer."""
+    """A summary's features and channels, the units in a hidden layer, and the parameters."""
 
     features: int
     channels: int
     width: int
+    parameters: int
 
 
 class Condition(NamedTuple):
@@ -74,12 +75,13 @@ class Head(nnx.Module):
 
 
 class Network(nnx.Module):
-    """A conditional density of (u, v) on the unit square. Each method acts on one example."""
+    """A conditional density on the unit cube, with u along dm2. Methods act on one example."""
 
     epochs: ClassVar[int]
     """The default length of training."""
 
     def __init__(self, sizes: Sizes, rngs: nnx.Rngs) -> None:
+        self.parameters = sizes.parameters
         self.first = linear(sizes.features, sizes.width, rngs)
         self.second = linear(sizes.width, sizes.width, rngs)
         self.waves = linear(sizes.width, len(_WAVES), rngs, gain=0.01)
@@ -94,11 +96,11 @@ class Network(nnx.Module):
         return Condition(embedding, logits, context.knots)
 
     @abstractmethod
-    def loss(self, key: PRNGKeyArray, condition: Condition, u: Scalar, v: Scalar) -> Scalar:
-        """What training minimises, for a simulation at (u, v)."""
+    def loss(self, key: PRNGKeyArray, condition: Condition, unit: Place) -> Scalar:
+        """What training minimises, for a simulation at this place."""
 
     @abstractmethod
-    def log_density(self, condition: Condition, u: Scalar, v: Scalar) -> Scalar:
+    def log_density(self, condition: Condition, unit: Place) -> Scalar:
         """The log-density plus `log_normaliser`. It is NaN where a solver fails."""
 
     def log_normaliser(self, condition: Condition) -> Scalar:
@@ -108,5 +110,5 @@ class Network(nnx.Module):
     @abstractmethod
     def sample(
         self, key: PRNGKeyArray, condition: Condition, count: int
-    ) -> Float[Array, "count 2"]:
-        """Draws of (u, v)."""
+    ) -> Float[Array, "count parameters"]:
+        """Independent draws."""

@@ -10,7 +10,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.experiments.provenance import Provenance, checked_experiment
 from jaxsterile.frequentist import FeldmanCousins, Scan, feldman_cousins
 from jaxsterile.frequentist.scanning import dense_axes
 from jaxsterile.frequentist.trials import Points
@@ -18,6 +18,7 @@ from jaxsterile.kernel.stream import outcome_type, point_key
 from jaxsterile.neural.estimator import Estimator
 from jaxsterile.neural.inference import Engine
 from jaxsterile.oscillation import Plane, Sterile
+from jaxsterile.oscillation.space import plane_of
 from jaxsterile.runs.compiling import jit_for_throughput
 from jaxsterile.runs.results import Result
 
@@ -46,6 +47,7 @@ class NetworkStatistic:
 
     def check(self, experiment: Experiment) -> None:
         """Refuse other experiments, and any prior under which a MAP is not the best fit."""
+        plane_of(checked_experiment(experiment).space.channels, "a statistic from networks")
         for estimator in (self.ratio, self.best_fit or self.ratio):
             estimator.check(experiment, "log_uniform")
 
@@ -139,7 +141,7 @@ def network_fit(
     construction = feldman_cousins(
         experiment, grid=grid, trials=trials, seed=seed, statistic=statistic, progress=progress
     )
-    best, (dm2, mixing) = (best_fit or ratio).map(x), dense_axes()
+    best, (dm2, mixing) = (best_fit or ratio).map(x), dense_axes(experiment)
     points = provenance.plane.point(dm2[:, None], mixing)
     log_ratio = ratio.log_prob(points, x) - ratio.log_prob(best, x)
     scan = Scan.of(points, np.maximum(-2 * log_ratio, 0), provenance)

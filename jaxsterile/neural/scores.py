@@ -10,15 +10,15 @@ from scipy import spatial, stats
 
 from jaxsterile.bayesian.priors import Prior, log10_of, point_at
 from jaxsterile.neural.simulations import Batch
-from jaxsterile.oscillation import Plane, Sterile
+from jaxsterile.oscillation import Chart, Sterile
 from jaxsterile.runs.checks import checked_level
 
 FOLDS = 5
 SIGNAL_LOG10_UE4 = -0.7
-"""Above it a signal should be found, and the MAP's error is measured."""
+"""With a mixing above it a signal should be found, and the MAP's error is measured."""
 
 _RANK_DRAWS = 63  # With the truth, a power of two.
-_CELLS = 50
+_CELLS = {2: 50, 3: 14}  # Each way, by the number of parameters.
 
 PerTest = Float[np.ndarray, " tests"]
 
@@ -44,20 +44,20 @@ class PriorAlone:
     def sample(self, key: PRNGKeyArray, count: int, data: ArrayLike | None = None) -> Sterile:
         """Draws from the prior."""
         shape = (*np.shape(0 if data is None else data)[:-1], count)
-        drawn = log10_of(self.prior.sample(key, int(np.prod(shape))), self.prior.plane)
-        return point_at(drawn.reshape(*shape, 2), self.prior.plane)
+        drawn = log10_of(self.prior.sample(key, int(np.prod(shape))), self.prior.chart)
+        return point_at(drawn.reshape(*shape, -1), self.prior.chart)
 
     def map(self, data: ArrayLike | None = None) -> Sterile:
         """The densest of some draws, since a flat prior has no peak."""
         drawn = self.sample(jax.random.key(0), _RANK_DRAWS, data)
         best = self.log_prob(drawn).argmax(axis=-1)[..., None, None]
-        log10 = np.take_along_axis(log10_of(drawn, self.prior.plane), best, axis=-2)
-        return point_at(log10[..., 0, :], self.prior.plane)
+        log10 = np.take_along_axis(log10_of(drawn, self.prior.chart), best, axis=-2)
+        return point_at(log10[..., 0, :], self.prior.chart)
 
 
 @dataclass(frozen=True, eq=False)
 class Scores:
-    """The scores of each test simulation, in (log10 dm2, log10 mixing)."""
+    """The scores of each test simulation, in log10 of the parameters."""
 
     log_scores: PerTest
     ranks: PerTest
@@ -66,10 +66,10 @@ class Scores:
     """Squared. It is NaN where the true signal is weak."""
 
     @classmethod
-    def of(cls, posteriors: Posteriors, key: PRNGKeyArray, tests: Batch, plane: Plane) -> Self:
+    def of(cls, posteriors: Posteriors, key: PRNGKeyArray, tests: Batch, chart: Chart) -> Self:
         """Score a posterior."""
-        drawn = log10_of(posteriors.sample(key, _RANK_DRAWS, tests.data), plane)
-        points = point_at(np.concatenate([tests.log10[:, None], drawn], axis=1), plane)
+        drawn = log10_of(posteriors.sample(key, _RANK_DRAWS, tests.data), chart)
+        points = point_at(np.concatenate([tests.log10[:, None], drawn], axis=1), chart)
         truth, others = np.split(posteriors.log_prob(points, tests.data[:, None]), [1], axis=1)
         within = np.random.default_rng(np.asarray(jax.random.key_data(key))).uniform(
             size=len(truth)
@@ -77,8 +77,8 @@ class Scores:
         ranks = (others > truth).sum(axis=1) + within * (1 + (others == truth).sum(axis=1))
 
         map_errors = np.full(len(truth), np.nan)
-        if (is_signal := tests.log10[:, 1] > SIGNAL_LOG10_UE4).any():
-            peaks = log10_of(posteriors.map(tests.data[is_signal]), plane)
+        if (is_signal := tests.log10[:, 1:].max(axis=1) > SIGNAL_LOG10_UE4).any():
+            peaks = log10_of(posteriors.map(tests.data[is_signal]), chart)
             map_errors[is_signal] = np.sum((peaks - tests.log10[is_signal]) ** 2, axis=1)
         return cls(truth[:, 0], ranks / (_RANK_DRAWS + 1), map_errors)
 
@@ -115,24 +115,25 @@ def mean_and_spread(folds: list[Scores]) -> dict[str, dict[str, float]]:
 
 
 def total_variation(prior: Prior, first: Sterile, second: Sterile) -> float:
-    """Half the summed difference of two sets of draws, over 50 x 50 even cells of the prior."""
+    """Half the summed difference of two sets of draws, over about 2,500 even cells of the prior."""
     low, high = prior.log10_bounds
-    edges = list(np.linspace(low - 1e-6, high + 1e-6, _CELLS + 1).T)
+    edges = list(np.linspace(low - 1e-6, high + 1e-6, _CELLS[len(low)] + 1).T)
     counts = [
-        np.histogramdd(log10_of(each, prior.plane).reshape(-1, 2), edges)[0]
+        np.histogramdd(log10_of(each, prior.chart).reshape(-1, len(low)), edges)[0]
         for each in (first, second)
     ]
     return float(abs(counts[0] / counts[0].sum() - counts[1] / counts[1].sum()).sum() / 2)
 
 
-def two_sample_accuracy(first: Sterile, second: Sterile, plane: Plane) -> float:
+def two_sample_accuracy(first: Sterile, second: Sterile, chart: Chart) -> float:
     """How often a nearest-neighbour classifier tells two equally large sets of draws apart.
 
     0.5 means that it cannot. Each half is tested on the other, so a chain's repeats cannot help it.
     """
-    sets = np.stack([log10_of(each, plane).reshape(-1, 2) for each in (first, second)], axis=1)
-    ranked = stats.rankdata(sets.reshape(-1, 2), axis=0).reshape(sets.shape)
-    halves, right = [half.reshape(-1, 2) for half in np.array_split(ranked, 2)], []
+    flat = -1, 1 + len(chart.mixing_names)
+    sets = np.stack([log10_of(each, chart).reshape(flat) for each in (first, second)], axis=1)
+    ranked = stats.rankdata(sets.reshape(flat), axis=0).reshape(sets.shape)
+    halves, right = [half.reshape(flat) for half in np.array_split(ranked, 2)], []
     for known, unknown in (halves, halves[::-1]):
         _, nearest = spatial.KDTree(known).query(unknown, k=int(np.sqrt(len(known))) | 1)
         right.append(((nearest % 2).mean(axis=1) > 0.5) == np.arange(len(unknown)) % 2)

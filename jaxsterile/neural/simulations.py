@@ -1,5 +1,6 @@
 """Parameters and pseudoexperiments, streamed to and from an HDF5 file."""
 
+import math
 import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
@@ -17,7 +18,7 @@ from jaxsterile.bayesian.result import prior_settings
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.neural.identity import Identity
-from jaxsterile.neural.simulator import Model, Stream, model_plane, thrown
+from jaxsterile.neural.simulator import Model, Stream, model_chart, thrown
 from jaxsterile.runs.checks import checked_count, checked_seed
 from jaxsterile.runs.files import hdf5_written_whole, held_alone, written_whole
 from jaxsterile.runs.progress import progress_bar
@@ -25,26 +26,26 @@ from jaxsterile.runs.results import NOT_STORED, Result
 from jaxsterile.runs.workers import in_threads
 
 _CHUNK = 16384
-_MOST_SIMULATIONS = 10**10
+_MOST_SIMULATIONS, _MOST_NODES = 10**10, 10**6
 
 
 class Batch(NamedTuple):
-    """True (log10 dm2, log10 mixing), and a data set at each."""
+    """The log10 of the true parameters, and a data set at each."""
 
-    log10: Float[np.ndarray, "count 2"]
+    log10: Float[np.ndarray, "count parameters"]
     data: Float[np.ndarray, "count bins"]
 
     @classmethod
     def from_prior(cls, model: Model, prior: Prior, key: PRNGKeyArray, count: int) -> Self:
         """Fresh simulations."""
         choose, throw = jax.random.split(key)
-        log10 = log10_of(prior.sample(choose, count), prior.plane)
+        log10 = log10_of(prior.sample(choose, count), prior.chart)
         return cls(log10, thrown(model, throw, log10))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Simulations(Result, kind="simulations"):
-    """A file with the datasets `dm2`, `ue4` (or `umu4`) and `data`. They stay on disk."""
+    """A file with the datasets `dm2`, `ue4` or `umu4` or both, and `data`. They stay on disk."""
 
     count: int
     identity: Identity
@@ -77,11 +78,11 @@ class Simulations(Result, kind="simulations"):
                 raise InputError(f"{self.path} is unfinished: run the same simulation again")
             rows = (self.first + np.arange(start, start + count) % self.count) % len(file["dm2"])
             runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
-            dm2, mixing, data = (
+            *parameters, data = (
                 np.concatenate([file[name][run[0] : run[-1] + 1] for run in runs])
-                for name in ("dm2", self.provenance.plane.mixing_name, "data")
+                for name in ("dm2", *self.provenance.chart.mixing_names, "data")
             )
-        return Batch(np.log10([dm2, mixing]).T, data)
+        return Batch(np.log10(parameters).T, data)
 
     def summary(self) -> dict[str, Any]:
         """The figures that `summary.json` holds."""
@@ -94,7 +95,8 @@ class Simulations(Result, kind="simulations"):
 
     def __str__(self) -> str:
         grid, prior = self.provenance.settings["grid"], self.identity.prior["name"]
-        where = f"on a {grid} x {grid} grid" if grid else f"from the {prior} prior"
+        shape = " x ".join([str(grid)] * len(self.provenance.parameters))
+        where = f"on a {shape} grid" if grid else f"from the {prior} prior"
         return (
             f"{self.provenance}\n{self.count:,} simulations of {self.identity.n_bins} bins {where}"
         )
@@ -105,15 +107,13 @@ def simulation_provenance(
 ) -> Provenance:
     """What `simulate` would record, checked."""
     count = checked_count("count", count, 1, _MOST_SIMULATIONS)
-    prior = checked_prior(prior, model_plane(model))
+    prior = checked_prior(prior, model_chart(model))
     if grid is not None:
-        grid = checked_count("grid", grid, 2, 1000)
-        if prior != checked_prior(Prior.log_uniform(**prior.ranges), prior.plane):
+        grid = checked_count("grid", grid, 2, round(_MOST_NODES ** (1 / len(prior.ranges))))
+        if prior != checked_prior(Prior.log_uniform(**prior.ranges), prior.chart):
             raise InputError(f"a grid is logarithmic, so it cannot follow the prior {prior.name!r}")
-        if count % grid**2:
-            raise InputError(
-                f"a grid of {grid**2:,} points needs a multiple of that, not {count:,}"
-            )
+        if count % (nodes := grid ** len(prior.ranges)):
+            raise InputError(f"a grid of {nodes:,} points needs a multiple of that, not {count:,}")
     return Provenance.of(
         model, count=count, prior=prior_settings(prior), grid=grid, seed=checked_seed(seed)
     )
@@ -130,25 +130,28 @@ def simulate(
     overwrite: bool = False,
     progress: bool = True,
 ) -> Simulations:
-    """Write `count` simulations from the prior, or shared among `grid` x `grid` points.
+    """Write `count` simulations from the prior, or shared among `grid` points each way.
 
     Until it is whole, the file is `path` with `.partial` added. The same call resumes from that.
     Another run's file is replaced only with `overwrite`.
     """
     provenance = simulation_provenance(model, count=count, prior=prior, grid=grid, seed=seed)
-    prior, path = checked_prior(prior, provenance.plane), Path(path)
+    prior, path = checked_prior(prior, provenance.chart), Path(path)
     record = Simulations(
         provenance.settings["count"], Identity.of(model, prior), provenance, path.resolve()
     )
 
-    # The nodes take turns in a shuffled order, so that any run of rows covers the plane.
-    turns = np.random.default_rng(0).permutation((grid or 0) ** 2)
+    # The nodes take turns in a shuffled order, so that any run of rows covers the range.
+    shape = (grid or 0,) * len(prior.ranges)
+    turns = np.random.default_rng(0).permutation(math.prod(shape))
 
     def chunk(start: int) -> Batch:
         key, size = Stream.FILE.key(seed, start // _CHUNK), min(_CHUNK, count - start)
         if grid is None:
             return Batch.from_prior(model, prior, key, size)
-        node = np.column_stack(np.divmod(turns[np.arange(start, start + size) % grid**2], grid))
+        node = np.column_stack(
+            np.unravel_index(turns[np.arange(start, start + size) % len(turns)], shape)
+        )
         low, high = prior.log10_bounds
         log10 = low + (high - low) * node / (grid - 1)
         return Batch(log10, thrown(model, key, log10))
@@ -185,8 +188,8 @@ def _is_same_run(path: Path, record: Simulations, model: Model, prior: Prior) ->
 
 def _columns(record: Simulations) -> dict[str, np.dtype]:
     """The datasets, with the type of one row of each."""
-    mixing, row = record.provenance.plane.mixing_name, np.dtype(("<f4", (record.identity.n_bins,)))
-    return {"dm2": np.dtype("<f8"), mixing: np.dtype("<f8"), "data": row}
+    parameters = dict.fromkeys(["dm2", *record.provenance.chart.mixing_names], np.dtype("<f8"))
+    return parameters | {"data": np.dtype(("<f4", (record.identity.n_bins,)))}
 
 
 def _lay_out(record: Simulations, path: Path) -> None:

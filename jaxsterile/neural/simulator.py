@@ -14,8 +14,8 @@ from jaxsterile.bayesian.priors import point_at
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.measurement import Source
-from jaxsterile.oscillation import NULL, Plane, Space, Sterile
-from jaxsterile.oscillation.space import plane_of
+from jaxsterile.experiments.provenance import check_has_dm2
+from jaxsterile.oscillation import NULL, Chart, Space, Sterile
 
 MOST_BINS = 5000
 PIECE = 1024
@@ -98,9 +98,12 @@ def checked_model(model: Model) -> Model:
     return model
 
 
-def model_plane(model: Model) -> Plane:
-    """The plane of a model's simulations."""
-    return plane_of(checked_model(model).space.channels, "a simulation or an estimator")
+def model_chart(model: Model) -> Chart:
+    """The parameters of a model's simulations. A likelihood map has none."""
+    if templates := templates_of(checked_model(model)):
+        templates.check_can_simulate()
+        check_has_dm2(templates, "a simulation or an estimator")
+    return model.space.chart
 
 
 def templates_of(model: Model) -> Experiment | None:
@@ -109,20 +112,21 @@ def templates_of(model: Model) -> Experiment | None:
 
 
 def thrown(
-    model: Model, key: PRNGKeyArray, log10: Float[np.ndarray, "count 2"]
+    model: Model, key: PRNGKeyArray, log10: Float[np.ndarray, "count parameters"]
 ) -> Float[np.ndarray, "count bins"]:
-    """A data set at each (log10 dm2, log10 mixing), in float32 whatever the caller's precision."""
+    """A data set at each log10 of the parameters, in float32 whatever the caller's precision."""
     data = np.empty((len(log10), model.n_bins), np.float32)
     with jax.enable_x64(False):
         for start in range(0, len(log10), PIECE):
             points = point_at(
-                np.resize(log10[start : start + PIECE], (PIECE, 2)), model_plane(model)
+                np.resize(log10[start : start + PIECE], (PIECE, log10.shape[1])), model_chart(model)
             )
             piece = np.asarray(model.simulate(jax.random.fold_in(key, start), points))
             data[start : start + PIECE] = piece[: len(log10) - start]
     if not (is_finite := np.isfinite(data).all(axis=1)).all():
-        dm2, mixing = 10 ** log10[is_finite.argmin()]
+        dm2, *mixings = 10 ** log10[is_finite.argmin()]
         raise InputError(
-            f"the simulator returned NaN or inf at dm2 = {dm2:.4g}, mixing = {mixing:.4g}"
+            f"the simulator returned NaN or inf at dm2 = {dm2:.4g}, mixing = "
+            + " and ".join(f"{mixing:.4g}" for mixing in mixings)
         )
     return data

@@ -1,7 +1,7 @@
 """What a network sees of a data set, and the coordinates in which it sees the parameters.
 
-A summary maps (log10 dm2, log10 ue4) onto the unit square, in a way that may depend on the data.
-Networks learn densities on that square, so they cannot leave the prior's ranges.
+A summary maps log10 of the parameters onto the unit cube, in a way that may depend on the data.
+Networks learn densities on that cube, so they cannot leave the prior's ranges.
 """
 
 from abc import abstractmethod
@@ -16,9 +16,9 @@ from jaxsterile.runs.precision import matmul
 
 KNOTS = 64
 KNOT_POSITIONS = ((np.arange(KNOTS) + 0.5) / KNOTS).astype(np.float32)
-"""Even steps along the unit square's first axis."""
+"""Even steps along the unit cube's first axis."""
 
-Pair = Float[Array, " 2"]
+Place = Float[Array, " parameters"]
 Scalar = Float[Array, ""]
 
 
@@ -43,18 +43,18 @@ class Reading(NamedTuple):
 class Summary(eqx.Module):
     """Arrays alone, so that an estimator's file holds all of it."""
 
-    log10_bounds: Float[np.ndarray, "2 2"]
+    log10_bounds: Float[np.ndarray, "2 parameters"]
 
     @abstractmethod
     def read(self, data: Float[Array, " bins"]) -> Reading:
         """Summarise one data set."""
 
     @abstractmethod
-    def to_unit(self, frame: Any, x: Scalar, y: Scalar) -> tuple[Scalar, Scalar, Scalar]:
-        """The two coordinates of x = log10 dm2 and y = log10 ue4, and the log of the Jacobian."""
+    def to_unit(self, frame: Any, log10: Place) -> tuple[Place, Scalar]:
+        """The coordinates of log10 of the parameters, and the log of the Jacobian."""
 
     @abstractmethod
-    def from_unit(self, frame: Any, u: Scalar, v: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+    def from_unit(self, frame: Any, unit: Place) -> tuple[Place, Scalar]:
         """The inverse of `to_unit`, and the same log-Jacobian."""
 
 
@@ -66,7 +66,7 @@ class Plain(Summary):
     whiten: Float[np.ndarray, "bins bins"]
 
     @classmethod
-    def of(cls, bounds: Float[np.ndarray, "2 2"], data: Float[np.ndarray, "count bins"]) -> Self:
+    def of(cls, bounds: np.ndarray, data: Float[np.ndarray, "count bins"]) -> Self:
         """The summary for these simulations from the prior."""
         return cls(bounds, *_moments(data))
 
@@ -77,17 +77,15 @@ class Plain(Summary):
         misfit = jnp.sum(matmul(data - self.mean, self.whiten) ** 2)
         return Reading(Context(features, jnp.asarray(2 * KNOT_POSITIONS[:, None] - 1)), misfit, ())
 
-    def to_unit(self, frame: Any, x: Scalar, y: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+    def to_unit(self, frame: Any, log10: Place) -> tuple[Place, Scalar]:
         """Rescale the ranges."""
         low, high = self.log10_bounds
-        span = high - low
-        return (x - low[0]) / span[0], (y - low[1]) / span[1], -jnp.log(span).sum()
+        return (log10 - low) / (high - low), -jnp.log(high - low).sum()
 
-    def from_unit(self, frame: Any, u: Scalar, v: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+    def from_unit(self, frame: Any, unit: Place) -> tuple[Place, Scalar]:
         """Rescale back."""
         low, high = self.log10_bounds
-        span = high - low
-        return low[0] + u * span[0], low[1] + v * span[1], -jnp.log(span).sum()
+        return low + unit * (high - low), -jnp.log(high - low).sum()
 
 
 def whitening(data: Float[np.ndarray, "count bins"]) -> Float[np.ndarray, "bins bins"]:

@@ -15,13 +15,13 @@ from jaxsterile.bayesian.priors import Prior, checked_prior, log10_of
 from jaxsterile.bayesian.result import prior_settings
 from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.neural.estimator import SUMMARIES, Estimator
-from jaxsterile.neural.examples import EPOCH, VALIDATION, Examples, Supply, make_summary
+from jaxsterile.neural.estimator import Estimator
+from jaxsterile.neural.examples import EPOCH, SUMMARIES, VALIDATION, Examples, Supply, make_summary
 from jaxsterile.neural.identity import Identity
 from jaxsterile.neural.inference import Engine
 from jaxsterile.neural.methods import checked_method, network_class
 from jaxsterile.neural.simulations import Simulations
-from jaxsterile.neural.simulator import Model, Stream, model_plane, templates_of
+from jaxsterile.neural.simulator import Model, Stream, model_chart, templates_of
 from jaxsterile.neural.stored import Arrays, filled, named_arrays
 from jaxsterile.runs.checks import checked_count, checked_seed
 from jaxsterile.runs.files import held_alone
@@ -30,6 +30,7 @@ from jaxsterile.runs.results import Result
 from jaxsterile.runs.workers import in_threads
 
 _MOST_READINGS = 20  # Of a file, by default: more would only memorise it.
+_SHARE_OF_EPOCHS_IN_VOLUME = 0.3
 _ROUND_RATE = 0.1  # Of the peak learning rate.
 _SECONDS_BETWEEN_CHECKPOINTS = 5.0
 
@@ -59,7 +60,7 @@ def training_settings(
     seed: int,
 ) -> dict[str, Any]:
     """The settings of `train`, checked, with their defaults filled in."""
-    method, prior = checked_method(method), checked_prior(prior, model_plane(model))
+    method, prior = checked_method(method), checked_prior(prior, model_chart(model))
     has_templates = templates_of(model) is not None
     summary = str(summary or ("matched_filter" if has_templates else "plain"))
     if (summary := summary.lower().replace("-", "_")) not in SUMMARIES:
@@ -74,6 +75,8 @@ def training_settings(
             "narrow its ranges instead"
         )
     usual_epochs, file = network_class(method).epochs, None
+    if len(prior.ranges) == 3:  # Its summary costs more, and leaves less to learn.
+        usual_epochs = round(usual_epochs * _SHARE_OF_EPOCHS_IN_VOLUME)
     if simulations is not None:
         simulations.identity.checked(model, prior, str(simulations.path))
         if simulations.count < 2 * VALIDATION:
@@ -129,7 +132,7 @@ def train(
         width=width,
         seed=seed,
     )
-    prior = checked_prior(prior, model_plane(model))
+    prior = checked_prior(prior, model_chart(model))
     blank = _blank(model, prior, settings)
     if not rounds and data is not None:
         raise InputError("data are only for rounds: an amortised estimator needs none")
@@ -179,7 +182,7 @@ def _continued(
                 if epoch == epochs:
                     engine = best.engine
                 proposed = best.sample(Stream.PROPOSAL.key(seed, epoch), EPOCH // 2, target)
-                examples = supply.round(epoch, log10_of(proposed, supply.prior.plane))
+                examples = supply.round(epoch, log10_of(proposed, supply.prior.chart))
                 schedule = (epoch - epochs, rounds, _ROUND_RATE * descent.PEAK_RATE)
             engine, moments, loss = descent.one_epoch(
                 engine, moments, examples, [seed, epoch], *schedule

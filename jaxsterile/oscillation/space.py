@@ -72,10 +72,14 @@ class Plane:
         return getattr(point, self.amplitude_name)
 
     def mixing(self, point: Sterile) -> Parameter:
-        """A point's mixing. For appearance, that of the plane's point with the same amplitude."""
+        """A point's mixing. For appearance, its `folded_mixing`."""
         if self.channel != "mue":
             return getattr(point, self.mixing_name)
-        amplitude: Any = point.sin2_2theta_mue
+        return self.folded_mixing(point)
+
+    def folded_mixing(self, point: Sterile) -> Parameter:
+        """The mixing of the plane's own point with the same amplitude as this one."""
+        amplitude: Any = self.amplitude(point)
         return (amplitude / (2 + 2 * abs(1 - amplitude) ** 0.5)) ** 0.5
 
     def mixings(self, point: Sterile) -> tuple[Parameter, ...]:
@@ -170,3 +174,12 @@ def plane_of(channels: Sequence[Channel], what: str = "this analysis") -> Plane:
             f"{what} needs experiments of one channel, but these measure {', '.join(channels)}"
         )
     return Plane(channels[0])
+
+
+def named_plane(planes: list[Plane], name: str | None) -> Plane:
+    """One of these planes, by its channel or its amplitude. Without a name, the first."""
+    by_name: dict[str, Plane] = {plane.channel: plane for plane in planes}
+    key = planes[0].channel if name is None else str(name).lower().removeprefix("sin2_2theta_")
+    if key not in by_name:
+        raise InputError(f"these experiments have no plane {name!r}: choose {', '.join(by_name)}")
+    return by_name[key]

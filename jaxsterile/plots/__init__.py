@@ -8,7 +8,7 @@ from jaxsterile.plots.cosmology import (
     mass_likelihoods,
 )
 from jaxsterile.plots.exclusion import limits, sensitivity
-from jaxsterile.plots.frequentist import critical_values, null_distribution, outline, regions
+from jaxsterile.plots.frequentist import critical_values, null_distribution, outline, regions, scan
 from jaxsterile.plots.neural import coverage, log_scores, loss_curves, map_errors
 from jaxsterile.plots.plane import overlay_limit
 from jaxsterile.plots.spectra import spectra_figure, spectrum
@@ -39,6 +39,7 @@ __all__ = [
     "overlay_limit",
     "predictive_checks",
     "regions",
+    "scan",
     "sensitivity",
     "spectra_figure",
     "spectrum",

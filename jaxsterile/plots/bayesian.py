@@ -32,12 +32,13 @@ def credible_regions(
     *,
     levels: Sequence[float] = LEVELS,
     zoom: bool = False,
+    plane: str | None = None,
 ) -> Axes:
     """The regions of highest density in (log10 dm2, log10 mixing), filled, and the MAP.
 
-    `zoom` narrows the axes to the widest region.
+    `zoom` narrows the axes to the widest region. Three parameters have the marginal of a `plane`.
     """
-    levels, density = sorted(set(levels or LEVELS)), result.density
+    levels, (chosen, density) = sorted(set(levels or LEVELS)), result.density_in(plane)
     thresholds = [density.threshold(level) for level in levels]
     # The outer cells reach to the prior's edge.
     dm2, mixing = (
@@ -47,11 +48,11 @@ def credible_regions(
             (density.mixing_edges, density.mixing),
         )
     )
-    plane, values = result.provenance.plane, np.pad(density.values, 1, "edge")
-    amplitude = np.asarray(plane.amplitude(plane.point(0.0, mixing)))
-    set_up_plane(ax := axes_or_new(ax), plane)
-    peak = float(plane.amplitude(result.map))
-    if min(peak, float(result.quantiles(plane.amplitude_name, 0.05))) < ax.get_xlim()[0]:
+    values = np.pad(density.values, 1, "edge")
+    amplitude = np.asarray(chosen.amplitude(chosen.point(0.0, mixing)))
+    set_up_plane(ax := axes_or_new(ax), chosen)
+    peak = float(chosen.amplitude(result.map))
+    if min(peak, float(result.quantiles(chosen.amplitude_name, 0.05))) < ax.get_xlim()[0]:
         ax.set_xlim(left=amplitude[0])
 
     shades = colormaps["Blues"](np.linspace(0.85, 0.2, len(levels)))

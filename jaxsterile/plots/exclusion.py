@@ -72,7 +72,7 @@ def limits(result: Sensitivity, ax: Axes | None = None, *, curve: str | None = N
 
 
 def _plane(result: Sensitivity, ax: Axes | None) -> Axes:
-    set_up_plane(ax := axes_or_new(ax), result.provenance.plane)
+    set_up_plane(ax := axes_or_new(ax), result.plane)
     ax.set(xlim=(result.amplitude[0], 1), axisbelow=False)
     name_experiments(ax, result.provenance)
     return ax

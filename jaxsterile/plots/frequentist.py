@@ -10,8 +10,8 @@ from matplotlib.collections import QuadMesh
 from matplotlib.patches import Polygon
 from scipy import stats
 
-from jaxsterile.frequentist import FeldmanCousins, Fit, Regions, Trials, wilks_critical_value
-from jaxsterile.frequentist.regions import Method
+from jaxsterile.frequentist import FeldmanCousins, Fit, Regions, Scan, Trials, wilks_critical_value
+from jaxsterile.frequentist.regions import USUAL_LEVELS, Method
 from jaxsterile.neural import NetworkFit
 from jaxsterile.plots.plane import (
     add_legend,
@@ -44,7 +44,7 @@ def regions(
     levels = sorted(set(levels or result.usual_levels))
     margins = [result.critical_values(level) - result.delta_chi2 for level in levels]
     amplitude, dm2 = result.scan.amplitude, result.scan.dm2
-    set_up_plane(ax := axes_or_new(ax), plane := result.provenance.plane)
+    set_up_plane(ax := axes_or_new(ax), plane := result.scan.plane)
     widen_to(ax, amplitude, margins[0] >= 0)
 
     shades = colormaps["Blues"](np.linspace(0.7, 0.25, len(levels)))
@@ -66,6 +66,27 @@ def regions(
     return ax
 
 
+def scan(result: Scan, ax: Axes | None = None, *, levels: Sequence[float] = USUAL_LEVELS) -> Axes:
+    """The regions of a scan by Wilks' theorem alone, as a likelihood map allows no trials."""
+    levels, delta_chi2 = sorted(set(levels)), result.chi2 - result.chi2.min()
+    set_up_plane(ax := axes_or_new(ax), result.plane)
+    shades = colormaps["Oranges"](np.linspace(0.6, 0.2, len(levels)))
+    for depth, (level, shade) in enumerate(zip(levels, shades, strict=True)):
+        margin = wilks_critical_value(level) - delta_chi2
+        ax.contourf(
+            result.amplitude,
+            result.dm2,
+            margin,
+            [0, np.inf],
+            colors=[shade],
+            zorder=1 - depth / 100,
+        )
+        ax.add_artist(Polygon(np.empty((0, 2)), color=shade, label=f"{percent(level)}, Wilks"))
+    name_experiments(ax, result.provenance)
+    add_legend(ax)
+    return ax
+
+
 def outline(
     result: Regions | NetworkFit,
     ax: Axes | None = None,
@@ -77,7 +98,7 @@ def outline(
 ) -> Axes:
     """The edge of one confidence region, as a labelled line to draw over another figure."""
     if ax is None:
-        set_up_plane(ax := axes_or_new(None), result.provenance.plane)
+        set_up_plane(ax := axes_or_new(None), result.scan.plane)
         name_experiments(ax, result.provenance)
     if isinstance(result, Regions):
         critical = result.critical_values(level, method)
@@ -94,10 +115,10 @@ def outline(
 
 
 def critical_values(
-    result: Fit | FeldmanCousins, ax: Axes | None = None, *, level: float = 0.95
+    result: Regions | FeldmanCousins, ax: Axes | None = None, *, level: float = 0.95
 ) -> Axes:
     """The critical delta chi2 at each point of the trials' grid, with Wilks' value marked."""
-    construction = result.feldman_cousins if isinstance(result, Fit) else result
+    construction = result.feldman_cousins if isinstance(result, Regions) else result
     values, wilks = construction.critical_values(level), wilks_critical_value(level)
     ax, mesh = draw_on_grid(construction, values, ax, vmin=min(values.min(), wilks))
     label = f"{percent(level)} critical {DELTA_CHI2} (line: Wilks, {wilks:.2f})"
@@ -108,7 +129,7 @@ def critical_values(
 def null_distribution(result: Fit, ax: Axes | None = None) -> Axes:
     """How often trials without oscillation exceed each delta chi2, against Wilks' theorem."""
     observed, tail = result.best_fit.delta_chi2_null, result.tail
-    ax = draw_survival(result.null_trials, observed, 2, ax)
+    ax = draw_survival(result.null_trials, observed, len(result.provenance.parameters), ax)
     if tail is not None and not tail.faults():
         at = np.linspace(0, 1.15 * observed, 200)[1:]
         order = np.argsort(-tail.delta_chi2)
@@ -125,8 +146,8 @@ def draw_on_grid(
     construction: FeldmanCousins, values: np.ndarray, ax: Axes | None, **style: Any
 ) -> tuple[Axes, QuadMesh]:
     """A value for each point of the trials' grid, as colours."""
-    plane = construction.provenance.plane
-    amplitude = np.asarray(plane.amplitude(construction.trials.point))[0]
+    plane = construction.plane
+    amplitude = np.asarray(plane.amplitude(plane.point(0.0, construction.mixing)))
     set_up_plane(ax := axes_or_new(ax), plane)
     # Cells meet midway in the logarithm, and the outer ones end on their nodes.
     x_edges, y_edges = (

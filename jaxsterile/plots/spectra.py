@@ -50,7 +50,7 @@ def spectrum(
     unit = null if is_ratio else 1.0
     at_best = "Best fit"
     if "dm2" in minima.provenance.parameters:
-        (amplitude,) = measurement.prediction.space.amplitudes(minima.point)
+        amplitude = measurement.prediction.space.amplitudes(minima.point)[-1]
         at_best += f" ({minima.best.dm2:.3g} eV$^2$, {amplitude:.2g})"
     curves = [(best, at_best, "#0072b2", "solid"), (null, "No oscillation", "0.45", "dashed")]
     if measurement.pulls and measurement.normalisation is None:
@@ -83,12 +83,16 @@ def spectra_figure(experiment: Experiment, result: Fit | BestFit, name: str) -> 
     count = len(measurement.panels)
     rows, columns = math.ceil(count / 2), min(count, 2)
     size = (4.2 * columns + 1.5, 1.7 * rows + 2.4)
+    alike = measurement.varying is None  # The other panels are of different kinds of event.
     figure, grid = plt.subplots(
-        rows, columns, figsize=size, sharex=True, sharey=True, squeeze=False, layout="constrained"
+        rows, columns, figsize=size, sharex=alike, sharey=alike, squeeze=False, layout="constrained"
     )
     for panel, ax in enumerate(grid.flat[:count]):
-        spectrum(experiment, result, name, ax, panel=panel).label_outer()
-        ax.get_legend().remove()
+        spectrum(experiment, result, name, ax, panel=panel).legend().remove()
+        if alike:
+            ax.label_outer()
+    for ax in grid.flat[count:]:
+        ax.remove()
     handles, labels = grid[0, 0].get_legend_handles_labels()
     figure.legend(
         handles, labels, loc="outside upper center", ncols=2 * columns, fontsize=8, frameon=False
@@ -96,6 +100,7 @@ def spectra_figure(experiment: Experiment, result: Fit | BestFit, name: str) -> 
     source = measurement.source
     notes = [f"Best fit of {', '.join(minima.provenance.names)}.", source.caveat]
     notes += ["Pulls are fitted, and are not in the error bars."] if measurement.pulls else []
+    notes += ["Error bars include correlated systematic errors."] if measurement.varying else []
     notes += [] if source.is_measured else ["Only the predictions are drawn."]
     figure.supxlabel("\n".join(filter(None, notes)), fontsize=8, parse_math=False)
     return figure
@@ -114,4 +119,6 @@ def _measurement(experiment: Experiment, minima: BestFit, name: str) -> Measurem
         )
     if name not in experiment.names:
         raise InputError(f"{name!r} is not among {', '.join(experiment.names)}")
+    if name in [table.name for table in experiment.maps]:
+        raise InputError(f"{name} is a likelihood map, so it has no spectrum")
     return experiment.measurements[experiment.names.index(name)]

@@ -74,8 +74,8 @@ def wilks_coverage(result: WilksStudy, ax: Axes | None = None, *, level: float =
 def tension_regions(result: Tension, ax: Axes | None = None, *, level: float = 0.95) -> Axes:
     """What each side allows by Feldman-Cousins, with the best fits apart and together."""
     if not result.regions:
-        raise InputError("the two sides share no plane: they must measure one and the same channel")
-    plane = result.provenance.plane
+        raise InputError("the two sides share no plane: they measure different single channels")
+    plane = result.regions[0].scan.plane
     set_up_plane(ax := axes_or_new(ax), plane)
     for side, letter, shades in zip(result.regions, "AB", ("Blues", "Oranges"), strict=True):
         margin, scan = side.critical_values(level) - side.delta_chi2, side.scan

@@ -16,7 +16,7 @@ from jaxsterile.errors import InputError
 from jaxsterile.runs.disk_array import DiskArray
 from jaxsterile.runs.files import hdf5_written_whole
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RESULT_FILE = "result.h5"
 NOT_STORED = {"stored": False}
 """The metadata of a field that files leave out."""

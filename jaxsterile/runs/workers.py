@@ -4,11 +4,14 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from operator import itemgetter
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+import scipy.linalg  # noqa: F401 - JAX factorises with its library, which must be loaded to be found.
+from threadpoolctl import ThreadpoolController
 
 from jaxsterile.runs.progress import progress_bar
 
@@ -16,6 +19,8 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _MOST_THREADS = 16
+
+_libraries = cache(ThreadpoolController)
 
 
 def in_chunks(
@@ -44,10 +49,36 @@ def in_threads(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Ite
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     threads = min(cores or 1, _MOST_THREADS)
     pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    # The linear-algebra library's own threads would spin against these, and slow them tenfold.
+    with _libraries().limit(limits=1), ThreadPoolExecutor(threads) as pool:
         for task in tasks:
             pending.append(pool.submit(function, task))
             if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+def in_threaded_chunks(
+    function: Callable[[Any], Any],
+    batch: Any,
+    size: int = 256,
+    *,
+    x64: bool,
+    progress: str | None = None,
+) -> Any:
+    """`in_chunks` on every core, at the given precision, for a function that cannot fill them."""
+    length = len(jax.tree.leaves(batch)[0])
+
+    def one(start: int) -> Any:
+        rows = np.minimum(np.arange(start, start + size), length - 1)
+        with jax.enable_x64(x64):  # The setting is per thread.
+            return jax.device_get(function(jax.tree.map(itemgetter(rows), batch)))
+
+    with progress_bar(progress or "", length, show=bool(progress)) as advance:
+        results = [one(0)]  # Alone, so that it compiles once.
+        advance(min(size, length))
+        for number, result in enumerate(in_threads(one, range(size, length, size)), 1):
+            results.append(result)
+            advance(min(size, length - number * size))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:length], *results)

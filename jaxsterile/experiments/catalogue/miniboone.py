@@ -53,9 +53,9 @@ def _build(options: Options) -> Measurement:
     folder = Release.named("miniboone").directory
     edges_mev = _read(folder, "binboundaries_nue_lowe")
     observed, null, signals, panels = [], [], [], []
-    for mode, (*data, background, muons, events) in _MODES.items():
+    for mode, (*data, electrons, muons, events) in _MODES.items():
         observed += [_read(folder, stem) for stem in data]
-        null += [_read(folder, background), _read(folder, muons)]
+        null += [_read(folder, electrons), _read(folder, muons)]
         signals.append(_converted(_read(folder, f"{events}_ntuple"), edges_mev))
         panels += [
             Panel.between(f"{mode}, electron-like", "Energy [MeV]", "Events", edges_mev),

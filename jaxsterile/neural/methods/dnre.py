@@ -1,9 +1,11 @@
 """Direct ratio estimation: a classifier d(x, theta, theta') of which point the data came from.
 
 Cobb et al., "Direct Amortized Likelihood Ratio Estimation". Its logit is f(theta) - f(theta'),
-which gives it the antisymmetry of a true log-ratio. The rival theta' is uniform on the unit square:
+which gives it the antisymmetry of a true log-ratio. The rival theta' is uniform on the unit cube:
 drawn from the prior, it would hardly ever come near a sharp posterior.
 """
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +14,10 @@ from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxsterile.neural.network import Condition, Head, Network, Sizes, nearness
-from jaxsterile.neural.summary import KNOTS, Pair, Scalar
+from jaxsterile.neural.summary import KNOTS, Place, Scalar
 
 _RIVALS = 7
-_LATTICE = (2 * KNOTS, 40)
+_LATTICES = {2: (2 * KNOTS, 40), 3: (KNOTS, 16, 16)}
 _OCTAVES = np.array([3, 6, 12], np.float32)
 
 
@@ -26,26 +28,25 @@ class RatioClassifier(Network):
 
     def __init__(self, sizes: Sizes, rngs: nnx.Rngs) -> None:
         super().__init__(sizes, rngs)
-        inputs = sizes.channels + 2 + 4 * len(_OCTAVES)
+        inputs = sizes.channels + sizes.parameters * (1 + 2 * len(_OCTAVES))
         self.head = Head(sizes.width, inputs, [*[sizes.width // 2] * 3, 1], rngs)
 
-    def log_density(self, condition: Condition, u: Scalar, v: Scalar) -> Scalar:
+    def log_density(self, condition: Condition, unit: Place) -> Scalar:
         """f."""
-        point = jnp.array([u, v])
-        phases = (point[:, None] * _OCTAVES).ravel()
+        u, phases = unit[0], (unit[:, None] * _OCTAVES).ravel()
         inputs = jnp.concatenate(
-            [condition.near(u), 4 * point - 2, jnp.sin(phases), jnp.cos(phases)]
+            [condition.near(u), 4 * unit - 2, jnp.sin(phases), jnp.cos(phases)]
         )
         return nearness(u) @ condition.logits + 4 * self.head(condition.embedding, inputs)[0]
 
-    def logit(self, condition: Condition, point: Pair, rival: Pair) -> Scalar:
+    def logit(self, condition: Condition, point: Place, rival: Place) -> Scalar:
         """ln(d / (1 - d))."""
-        return self.log_density(condition, *point) - self.log_density(condition, *rival)
+        return self.log_density(condition, point) - self.log_density(condition, rival)
 
-    def loss(self, key: PRNGKeyArray, condition: Condition, u: Scalar, v: Scalar) -> Scalar:
+    def loss(self, key: PRNGKeyArray, condition: Condition, unit: Place) -> Scalar:
         """Binary cross-entropy. The swapped pair, with label 0, has the same."""
-        rivals = jax.random.uniform(key, (_RIVALS, 2))
-        logits = jax.vmap(self.logit, (None, None, 0))(condition, jnp.array([u, v]), rivals)
+        rivals = jax.random.uniform(key, (_RIVALS, self.parameters))
+        logits = jax.vmap(self.logit, (None, None, 0))(condition, unit, rivals)
         return jax.nn.softplus(-logits).mean()
 
     def log_normaliser(self, condition: Condition) -> Scalar:
@@ -55,19 +56,22 @@ class RatioClassifier(Network):
 
     def sample(
         self, key: PRNGKeyArray, condition: Condition, count: int
-    ) -> Float[Array, "count 2"]:
+    ) -> Float[Array, "count parameters"]:
         """A cell of the lattice by its weight, and a uniform point within it."""
         choose, place = jax.random.split(key)
         weights = jax.nn.softmax(self._on_lattice(condition).ravel())
-        cells = jnp.divmod(
-            jax.random.choice(choose, len(weights), (count,), p=weights), _LATTICE[1]
+        lattice = _LATTICES[self.parameters]
+        cells = jnp.unravel_index(
+            jax.random.choice(choose, len(weights), (count,), p=weights), lattice
         )
-        return (jnp.stack(cells, 1) + jax.random.uniform(place, (count, 2))) / np.array(_LATTICE)
+        within = jax.random.uniform(place, (count, self.parameters))
+        return (jnp.stack(cells, 1) + within) / np.array(lattice)
 
-    def _on_lattice(self, condition: Condition) -> Float[Array, "u v"]:
-        u, v = ((jnp.arange(steps) + 0.5) / steps for steps in _LATTICE)
-        row = jax.vmap(self.log_density, (None, None, 0))
-        return jax.lax.map(lambda u: row(condition, u, v), u, batch_size=4)
+    def _on_lattice(self, condition: Condition) -> Float[Array, "u others"]:
+        axes = ((jnp.arange(steps) + 0.5) / steps for steps in _LATTICES[self.parameters])
+        places = jnp.stack(jnp.meshgrid(*axes, indexing="ij"), axis=-1)
+        rows = places.reshape(len(places), -1, self.parameters)
+        return jax.lax.map(jax.vmap(partial(self.log_density, condition)), rows, batch_size=4)
 
 
 NETWORK = RatioClassifier

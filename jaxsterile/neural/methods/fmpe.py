@@ -17,7 +17,7 @@ from jaxsterile.neural.denoiser import (
     to_normal,
 )
 from jaxsterile.neural.network import Condition
-from jaxsterile.neural.summary import Pair, Scalar
+from jaxsterile.neural.summary import Place, Scalar
 
 
 class FlowMatching(Denoiser):
@@ -25,33 +25,35 @@ class FlowMatching(Denoiser):
 
     epochs = 260
 
-    def velocity(self, condition: Condition, time: Scalar, point: Pair) -> Pair:
+    def velocity(self, condition: Condition, time: Scalar, point: Place) -> Place:
         """The mean of z - epsilon where `time * z + (1 - time) * epsilon` is this point."""
         size = jnp.hypot(time, 1 - time)
         signal, noise, blurred = time / size, (1 - time) / size, point / size
         departure = self.departure(condition, blurred, signal, noise)
         return (signal - noise) * blurred + (signal + noise) * noise * departure
 
-    def loss(self, key: PRNGKeyArray, condition: Condition, u: Scalar, v: Scalar) -> Scalar:
+    def loss(self, key: PRNGKeyArray, condition: Condition, unit: Place) -> Scalar:
         """The squared error of the velocity."""
-        z = to_normal(u, v)
+        z = to_normal(unit)
 
-        def error(time: Scalar, epsilon: Pair) -> Scalar:
+        def error(time: Scalar, epsilon: Place) -> Scalar:
             velocity = self.velocity(condition, time, time * z + (1 - time) * epsilon)
             return jnp.sum((velocity - (z - epsilon)) ** 2)
 
-        return mean_over_blurs(key, error)
+        return mean_over_blurs(key, error, len(z))
 
-    def log_density(self, condition: Condition, u: Scalar, v: Scalar) -> Scalar:
+    def log_density(self, condition: Condition, unit: Place) -> Scalar:
         """Follow the flow back to the noise."""
-        return log_density_by_ode(partial(self.velocity, condition), 1.0, 0.0, to_normal(u, v))
+        return log_density_by_ode(partial(self.velocity, condition), 1.0, 0.0, to_normal(unit))
 
     def sample(
         self, key: PRNGKeyArray, condition: Condition, count: int
-    ) -> Float[Array, "count 2"]:
+    ) -> Float[Array, "count parameters"]:
         """Follow the flow from the noise."""
         flow = partial(solve, partial(self.velocity, condition), 0.0, 1.0)
-        return jax.scipy.special.ndtr(jax.vmap(flow)(jax.random.normal(key, (count, 2))))
+        return jax.scipy.special.ndtr(
+            jax.vmap(flow)(jax.random.normal(key, (count, self.parameters)))
+        )
 
 
 NETWORK = FlowMatching

@@ -12,14 +12,14 @@ from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxsterile.neural.network import Condition, Head, Network, Sizes, linear
-from jaxsterile.neural.summary import KNOTS, Scalar
+from jaxsterile.neural.summary import KNOTS, Place, Scalar
 
 _FREE_BINS, _MIXING_BINS = 6, 12
 _SMALLEST = 1e-6
 
 
 class SplineFlow(Network):
-    """Each spline is a distribution function: of u, and of v given u."""
+    """Each spline is a distribution function: of u, and of each mixing given those before."""
 
     epochs = 130
 
@@ -28,6 +28,10 @@ class SplineFlow(Network):
         self.free = linear(sizes.width, 3 * _FREE_BINS + 1, rngs, gain=0.01)
         outputs = 3 * _MIXING_BINS + 1
         self.head = Head(sizes.width, sizes.channels + 2, [sizes.width, sizes.width, outputs], rngs)
+        if sizes.parameters == 3:
+            self.last = Head(
+                sizes.width, sizes.channels + 4, [sizes.width, sizes.width, outputs], rngs
+            )
 
     def _along_dm2(self, condition: Condition) -> distrax.Bijector:
         """One spline with a bin for each knot, then one with free bins that can be narrower."""
@@ -41,30 +45,38 @@ class SplineFlow(Network):
         knotted = jnp.concatenate([even_widths, condition.logits, unconstrained])
         return distrax.Chain([_spline(self.free(condition.embedding)), _spline(knotted)])
 
-    def _along_mixing(self, condition: Condition, u: Scalar) -> distrax.Bijector:
-        inputs = jnp.r_[condition.near(u), 4 * u - 2, jnp.tanh(8 * u - 4)]
-        return _spline(self.head(condition.embedding, inputs))
+    def _along(self, condition: Condition, before: list[Scalar]) -> distrax.Bijector:
+        """The distribution function of the next coordinate."""
+        if not before:
+            return self._along_dm2(condition)
+        shapes = [shape for x in before for shape in (4 * x - 2, jnp.tanh(8 * x - 4))]
+        head = self.head if len(before) == 1 else self.last
+        return _spline(head(condition.embedding, jnp.r_[condition.near(before[0]), *shapes]))
 
-    def log_density(self, condition: Condition, u: Scalar, v: Scalar) -> Scalar:
-        """The slopes of both distribution functions."""
-        u, v = (jnp.clip(each, _SMALLEST, 1 - _SMALLEST) for each in (u, v))
-        first = self._along_dm2(condition).forward_log_det_jacobian(u)
-        return first + self._along_mixing(condition, u).forward_log_det_jacobian(v)
+    def log_density(self, condition: Condition, unit: Place) -> Scalar:
+        """The slopes of all distribution functions."""
+        at = list(jnp.clip(unit, _SMALLEST, 1 - _SMALLEST))
+        each = (
+            self._along(condition, at[:k]).forward_log_det_jacobian(x) for k, x in enumerate(at)
+        )
+        return sum(each, jnp.zeros(()))
 
-    def loss(self, key: PRNGKeyArray, condition: Condition, u: Scalar, v: Scalar) -> Scalar:
+    def loss(self, key: PRNGKeyArray, condition: Condition, unit: Place) -> Scalar:
         """Maximum likelihood."""
-        return -self.log_density(condition, u, v)
+        return -self.log_density(condition, unit)
 
     def sample(
         self, key: PRNGKeyArray, condition: Condition, count: int
-    ) -> Float[Array, "count 2"]:
-        """Invert both distribution functions."""
+    ) -> Float[Array, "count parameters"]:
+        """Invert the distribution functions."""
 
         def one(uniform: Array) -> Array:
-            u = self._along_dm2(condition).inverse(uniform[0])
-            return jnp.array([u, self._along_mixing(condition, u).inverse(uniform[1])])
+            drawn: list[Scalar] = []
+            for each in uniform:
+                drawn.append(self._along(condition, drawn).inverse(each))
+            return jnp.array(drawn)
 
-        return jax.vmap(one)(jax.random.uniform(key, (count, 2)))
+        return jax.vmap(one)(jax.random.uniform(key, (count, self.parameters)))
 
 
 def _spline(parameters: Array) -> distrax.RationalQuadraticSpline:

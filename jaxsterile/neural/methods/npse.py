@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxsterile.neural.denoiser import Denoiser, log_density_by_ode, mean_over_blurs, to_normal
 from jaxsterile.neural.network import Condition
-from jaxsterile.neural.summary import Pair, Scalar
+from jaxsterile.neural.summary import Place, Scalar
 
 _LAST_ANGLE = 0.998 * math.pi / 2  # The rate is infinite where no signal at all is left.
 _SDE_STEPS = 100
@@ -27,33 +27,33 @@ class ScoreModel(Denoiser):
 
     epochs = 260
 
-    def score(self, condition: Condition, time: Scalar, point: Pair) -> Pair:
+    def score(self, condition: Condition, time: Scalar, point: Place) -> Place:
         """The slope at one time."""
         signal, noise = _schedule(time)
         return signal * self.departure(condition, point, signal, noise) - point
 
-    def loss(self, key: PRNGKeyArray, condition: Condition, u: Scalar, v: Scalar) -> Scalar:
+    def loss(self, key: PRNGKeyArray, condition: Condition, unit: Place) -> Scalar:
         """Denoising score matching, weighted so that every time counts alike."""
-        z = to_normal(u, v)
+        z = to_normal(unit)
 
-        def error(time: Scalar, epsilon: Pair) -> Scalar:
+        def error(time: Scalar, epsilon: Place) -> Scalar:
             signal, noise = _schedule(time)
             score = self.score(condition, time, signal * z + noise * epsilon)
             return jnp.sum(((noise * score + epsilon) / signal) ** 2)
 
-        return mean_over_blurs(key, error)
+        return mean_over_blurs(key, error, len(z))
 
-    def log_density(self, condition: Condition, u: Scalar, v: Scalar) -> Scalar:
+    def log_density(self, condition: Condition, unit: Place) -> Scalar:
         """By the probability-flow ODE."""
 
-        def flow(time: Scalar, point: Pair) -> Pair:
+        def flow(time: Scalar, point: Place) -> Place:
             return -_rate(time) / 2 * (point + self.score(condition, time, point))
 
-        return log_density_by_ode(flow, 0.0, 1.0, to_normal(u, v))
+        return log_density_by_ode(flow, 0.0, 1.0, to_normal(unit))
 
     def sample(
         self, key: PRNGKeyArray, condition: Condition, count: int
-    ) -> Float[Array, "count 2"]:
+    ) -> Float[Array, "count parameters"]:
         """By the reverse SDE, in the time that is left."""
 
         def drift(elapsed: Any, points: Array, _: None) -> Array:
@@ -66,14 +66,16 @@ class ScoreModel(Denoiser):
             return lineax.DiagonalLinearOperator(jnp.full_like(points, size))
 
         start, path = jax.random.split(key)
-        brownian = diffrax.UnsafeBrownianPath((count, 2), path)  # Safe with fixed steps.
+        brownian = diffrax.UnsafeBrownianPath(
+            (count, self.parameters), path
+        )  # Safe with fixed steps.
         solution = diffrax.diffeqsolve(
             diffrax.MultiTerm(diffrax.ODETerm(drift), diffrax.ControlTerm(diffusion, brownian)),
             diffrax.Heun(),
             _SDE_START,
             1.0,
             1 / _SDE_STEPS,
-            jax.random.normal(start, (count, 2)),
+            jax.random.normal(start, (count, self.parameters)),
             adjoint=diffrax.ForwardMode(),
         )
         return jax.scipy.special.ndtr(solution.ys[0])

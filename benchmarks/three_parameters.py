@@ -1,0 +1,76 @@
+"""Three-parameter fits of `all`, against multi-start iminuit in the same run.
+
+python benchmarks/three_parameters.py [--minuit-trials 10]
+"""
+
+import argparse
+import json
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from iminuit import Minuit
+from minuit_baseline import even_starts
+from threadpoolctl import threadpool_limits
+
+import jaxsterile as js
+from jaxsterile.oscillation import LOG_DM2_RANGE
+
+TRIALS = 16_384
+STARTS = 50
+START_ANGLES = ((0.15, 0.07), (np.pi / 2 - 0.15, 0.2))  # Small and large |U_e4|, in turn.
+MISSED_BY = 0.1
+
+
+def minuit_minima(experiment: js.Experiment, data: np.ndarray) -> tuple[np.ndarray, float]:
+    """The lowest chi2 that MIGRAD finds in each data set, and the seconds that each took."""
+
+    def chi2(at: jax.Array, x: jax.Array) -> jax.Array:
+        mixings = jnp.sin(at[1]), jnp.cos(at[1]) * jnp.sin(at[2])
+        return experiment.chi2(js.Sterile(jnp.exp(at[0]), *mixings), x)
+
+    def descend(x: jax.Array, start: tuple[float, ...]) -> float:
+        minuit = Minuit(lambda at: float(compiled(at, x)), start)
+        minuit.limits, minuit.errors = [LOG_DM2_RANGE, *[(0, np.pi / 2)] * 2], (0.05, 0.02, 0.02)
+        minuit.strategy, minuit.tol = 0, 5  # It stops 0.01 from the minimum.
+        return minuit.migrad(iterate=1).fval
+
+    starts = [(u, *START_ANGLES[k % 2]) for k, u in enumerate(even_starts(STARTS))]
+    with jax.enable_x64(True), threadpool_limits(1):
+        compiled = jax.jit(chi2).lower(np.ones(3), data[0]).compile()
+        begun = time.perf_counter()
+        lowest = [min(descend(x, start) for start in starts) for x in jnp.asarray(data)]
+    return np.array(lowest), (time.perf_counter() - begun) / len(data)
+
+
+def main() -> None:
+    """Print the figures as JSON."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--minuit-trials", type=int, default=10)
+    count = parser.parse_args().minuit_trials
+
+    everything = js.load("all")
+    best = js.best_fit(everything).point
+    anywhere = js.Prior.log_uniform()
+    anywhere = js.Prior(anywhere.log_density, chart=js.Volume()).sample(jax.random.key(0), 64)
+    rates = {}
+    for name, point in {"null": js.NULL, "best_fit": best, "prior": anywhere}.items():
+        found = js.run_trials(everything, point, trials=TRIALS // np.size(point.dm2))
+        rates[name] = found.total / found.seconds
+
+    data = np.array([everything.simulate(jax.random.key(k), best) for k in range(count)], float)
+    lowest, seconds = minuit_minima(everything, data)
+    missed = lowest - [js.best_fit(everything, x).best.chi2 for x in data] > MISSED_BY
+    figures = {
+        "fits_per_second": rates,
+        "iminuit_starts": STARTS,
+        "iminuit_missed": f"{missed.sum()} of {count}",
+        "iminuit_fits_per_second": 1 / seconds,
+        "times_iminuit": rates["best_fit"] * seconds,
+    }
+    print(json.dumps(figures, indent=2))
+
+
+if __name__ == "__main__":
+    main()
