@@ -32,7 +32,9 @@ from jaxsterile.oscillation import CHANNELS, Sterile
 _TOLERANCE = Tolerance(6, 2.0, 0.08)
 _LONGEST_STEP, _LONGEST_STRIDE = 0.06, 3  # In each angle's coordinate, and in nodes along dm2.
 _SOFTENING_SIGMAS = 5.0
-_STRONG_CHI2 = 80.0
+# A trial is also searched from its truth if its signal is strong, or if it is visible and no other
+# search starts beside it.
+_STRONG_CHI2, _VISIBLE_CHI2 = 80.0, 8.0
 _NODES_BETWEEN_STARTS = 2
 
 
@@ -171,10 +173,13 @@ class CompositeKernel(Kernel):
                 jnp.clip(x, *ends) for x, ends in zip(angles, limits.tolist(), strict=True)
             )
             start = Candidates(0 * spacing, log_dm2, spacing, candidates.sheet[:, :1], inside)
+            is_beside = wanted & (abs(candidates.log_dm2 - log_dm2) < _LONGEST_STRIDE * spacing)
+            best = candidates.depth.min(axis=1, keepdims=True)
+            is_needed = (best < -_STRONG_CHI2) | (best < -_VISIBLE_CHI2) & ~is_beside.any(1)[
+                :, None
+            ]
             candidates = jax.tree.map(lambda *both: jnp.hstack(both), candidates, start)
-            wanted = jnp.hstack(
-                [wanted, candidates.depth.min(axis=1, keepdims=True) < -_STRONG_CHI2]
-            )
+            wanted = jnp.hstack([wanted, is_needed])
         candidates = candidates._replace(node_spacing=_LONGEST_STRIDE * candidates.node_spacing)
         return polish_jointly(
             self._expand,
