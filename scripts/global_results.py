@@ -36,6 +36,6 @@ if __name__ == "__main__":
         if names == "lsnd+karmen+miniboone":
             campaign = Campaign(Runner(), seed=0)
             thrown = side_trials(
-                campaign, appearance, disappearance, everything, joint.point, 100_000
+                campaign, appearance, disappearance, everything, joint.point, 30_000
             )
             print(f"  by trials: {thrown.pg.p_value(pg)}", flush=True)

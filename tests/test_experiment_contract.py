@@ -48,6 +48,10 @@ def test_chi2_of_pseudoexperiments_has_its_degrees_of_freedom(experiment, thrown
     free = [each.normalisation for each in experiment.measurements if each.normalisation]
     dof = experiment.n_bins - sum(len(set(each.group)) for each in free)
     misfit = experiment.chi2(POINT, thrown) - experiment.chi2(POINT, experiment.expected(POINT))
+    if experiment.measurements[0].covariance is None:  # Few counts have a deviance of their own.
+        counts = np.random.default_rng(0).poisson(experiment.expected(POINT), thrown.shape)
+        assert stats.ks_2samp(misfit, experiment.chi2(POINT, counts)).pvalue > 1e-3
+        return
     assert stats.kstest(misfit, stats.chi2(dof).cdf).pvalue > 1e-3
 
 

@@ -13,11 +13,13 @@ _FEWEST_EFFECTIVE_OF_OTHERS = 400
 
 
 class Chains(NamedTuple):
-    """Draws of the oscillation parameters and then of any others, and the moves behind them."""
+    """Draws of the leading parameters and then of any others, and the moves behind them."""
 
     draws: dict[str, Float[np.ndarray, "chains draws"]]
     divergences: int
     moves: int
+    leading: int = 2
+    """How many parameters must reach the effective samples that were asked for."""
 
     def diagnostics(self) -> dict[str, float]:
         """The worst rank-normalised split R-hat, and effective sample sizes.
@@ -26,14 +28,13 @@ class Chains(NamedTuple):
         assessing convergence of MCMC".
         """
         r_hat, effective = [], []
-        own = len({"log10_dm2", "log10_ue4", "log10_umu4"} & self.draws.keys())
         for values in self.draws.values():
             ranked, folded = _normal_scores(values), _normal_scores(abs(values - np.median(values)))
             r_hat += [split_gelman_rubin(ranked), split_gelman_rubin(folded)]
             effective.append(effective_sample_size(ranked))
         return {
             "r_hat": float(np.max(r_hat)),
-            "effective_samples": float(np.min(effective[:own])),
+            "effective_samples": float(np.min(effective[: self.leading])),
             "effective_samples_all_parameters": float(np.min(effective)),
             "divergences": self.divergences,
             "nuts_moves": self.moves,

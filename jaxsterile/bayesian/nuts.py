@@ -81,7 +81,7 @@ def run_nuts(
             if number + 1 < rounds and len(kept) % (1 + len(kept) // 8):
                 continue
             draws = {name: np.concatenate([each[name] for each in kept]).T for name in kept[0]}
-            chains = Chains(draws, divergences, len(kept) * _ROUND * _CHAINS)
+            chains = Chains(draws, divergences, len(kept) * _ROUND * _CHAINS, len(prior.ranges))
             if not faults(diagnostics := chains.diagnostics(), effective_samples):
                 break
             reached = int(

@@ -82,7 +82,7 @@ def run_smc(
     draws, log_evidences, divergences, stages = map(np.array, zip(*runs, strict=True))
     # Resampling keeps relatives side by side, so autocorrelation counts them as it should.
     by_name = dict(zip(parameter_sites(prior), draws.swapaxes(0, 1), strict=True))
-    chains = Chains(by_name, int(divergences.sum()), int(stages.sum()) * _PARTICLES)
+    chains = Chains(by_name, int(divergences.sum()), int(stages.sum()) * _PARTICLES, len(by_name))
     log_evidence = special.logsumexp(log_evidences) - math.log(count)
     return chains, float(log_evidence), float(log_evidences.std(ddof=1) / math.sqrt(count))
 

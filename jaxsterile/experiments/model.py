@@ -40,7 +40,7 @@ class Model(eqx.Module):
     def __init__(self, measurements: Sequence[Measurement], bins: Int[np.ndarray, " bins"]) -> None:
         self.bins = bins
         self.predictions = tuple(each.prediction for each in measurements)
-        self.membership, self.group_weights = _groups(measurements)
+        self.membership, self.group_weights = normalisation_groups(measurements)
         self.relative_pulls = _pulls_by_name(measurements, relative=True)
         fixed_pulls = _pulls_by_name(measurements, relative=False)
         self.pull_names = tuple(parts[0].name for parts in fixed_pulls + self.relative_pulls)
@@ -116,7 +116,7 @@ def _predict(predictions: tuple[Prediction, ...], point: Sterile) -> Bins:
     return jnp.concatenate([prediction(point) for prediction in predictions])
 
 
-def _groups(
+def normalisation_groups(
     measurements: Sequence[Measurement],
 ) -> tuple[Float[np.ndarray, "bins groups"], Float[np.ndarray, "groups bins"]]:
     """Which bins each free normalisation covers, and weights that make its observed sum 1."""

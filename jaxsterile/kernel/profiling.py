@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from jaxsterile.kernel.angles import sine_and_cosine
+from jaxsterile.kernel.angles import coordinate_of, sine_and_cosine
 from jaxsterile.kernel.fitter import Batch, Kernel, Statistics
 from jaxsterile.oscillation import Sterile
 
-_NODES = np.linspace(0, 1, 11, dtype=np.float32)
-_REFINEMENTS = 7
+_NODES = np.linspace(0, 1, 7, dtype=np.float32)
+_BRANCHES, _REFINEMENTS = 4, 6
 _GOLDEN = 0.382
 _SMALLEST_STEP = 0.02  # Of the bracket.
 _TIE_CHI2 = 2e-3  # Where a large mixing is no better than this, the small one is kept.
@@ -30,9 +30,9 @@ def profile(
 ) -> tuple[Batch, Sterile]:
     """Each data set's lowest objective, and its point. `channel` is a position in `CHANNELS`."""
 
-    def on_branch(is_large: Array) -> tuple[Batch, Batch]:
+    def on_branch(branch: Array) -> tuple[Batch, Batch]:
         def objective(along: Batch) -> Batch:
-            signals = jax.vmap(kernel.signal)(_on_curve(dm2, amplitude, channel, is_large, along))
+            signals = jax.vmap(kernel.signal)(_on_curve(dm2, amplitude, channel, branch, along))
             return jax.vmap(kernel.objective)(statistics, signals)
 
         def step(number: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -45,26 +45,29 @@ def profile(
         found = _bracket(*jax.lax.fori_loop(0, len(blank), step, (blank, blank)))
         return found.values[1], found.places[1]
 
-    (small, large), places = jax.lax.map(on_branch, jnp.array([False, True]))
-    is_large = large < small - _TIE_CHI2
-    along = jnp.where(is_large, places[1], places[0])
-    return jnp.minimum(small, large), _on_curve(dm2, amplitude, channel, is_large, along)
+    values, places = jax.lax.map(on_branch, jnp.arange(_BRANCHES))
+    branch = (values + _TIE_CHI2 * jnp.arange(_BRANCHES)[:, None]).argmin(axis=0)
+    along = jnp.take_along_axis(places, branch[None], axis=0)[0]
+    return values.min(axis=0), _on_curve(dm2, amplitude, channel, branch, along)
 
 
-def _on_curve(
-    dm2: Batch, amplitude: Batch, channel: Array, is_large: Array, along: Batch
-) -> Sterile:
-    """The points with an amplitude. They form two branches, each with `along` from 0 to 1.
+def _on_curve(dm2: Batch, amplitude: Batch, channel: Array, branch: Array, along: Batch) -> Sterile:
+    """The points with an amplitude, in branches that each hold one minimum as a rule.
 
-    Disappearance fixes one mixing, small or large. Appearance fixes their product.
+    Disappearance fixes one mixing, small or large, and the other runs over half its range.
+    Appearance fixes their product, and the larger of them runs up to maximal mixing or beyond it.
     """
-    amplitude = jnp.clip(amplitude, 1e-30, 1)
+    amplitude, (is_second, is_beyond) = jnp.clip(amplitude, 1e-30, 1), jnp.divmod(branch, 2)
     small = amplitude / (2 + 2 * jnp.sqrt(1 - amplitude))
-    own, room = jnp.where(is_large, 1 - small, small), jnp.where(is_large, small, 1 - small)
-    other = room * sine_and_cosine(along)[0] ** 2
-    middle = jnp.sqrt(amplitude) / 2
-    tilt = ((1 - small) / middle) ** jnp.where(is_large, -along, along)
-    squares = jnp.array([(own, other), (other, own), (middle * tilt, middle / tilt)])[channel]
+    own, room = jnp.where(is_second, 1 - small, small), jnp.where(is_second, small, 1 - small)
+    other = room * sine_and_cosine((is_beyond + along) / 2)[0] ** 2
+
+    end = jnp.where(is_beyond, 1 - small, jnp.sqrt(amplitude) / 2)
+    last = coordinate_of(jnp.sqrt(end), jnp.sqrt(1 - end))
+    larger = sine_and_cosine(0.5 + along * (last - 0.5))[0] ** 2
+    pair = jnp.stack([larger, jnp.minimum(amplitude / 4 / larger, 1)])
+    pair = jnp.where(is_second, pair[::-1], pair)
+    squares = jnp.array([(own, other), (other, own), pair])[channel]
     return Sterile(dm2, *jnp.sqrt(jnp.minimum(squares, 1)))
 
 

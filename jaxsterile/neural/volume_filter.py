@@ -9,13 +9,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float
 
 from jaxsterile.bayesian.windows import window_of
 from jaxsterile.experiments import Experiment
+from jaxsterile.experiments.model import normalisation_groups
 from jaxsterile.kernel.axis import Axis
 from jaxsterile.kernel.candidates import node_density, screen_nodes
 from jaxsterile.kernel.features import leading_basis
@@ -37,8 +40,10 @@ from jaxsterile.runs.workers import in_threaded_chunks
 
 _SPLINE_ERROR = 0.05  # In standard deviations, for signals up to this strength:
 _STRONG_SIGMAS = 20.0
-_FITTED_SQUARES = np.array([1e-5, 1e-3, 0.02, 0.08, 0.2, 0.35, 0.5])
-_NODE_STEPS, _PEAK_STEPS = 3, 5
+_FITTED_SQUARES = np.array([1e-5, 1e-3, 0.006, 0.02, 0.05, 0.1, 0.17, 0.25, 0.32, 0.39, 0.5])
+_APPEARANCE_KNEES = (0.004, 0.025, 0.15)
+_LINEAR = 1e4  # A scale, in standard deviations, that leaves a bin as it is.
+_NODE_STEPS, _PEAK_STEPS = 3, 6
 _FARTHEST_NODES = 6
 _USUAL_MISFIT = 1.3
 _LN_100 = math.log(100)
@@ -48,8 +53,62 @@ Whitened = Float[Array, " rank"]
 
 def _terms(e: Any, mu: Any) -> list[Any]:
     """The functions of |U_e4|^2 and |U_mu4|^2. The first three are the amplitudes."""
-    ee = 4 * e * (1 - e)
-    return [ee, 4 * mu * (1 - mu), 4 * e * mu, ee**2, ee**4, e, mu**2, mu**3, (e * mu) ** 0.5]
+    ee, mumu, mue = 4 * e * (1 - e), 4 * mu * (1 - mu), 4 * e * mu
+    curved = [
+        ee**2,
+        ee**4,
+        ee**12,
+        mumu**2,
+        mumu**5,
+        *(mue**2 / (mue + k) for k in _APPEARANCE_KNEES),
+    ]
+    return [
+        ee,
+        mumu,
+        mue,
+        *curved,
+        e,
+        mu**2,
+        2 * (e * mu) ** 0.5,
+        mue * mumu,
+        mue * ee / (mue + _APPEARANCE_KNEES[1]),
+    ]
+
+
+class Steadying(eqx.Module):
+    """Keeps the noise of the data nearly the same, however strong the signal.
+
+    Free normalisations are divided out. Bins whose errors grow with them are taken by an arcsinh.
+    """
+
+    group_weights: Float[np.ndarray, "groups bins"]
+    membership: Float[np.ndarray, "bins groups"]
+    scales: Float[np.ndarray, " bins"]
+
+    @classmethod
+    def of(cls, templates: Experiment, null_data: Float[np.ndarray, "count bins"]) -> Self:
+        """For data like these."""
+        mean, spread = abs(null_data.mean(axis=0, dtype=float)), null_data.std(axis=0, dtype=float)
+        own = 1 / np.linalg.norm(whitening(null_data), axis=1)
+        # A precise bin is logarithmic throughout, and a noisy one only well above its noise.
+        scales = np.minimum((8 * own) ** 2 / (mean + own), 3 * (mean + spread)) + 1e-3 * (
+            mean + own
+        )
+        grows = [
+            np.full(len(each.observed), each.varying is not None or each.covariance is None)
+            for each in templates.measurements
+        ]
+        membership, group_weights = normalisation_groups(templates.measurements)
+        return cls(
+            group_weights, membership, np.where(np.concatenate(grows), scales, _LINEAR * own)
+        )
+
+    def __call__(self, data: Any) -> Any:
+        """For one data set or a batch, in NumPy or in JAX."""
+        is_traced = isinstance(data, jax.Array)
+        product, arcsinh = (matmul, jnp.arcsinh) if is_traced else (np.matmul, np.arcsinh)
+        excess = product(product(data, self.group_weights.T) - 1, self.membership.T)
+        return arcsinh(data / (1 + excess) / self.scales)
 
 
 class Frame(NamedTuple):
@@ -59,12 +118,15 @@ class Frame(NamedTuple):
     terms: Float[Array, " terms"]
     temperature: Scalar
     """How much noisier than without oscillation it is, as a strong signal makes it."""
+    widening: Scalar
+    """Of the variance, in a part of the mixings' maps that allows for what that misses."""
     warp: Warp
 
 
 class VolumeFilter(Summary):
     """Whitened templates: a spline of each term along dm2, and a bank of them at fixed nodes."""
 
+    steadying: Steadying
     null: Float[np.ndarray, " bins"]
     whiten: Float[np.ndarray, "bins bins"]
     """Its first columns span the templates."""
@@ -83,16 +145,20 @@ class VolumeFilter(Summary):
         null_data: Float[np.ndarray, "count bins"],
     ) -> Self:
         """The filter for these templates, in the noise of these simulations."""
-        whiten = whitening(null_data)
+        steady = Steadying.of(templates, null_data)
+        taken = np.vstack(
+            [steady(rows).astype(np.float32) for rows in np.array_split(null_data, 16)]
+        )
+        whiten = whitening(taken)
         with jax.enable_x64(True):
-            null = np.asarray(templates.expected(NULL))
+            null = steady(np.asarray(templates.expected(NULL)))
 
         def signals(x: np.ndarray, squares: np.ndarray) -> np.ndarray:
             rows = np.c_[np.repeat(10**x, len(squares)), np.tile(squares**0.5, (len(x), 1))]
             asimov = in_threaded_chunks(
                 lambda at: templates.expected(Sterile(*at.T)), rows, x64=True
             )
-            return ((asimov - null) @ whiten).reshape(len(x), len(squares), -1)
+            return ((steady(asimov) - null) @ whiten).reshape(len(x), len(squares), -1)
 
         probes = np.linspace(bounds[0, 0], bounds[1, 0], 4097)
         along_x = signals(probes, np.array([(0.1, 0), (0, 0.1), (0.05, 0.05)]))
@@ -107,14 +173,15 @@ class VolumeFilter(Summary):
         basis = leading_basis((table / np.hypot(lengths, 1)).reshape(-1, len(null)), LOST_SHARE)
         basis = basis if basis.size else np.eye(len(null), 1)
         weights = 1 / np.hypot(lengths / _STRONG_SIGMAS, 1)
-        fit = np.linalg.pinv(np.transpose(_terms(*squares.T)) * weights)
+        fit = np.linalg.pinv(np.transpose(_terms(*squares.T)) * weights, 1e-5)
         table = fit @ (table @ basis * weights)
 
         nodes = screen_nodes([node_density(along_x)], bounds[:, 0].tolist())
         filters = np.tensordot(axis.spline()(nodes), table, axes=1).transpose(2, 1, 0)
         return cls(
             bounds,
-            null,
+            steady,
+            taken.mean(axis=0, dtype=float),
             whiten @ np.c_[basis, np.linalg.svd(basis)[0][:, basis.shape[1] :]],
             axis,
             spline_coefficients(axis, table),
@@ -126,11 +193,13 @@ class VolumeFilter(Summary):
 
     def read(self, data: Float[Array, " bins"]) -> Reading:
         """The profile along dm2, its peak, and the peak's width."""
-        whitened, unmatched = jnp.split(matmul(data - self.null, self.whiten), [len(self.filters)])
-        matches = matmul(whitened, self.filters).reshape(len(self.overlaps), -1)
+        taken = self.steadying(jnp.asarray(data)) - self.null
+        whitened, unmatched = jnp.split(matmul(taken, self.whiten), [len(self.filters)])
+        matches = matmul(whitened, self.filters).reshape(-1, len(self.nodes))
         reaches = [jnp.sqrt(self.overlaps[k, k]) + 1e-3 for k in range(3)]
         sigmas = [matches[k] / reach for k, reach in enumerate(reaches)]
-        depths, *squares = self._profile(list(matches), sigmas, reaches)
+        # One data set at a time, which stays in the cache.
+        depths, *squares = sequential_vmap(VolumeFilter._profile)(self, matches, sigmas, reaches)
         best = depths.argmax()
         place, spread, residual = self._peak(whitened, best, *(each[best] for each in squares))
         x, terms = place[0], jnp.array(_terms(*place[1:]))
@@ -138,7 +207,13 @@ class VolumeFilter(Summary):
         strength, spread = jnp.sqrt(jnp.maximum(depths[best], 0)), spread * temperature**0.5
         # A peak that noise could have made is not worth magnifying.
         width = 1.5 * spread + 2 * jnp.exp(-(strength**2) / 6)
-        frame = Frame(whitened, terms, temperature, Warp.around(x, width, self.log10_bounds[:, 0]))
+        frame = Frame(
+            whitened,
+            terms,
+            temperature,
+            1 + jnp.minimum(strength / _STRONG_SIGMAS, 5) ** 2,
+            Warp.around(x, width, self.log10_bounds[:, 0]),
+        )
 
         at = frame.warp.inverse(jnp.asarray(KNOT_POSITIONS))
         tables = [depths, *sigmas, *map(jnp.log1p, reaches), *map(jnp.log10, squares)]
@@ -194,9 +269,9 @@ class VolumeFilter(Summary):
             return window_of(partial(log_density, y), *bounds[:, 2]).log_integral
 
         def given(y: Scalar) -> Ramps:
-            return Ramps.following(partial(log_density, y), bounds[:, 2])
+            return Ramps.following(partial(log_density, y), bounds[:, 2], frame.widening)
 
-        return Ramps.following(marginal, bounds[:, 1]), given
+        return Ramps.following(marginal, bounds[:, 1], frame.widening), given
 
     def _templates(self, x: Scalar) -> Float[Array, "2 terms rank"]:
         """Each term's template, and its derivative in x."""
@@ -209,7 +284,7 @@ class VolumeFilter(Summary):
         return 100 ** jnp.asarray(self.log10_bounds)[:, 1:].T
 
     def _profile(
-        self, matches: list[Array], sigmas: list[Array], reaches: list[Array]
+        self, matches: Array, sigmas: list[Array], reaches: list[Array]
     ) -> tuple[Array, Array, Array]:
         """At every node: the squared residual that the best mixings remove, and their squares."""
         overlaps, (e_bounds, mu_bounds) = self.overlaps, self._square_bounds
@@ -224,16 +299,12 @@ class VolumeFilter(Summary):
 
         def step(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
             deepest, best_e, best_mu, e, mu = state
-            terms, along = jax.linearize(_terms, e, mu)
-            left = [m - _dot(row, terms) for m, row in zip(matches, overlaps, strict=True)]
-            depth = _dot(terms, list(map(jnp.add, matches, left)))
-            # The amplitudes' slopes are enough for the curvature.
-            slopes = along(e**0, 0 * e), along(0 * e, e**0)
-            (ee, em), (_, mm) = (
-                [_dot(a[:3], [_dot(row[:3], b[:3]) for row in overlaps[:3]]) for b in slopes]
-                for a in slopes
-            )
-            ee, mm, (push_e, push_mu) = ee + 1, mm + 1, (_dot(each, left) for each in slopes)
+            terms, along = jax.linearize(lambda *x: jnp.stack(_terms(*x)), e, mu)
+            by_e, by_mu = along(e**0, 0 * e), along(0 * e, e**0)
+            fitted, with_e, with_mu = (_dot(overlaps, each) for each in (terms, by_e, by_mu))
+            depth, left = _dot(terms, 2 * matches - fitted), matches - fitted
+            ee, em, mm = _dot(by_e, with_e) + 1, _dot(by_e, with_mu), _dot(by_mu, with_mu) + 1
+            push_e, push_mu = _dot(by_e, left), _dot(by_mu, left)
             new_e = jnp.clip(
                 e + (mm * push_e - em * push_mu) / (ee * mm * 1.0001 - em**2), *e_bounds
             )

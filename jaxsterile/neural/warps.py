@@ -10,7 +10,7 @@ from jaxsterile.bayesian.windows import LogDensity, window_of
 from jaxsterile.neural.summary import Scalar
 
 _RAMPS = 32
-_EVEN_SHARE = 0.1  # Of a `Ramps`, in case the density that it follows is wrong.
+_EVEN_SHARE = 0.06  # Of a `Ramps`, in case the density that it follows is wrong.
 
 
 class Warp(NamedTuple):
@@ -46,13 +46,14 @@ class Ramps(NamedTuple):
     heights: Float[Array, " nodes"]
 
     @classmethod
-    def following(cls, log_density: LogDensity, bounds: Any) -> Self:
-        """The map that makes this density nearly uniform."""
+    def following(cls, log_density: LogDensity, bounds: Any, widening: Scalar) -> Self:
+        """The map that makes uniform a blend of this density and one of `widening` its variance."""
         bottom, top, *_ = window_of(log_density, *bounds)
         centre, width = top - jnp.minimum((top - bottom) / 2, 0.4), (top - bottom) / 6
         warp = Warp.around(centre, jnp.minimum(width, 0.3), bounds)
         at = warp.inverse(jnp.linspace(0, 1, _RAMPS + 1))
-        heights = jax.nn.softmax(jax.vmap(log_density)(at) - warp.log_slope(at))
+        both = jax.vmap(log_density)(at) / jnp.array([1, widening])[:, None]
+        heights = jax.nn.softmax(both - warp.log_slope(at)).sum(axis=0)
         heights /= jnp.mean(heights[:-1] + heights[1:]) / 2
         return cls(warp, (1 - _EVEN_SHARE) * heights + _EVEN_SHARE)
 
