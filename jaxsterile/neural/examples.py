@@ -1,5 +1,6 @@
 """Simulations as a network learns from them: summarised, with the truth on the unit cube."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,13 +17,14 @@ from jaxsterile.neural.summary import Context, Plain, Summary
 from jaxsterile.neural.volume_filter import VolumeFilter
 from jaxsterile.oscillation import Chart, Volume
 from jaxsterile.runs.compiling import jit_for_throughput
-from jaxsterile.runs.workers import in_chunks
+from jaxsterile.runs.workers import in_chunks, in_threads
 
 EPOCH = 16384
 VALIDATION = 4096
 SUMMARIES = ("matched_filter", "plain")
 
 _ATOMS = 10
+_USES, _IN_TURN = 4, 4
 _FOR_THE_SUMMARY = 65536
 
 
@@ -70,8 +72,18 @@ class Supply:
         key = Stream.VALIDATION.key(self.seed)
         return self._prepared(Batch.from_prior(self.model, self.prior, key, VALIDATION))
 
-    def epoch(self, number: int) -> Examples:
-        """The examples of one epoch."""
+    def epochs(self, numbers: range) -> Iterator[Examples]:
+        """The examples of these epochs. Where they are dear, a few sets take turns for a while."""
+        uses = _USES if isinstance(self.summary, VolumeFilter) else 1
+        turns = [n // (uses * _IN_TURN) * _IN_TURN + n % _IN_TURN for n in numbers]
+        fresh, kept = in_threads(self._set, dict.fromkeys(turns)), dict[int, Examples]()
+        for place, turn in enumerate(turns):
+            examples = kept.pop(turn) if turn in kept else next(fresh)
+            if turn in turns[place + 1 : place + 1 + _IN_TURN]:
+                kept[turn] = examples
+            yield examples
+
+    def _set(self, number: int) -> Examples:
         if self.file is not None:
             rows = self.file.part(0, self.file.count - VALIDATION)
             return self._from_file(rows, number * EPOCH, EPOCH)

@@ -27,10 +27,9 @@ from jaxsterile.runs.checks import checked_count, checked_seed
 from jaxsterile.runs.files import held_alone
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import Result
-from jaxsterile.runs.workers import in_threads
 
 _MOST_READINGS = 20  # Of a file, by default: more would only memorise it.
-_SHARE_OF_EPOCHS_IN_VOLUME = 0.3
+_EPOCHS_IN_VOLUME = 224
 _ROUND_RATE = 0.1  # Of the peak learning rate.
 _SECONDS_BETWEEN_CHECKPOINTS = 5.0
 
@@ -75,8 +74,8 @@ def training_settings(
             "narrow its ranges instead"
         )
     usual_epochs, file = network_class(method).epochs, None
-    if len(prior.ranges) == 3:  # Its summary costs more, and leaves less to learn.
-        usual_epochs = round(usual_epochs * _SHARE_OF_EPOCHS_IN_VOLUME)
+    if len(prior.ranges) == 3:
+        usual_epochs = _EPOCHS_IN_VOLUME
     if simulations is not None:
         simulations.identity.checked(model, prior, str(simulations.path))
         if simulations.count < 2 * VALIDATION:
@@ -114,7 +113,8 @@ def train(
 ) -> Estimator:
     """Train `npe`, `fmpe`, `npse` or `dnre` on an experiment or a `Simulator`.
 
-    An epoch is 16,384 simulations, made as needed or read from the file `simulations`. Each of
+    An epoch is 16,384 simulations, made as needed or read from the file `simulations`. The matched
+    filter of three parameters is dear, so there each simulation serves four epochs. Each of
     `rounds` is one more epoch of SNPE-C, aimed at `data` (default: the published). Training is
     saved to the file `checkpoint` as it goes, and the same call resumes from it.
     """
@@ -171,7 +171,7 @@ def _continued(
     validation = supply.validation()
     best = replace(best, largest_misfit=_largest_misfit(validation))
     done, saved = len(best.training_loss), time.perf_counter()
-    fresh = in_threads(supply.epoch, range(done, epochs))
+    fresh = supply.epochs(range(done, epochs))
 
     with progress_bar(f"Training {method}", epochs + rounds, show=progress) as advance:
         advance(done)
