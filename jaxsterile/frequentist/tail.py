@@ -150,7 +150,8 @@ def _mixture(kernel: Kernel, target: float, seed: int) -> Points:
         (_SCOUTS, kernel.random_numbers), np.float32
     )
     with jax.enable_x64(False):
-        found, first_depth = jax.device_get(_magnified_fits(kernel, normals, target))
+        compiled = (jax.jit if kernel.is_slow else jit_for_one_run)(_magnified_fits)
+        found, first_depth = jax.device_get(compiled(kernel, normals, target))
     fields = np.broadcast_arrays(found.dm2, found.ue4, found.umu4)
     signals = np.transpose(fields)[np.argsort(-first_depth)[:_SIGNALS]]
     signals = signals[np.isfinite(signals).all(axis=1)]
@@ -159,7 +160,6 @@ def _mixture(kernel: Kernel, target: float, seed: int) -> Points:
     return np.unique(np.vstack([signals, nulls]).astype(np.float32), axis=0).astype(float)
 
 
-@jit_for_one_run
 def _magnified_fits(kernel: Kernel, normals: Array, target: float) -> tuple[Sterile, Array]:
     """The best fits of noise that is scaled until its delta chi2 is the target."""
     null = kernel.signal(NULL)
