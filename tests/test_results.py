@@ -58,8 +58,10 @@ def test_format_3_opens():
     assert sorted(fit.planes) == sorted(posterior.densities) == ["ee", "mue", "mumu"]
     for regions in fit.planes.values():
         assert regions.allowed(0.9).shape == regions.scan.points.umu4.shape
-    assert fit.best_fit.delta_chi2_null == pytest.approx(29.4, abs=0.2)
-    assert posterior.quantiles("ue4", 0.5) == pytest.approx(np.median(posterior.draws.ue4), rel=0.01)
+    assert fit.best_fit.delta_chi2_null == pytest.approx(29.48, abs=0.01)
+    assert posterior.quantiles("ue4", 0.5) == pytest.approx(
+        np.median(posterior.draws.ue4), rel=0.01
+    )
     assert npe.check(js.load("best", "karmen")).chart == js.Volume()
     assert npe.engine.summary.log10_bounds.shape == (2, 3)
     assert simulations.read(0, 8).log10.shape == (8, 3)

@@ -45,6 +45,8 @@ def regions(
     margins = [result.critical_values(level) - result.delta_chi2 for level in levels]
     amplitude, dm2 = result.scan.amplitude, result.scan.dm2
     set_up_plane(ax := axes_or_new(ax), plane := result.scan.plane)
+    if result.scan.channel == "mumu":  # Beside a large U_e4, appearance needs very little of it.
+        ax.set_xlim(left=1e-4)
     widen_to(ax, amplitude, margins[0] >= 0)
 
     shades = colormaps["Blues"](np.linspace(0.7, 0.25, len(levels)))
