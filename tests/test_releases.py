@@ -11,6 +11,7 @@ from scipy import stats
 import jaxsterile as js
 from jaxsterile.cli import main
 from jaxsterile.experiments.files import Release
+from jaxsterile.frequentist.exclusion import gaussian_log_cls
 from jaxsterile.oscillation import Plane
 from jaxsterile.oscillation.rotations import PAIRS, Rotations, interference, light_mixing
 
@@ -81,6 +82,15 @@ def test_the_log_determinant_is_always_in_the_likelihood_and_in_chi2_as_publishe
         cov=stats.Covariance.from_cholesky(np.linalg.cholesky(covariance))
     )
     assert experiment.log_likelihood(point) == pytest.approx(normal.logpdf(residual), abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["miniboone", "minos"])
+def test_gaussian_cls_excludes_only_what_can_be_seen(load, name):
+    experiment = load(name)
+    points = experiment.space.chart.with_amplitude(np.array([[1.0]]), np.array([1e-7, 0.2]))
+    log_cls = gaussian_log_cls(experiment, points, np.asarray(experiment.observed))
+    assert np.all(log_cls[..., 0] > -0.01)
+    assert np.all(log_cls[..., 1] < np.log(0.05))
 
 
 def test_icecube_is_its_own_table(load):

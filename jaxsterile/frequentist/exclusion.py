@@ -19,6 +19,7 @@ from scipy import special
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, one_data_set, simulable
+from jaxsterile.experiments.varying import VaryingBlock
 from jaxsterile.frequentist.contours import Exclusion
 from jaxsterile.frequentist.limit_rows import BANDS, RowsJob
 from jaxsterile.frequentist.neyman import FeldmanCousins, grid_axes
@@ -270,11 +271,34 @@ def gaussian_log_cls(
         x = experiment.expected(point := Sterile(*at.T))
         return experiment.chi2(NULL, x) - experiment.chi2(point, x)
 
+    # Asimov data lack the noise that offsets a change of ln det V, so it is taken apart.
+    in_chi2, left_out = _log_det_changes(experiment, points)
     # The means of chi2(point) - chi2(null): a without oscillation, and -b at the point.
-    a = np.maximum(exact_chi2(experiment, null, points) - exact_chi2(experiment, null, NULL), 1e-12)
-    b = np.maximum(in_threaded_chunks(on_own_asimov, rows, x64=True).reshape(shape), 1e-12)
+    a = exact_chi2(experiment, null, points) - exact_chi2(experiment, null, NULL) - in_chi2
+    b = in_threaded_chunks(on_own_asimov, rows, x64=True).reshape(shape) + in_chi2
+    a, b = np.maximum(a, 1e-12), np.maximum(b, 1e-12)
     values = [a + 2 * np.sqrt(a) * sigmas for sigmas in BANDS.values()]
     if data is not None:
-        values.append(exact_chi2(experiment, data, points) - exact_chi2(experiment, data, NULL))
+        observed = exact_chi2(experiment, data, points) - exact_chi2(experiment, data, NULL)
+        values.append(observed + left_out)
     t = np.array(values)
     return special.log_ndtr(-(t + b) / (2 * b**0.5)) - special.log_ndtr(-(t - a) / (2 * a**0.5))
+
+
+def _log_det_changes(experiment: Experiment, points: Sterile) -> Float[np.ndarray, "2 ..."]:
+    """The change of ln det V from no oscillation: where chi2 includes it, and where it does not."""
+    rows, shape = flat_points(points)
+    rows, changes = np.vstack([flat_points(NULL)[0], rows]), np.zeros((2, *shape))
+    for block in experiment.blocks:
+        if isinstance(block, VaryingBlock):
+            found = in_threaded_chunks(partial(_log_dets, block), rows, x64=True)
+            changes[int(not block.covariance.chi2_has_log_det)] += (found[1:] - found[0]).reshape(
+                shape
+            )
+    return changes
+
+
+@jax.jit
+def _log_dets(block: VaryingBlock, rows: jax.Array) -> jax.Array:
+    means = jax.vmap(lambda row: block.expected(Sterile(*row)))(rows)
+    return jax.vmap(block.terms)(means, means)[1]
