@@ -20,6 +20,7 @@ from jaxsterile.runs.results import Result
 
 _CHAINS, _WARM_UP, _ROUND = 8, 250, 125
 _MOST_DRAWS_PER_EFFECTIVE = 20
+_SAMPLES_FOR_R_HAT = 2000  # It may need a run as long as for these, however few are asked for.
 _MOST_DOUBLINGS, _ACCEPTANCE = 5, 0.9
 _TYPICAL_STATE = (0.15, 0.2)  # m_eff in eV, and Delta N_eff.
 _MOST_SHARE_AT_THE_EDGE = 0.002
@@ -123,8 +124,8 @@ def posterior(
                 states, _ = jax.block_until_ready(advance_chains(states))
                 advance(_ROUND)
         with progress_bar("Effective samples", samples, show=progress) as advance:
-            shown = 0
-            for _ in range(-(-_MOST_DRAWS_PER_EFFECTIVE * samples // (_CHAINS * _ROUND))):
+            shown, most_draws = 0, _MOST_DRAWS_PER_EFFECTIVE * max(samples, _SAMPLES_FOR_R_HAT)
+            for _ in range(-(-most_draws // (_CHAINS * _ROUND))):
                 states, history = advance_chains(states)
                 kept.append(jax.device_get(history))
                 visited, offsets, diverged = jax.tree.map(
