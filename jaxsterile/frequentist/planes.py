@@ -97,7 +97,7 @@ def _profiled(
     kernel: Kernel, data: Array, dm2: Array, amplitude: Array, channel: Array
 ) -> tuple[Array, Array]:
     statistics = jnp.tile(kernel.statistics(data[None]), (len(dm2), 1))
-    _, points = profile(kernel, statistics, dm2, amplitude, channel)
+    _, points = profile(kernel, statistics, dm2, amplitude, channel, is_thorough=True)
     return jnp.asarray(points.ue4), jnp.asarray(points.umu4)
 
 

@@ -4,15 +4,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Int
 
 from jaxsterile.kernel.angles import coordinate_of, sine_and_cosine
 from jaxsterile.kernel.fitter import Batch, Kernel, Statistics
 from jaxsterile.oscillation import Sterile
 
-_NODES = np.linspace(0, 1, 7, dtype=np.float32)
-_BRANCHES, _REFINEMENTS = 4, 6
+_BRANCHES = 4
+_QUICK, _THOROUGH = (7, 6), (13, 7)  # On each branch: even nodes, and then refinements.
 _GOLDEN = 0.382
 _SMALLEST_STEP = 0.02  # Of the bracket.
 _TIE_CHI2 = 2e-3  # Where a large mixing is no better than this, the small one is kept.
@@ -26,9 +25,16 @@ class _Bracket(NamedTuple):
 
 
 def profile(
-    kernel: Kernel, statistics: Statistics, dm2: Batch, amplitude: Batch, channel: Int[Array, ""]
+    kernel: Kernel,
+    statistics: Statistics,
+    dm2: Batch,
+    amplitude: Batch,
+    channel: Int[Array, ""],
+    *,
+    is_thorough: bool = False,
 ) -> tuple[Batch, Sterile]:
     """Each data set's lowest objective, and its point. `channel` is a position in `CHANNELS`."""
+    count, refinements = _THOROUGH if is_thorough else _QUICK
 
     def on_branch(branch: Array) -> tuple[Batch, Batch]:
         def objective(along: Batch) -> Batch:
@@ -37,11 +43,11 @@ def profile(
 
         def step(number: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
             places, values = state
-            nodes = jnp.asarray(_NODES)
+            nodes = jnp.linspace(0, 1, count, dtype=jnp.float32)
             along = jnp.where(number < len(nodes), nodes[number], _proposal(_bracket(*state)))
             return places.at[number].set(along), values.at[number].set(objective(along))
 
-        blank = jnp.full((len(_NODES) + _REFINEMENTS, len(dm2)), jnp.inf, jnp.float32)
+        blank = jnp.full((count + refinements, len(dm2)), jnp.inf, jnp.float32)
         found = _bracket(*jax.lax.fori_loop(0, len(blank), step, (blank, blank)))
         return found.values[1], found.places[1]
 
