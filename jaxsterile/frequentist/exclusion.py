@@ -23,7 +23,12 @@ from jaxsterile.experiments.varying import VaryingBlock
 from jaxsterile.frequentist.contours import Exclusion
 from jaxsterile.frequentist.limit_rows import BANDS, RowsJob
 from jaxsterile.frequentist.neyman import FeldmanCousins, grid_axes
-from jaxsterile.frequentist.planes import chosen_plane, is_profiled, profiled_points
+from jaxsterile.frequentist.planes import (
+    chosen_plane,
+    is_profiled,
+    profiled_points,
+    stored_profiled_points,
+)
 from jaxsterile.frequentist.scanning import exact_chi2
 from jaxsterile.frequentist.significance import check_supported
 from jaxsterile.frequentist.trials import Campaign, checked_trials, runner_for
@@ -208,13 +213,7 @@ def _margins(
 
     def tested(name: str, dm2: np.ndarray, amplitude: np.ndarray) -> Sterile:
         points = plane.with_amplitude(dm2[:, None], amplitude)
-        if not is_profiled(experiment):
-            return points
-        rows = runner.once(
-            f"{prefix}{name}_points",
-            lambda: flat_points(profiled_points(experiment, profiled_on, plane, points))[0],
-        )
-        return Sterile(*rows.T.reshape(3, len(dm2), -1))
+        return stored_profiled_points(runner, prefix + name, experiment, profiled_on, plane, points)
 
     columns = np.geomspace(amplitude[0], 1, grid)
     points, nodes = tested("dense", dm2, amplitude), tested("grid", grid_axes(grid)[0], columns)

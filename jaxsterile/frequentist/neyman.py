@@ -14,7 +14,7 @@ from jaxsterile.frequentist.planes import (
     chosen_plane,
     is_profiled,
     plane_trials,
-    profiled_points,
+    stored_profiled_points,
 )
 from jaxsterile.frequentist.scanning import checked_axes
 from jaxsterile.frequentist.trials import (
@@ -121,12 +121,9 @@ def construction(
     points = plane.point(axes[0][:, None], axes[1])
     if not is_profiled(experiment):
         return FeldmanCousins(campaign.delta_chi2(name, experiment, points, trials))
-    # Trials depend on their point, so a resumed run must have the very same ones.
-    rows = campaign.runner.once(
-        f"{name}_{plane.channel}_points",
-        lambda: flat_points(profiled_points(experiment, data, plane, points))[0],
+    thrown_at = stored_profiled_points(
+        campaign.runner, f"{name}_{plane.channel}", experiment, data, plane, points
     )
-    thrown_at = Sterile(*rows.T.reshape(3, len(axes[0]), -1))
     found = plane_trials(campaign, name, experiment, plane, thrown_at, trials)
     return FeldmanCousins(found, plane.channel, axes[1])
 

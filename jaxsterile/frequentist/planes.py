@@ -21,6 +21,7 @@ from jaxsterile.oscillation import CHANNELS, Plane, Sterile
 from jaxsterile.oscillation.parameters import flat_points
 from jaxsterile.oscillation.space import named_plane
 from jaxsterile.runs.compiling import jit_for_throughput
+from jaxsterile.runs.runner import Runner
 from jaxsterile.runs.workers import in_threaded_chunks
 
 
@@ -63,6 +64,23 @@ def profiled_points(
         progress=f"Profiling the plane of {plane.amplitude_name}" if progress else None,
     )
     return _with_amplitude(plane, dm2, amplitude, *(np.reshape(x, dm2.shape) for x in found))
+
+
+def stored_profiled_points(
+    runner: Runner,
+    name: str,
+    experiment: Experiment,
+    data: Float[np.ndarray, " bins"],
+    plane: Plane,
+    points: Sterile,
+) -> Sterile:
+    """`profiled_points`. Trials depend on their point, so a resumed run gets the very same ones."""
+    if not is_profiled(experiment):
+        return points
+    rows = runner.once(
+        f"{name}_points", lambda: flat_points(profiled_points(experiment, data, plane, points))[0]
+    )
+    return Sterile(*rows.T.reshape(3, *flat_points(points)[1]))
 
 
 def _with_amplitude(
