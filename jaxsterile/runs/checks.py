@@ -1,14 +1,21 @@
-"""Checks of settings, made before any long work."""
+"""Checks of arguments, made before any long work."""
 
+import numbers
 import operator
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, PRNGKeyArray
 
 from jaxsterile.errors import InputError
 
 
-def checked_count(name: str, value: int, lowest: int, highest: int) -> int:
-    """`value` as a whole number within its limits."""
+def checked_count(name: str, value: float, lowest: int, highest: int) -> int:
+    """`value` as a whole number within its limits. It may be written as a float, such as 1e3."""
+    is_whole_float = isinstance(value, float | np.floating) and float(value).is_integer()
     try:
-        count = operator.index(value)
+        count = int(value) if is_whole_float else operator.index(value)  # type: ignore[arg-type]
     except TypeError:
         raise InputError(f"{name} must be a whole number, not {value!r}") from None
     if not lowest <= count <= highest:
@@ -21,8 +28,42 @@ def checked_seed(seed: int) -> int:
     return checked_count("seed", seed, 0, 2**32 - 1)
 
 
+def checked_key(key: PRNGKeyArray | int) -> PRNGKeyArray:
+    """One JAX random key. A whole number stands for the key with that seed."""
+    if isinstance(key, numbers.Real):
+        return jax.random.key(checked_seed(key))
+    if isinstance(key, jax.Array | np.ndarray):
+        if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
+            return key  # type: ignore[return-value]
+        if key.dtype == np.uint32 and key.shape == (2,):
+            return jax.random.wrap_key_data(key)
+    raise InputError(f"expected one key from jax.random.key, or a seed, but got {key!r}")
+
+
+def checked_number(name: str, value: float) -> float:
+    """`value` as one finite number."""
+    if (array := own_array(name, value)).ndim or not np.isfinite(array):
+        raise InputError(f"{name} must be one finite number, not {value!r}")
+    return float(array)
+
+
 def checked_level(level: float) -> float:
     """A confidence or credibility level, as a fraction."""
-    if not 0 < level < 1:
-        raise InputError(f"a level is a fraction between 0 and 1, such as 0.95, not {level:g}")
-    return level
+    if isinstance(level, str) or not 0 < checked_number("a level", level) < 1:
+        raise InputError(f"a level is a fraction between 0 and 1, such as 0.95, not {level!r}")
+    return float(level)
+
+
+def own_array(name: str, values: Any) -> Float[np.ndarray, "..."]:
+    """A float64 copy of a caller's numbers, which the caller's later changes cannot reach."""
+    try:
+        given = np.ma.asarray(values)
+        if values is None or given.dtype.kind in "cmM":
+            raise TypeError
+        array = np.array(given.data, float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be real numbers") from None
+    if np.ma.is_masked(given):
+        at = np.argwhere(np.ma.getmaskarray(given))[0].tolist()
+        raise InputError(f"{name}{at or ''} is masked: give it a value, or leave out its bin")
+    return array

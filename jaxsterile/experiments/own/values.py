@@ -1,13 +1,14 @@
 """Numbers that remember where they came from, so that an error can say where it is."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn, Self
 
 import numpy as np
 from jaxtyping import ArrayLike
 
 from jaxsterile.errors import InputError
+from jaxsterile.runs.checks import own_array
 
 MOST_BINS = 4000
 
@@ -19,18 +20,22 @@ class Values:
     array: np.ndarray
     origin: str
     place: Callable[..., str]
+    may_be_infinite: bool = False
+    """True for edges, since an overflow bin has no end."""
 
     def __post_init__(self) -> None:
-        self.require(np.isfinite(self.array), "must be a finite number")
+        is_open_end = np.isposinf(self.array) & self.may_be_infinite
+        self.require(np.isfinite(self.array) | is_open_end, "must be a finite number")
 
     @classmethod
-    def given(cls, origin: str, numbers: Any) -> Self:
-        """Numbers that were typed or passed in."""
-        try:
-            array = np.asarray(numbers, float)
-        except (TypeError, ValueError):
-            raise InputError(f"{origin} must be numbers") from None
-        return cls(array, origin, lambda *at: origin + (str(list(at)) if array.ndim else ""))
+    def given(cls, origin: str, numbers: Any, *, may_be_infinite: bool = False) -> Self:
+        """A copy of numbers that were typed or passed in."""
+        array = own_array(origin, numbers)
+
+        def place(*at: int) -> str:
+            return origin + (str(list(at)) if array.ndim else "")
+
+        return cls(array, origin, place, may_be_infinite)
 
     def require(self, holds: ArrayLike, rule: str) -> Self:
         """Refuse the first number that breaks a rule."""
@@ -46,7 +51,7 @@ class Values:
     def for_bins(self, bins: int) -> "Values":
         """One for each bin. A single number serves them all."""
         if self.array.ndim == 0:
-            return Values(np.full(bins, self.array), self.origin, lambda _: self.place())
+            return replace(self, array=np.full(bins, self.array), place=lambda _: self.place())
         if self.array.shape != (bins,):
             shape = " x ".join(map(str, self.array.shape))
             self.refuse(f"has {shape} values, but there are {bins} bins")
@@ -54,11 +59,11 @@ class Values:
 
     def times(self, factor: ArrayLike) -> "Values":
         """In another unit."""
-        return Values(self.array * np.asarray(factor), self.origin, self.place)
+        return replace(self, array=self.array * np.asarray(factor))
 
     def part(self, start: int, stop: int) -> "Values":
         """A run of them."""
-        return Values(self.array[start:stop], self.origin, lambda i: self.place(start + i))
+        return replace(self, array=self.array[start:stop], place=lambda i: self.place(start + i))
 
 
 def check_bin_count(count: int, origin: str) -> None:
