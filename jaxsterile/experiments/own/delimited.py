@@ -14,7 +14,8 @@ from jaxsterile.experiments.own.table import Block, Table
 MOST_ROWS = 2_000_000
 
 _NUMBER = re.compile(
-    r"[-+\N{MINUS SIGN}]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf)\s?%?", re.IGNORECASE
+    r"[-+\N{MINUS SIGN}]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|\.?inf|infinity|\N{INFINITY})\s?%?",
+    re.IGNORECASE,
 )
 _MISSING = re.compile(r"|-+|n/?a|none|null|\?|#.*[!?]|#n/a", re.IGNORECASE)
 _COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # Not a spreadsheet's #REF!.

@@ -70,6 +70,7 @@ class Lookup:
         percent_of: np.ndarray | None = None,
         suffix: str = "",
         is_per_bin: bool = True,
+        may_be_infinite: bool = False,
     ) -> Values:
         """A key's numbers. Those of a `kind` need a unit, and come in MeV or metres."""
         unit, typed = given.unit or unit, given.values
@@ -81,11 +82,14 @@ class Lookup:
             if percent_of is not None and typed is not None and (unit or schema.is_quantity(typed)):
                 return self._percentages(key, typed, percent_of)
             if typed is not None:
-                values = Values.given(self.where(key), typed)
+                values = Values.given(self.where(key), typed, may_be_infinite=may_be_infinite)
             else:
                 column = self.column(key, given, suffix)
                 values = column.values(
-                    self.rows if is_per_bin else None, percent_of, is_percent=unit == "%"
+                    self.rows if is_per_bin else None,
+                    percent_of,
+                    is_percent=unit == "%",
+                    may_be_infinite=may_be_infinite,
                 )
                 if kind and unit and column.unit and column.unit.casefold() != unit.casefold():
                     raise ValueError(f"is in {unit}, but its column is headed {column.heading!r}")

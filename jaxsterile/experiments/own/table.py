@@ -13,6 +13,7 @@ from jaxsterile.errors import InputError
 from jaxsterile.experiments.own.values import Values
 
 _UNIT = re.compile(r"\s*\[([^\]]*)\]|\s+\(([^)]*)\)(?=$| LOW$| HIGH$)")
+_INFINITY = re.compile(r"\.inf$|\N{INFINITY}", re.IGNORECASE)
 _ERROR_SUFFIXES = (" +", " -")
 
 
@@ -32,7 +33,8 @@ class Block:
         """The number in one cell."""
         try:
             if "_" not in text:
-                return float(text.replace(self.decimal_mark, ".").replace("\N{MINUS SIGN}", "-"))
+                spelt = text.replace(self.decimal_mark, ".").replace("\N{MINUS SIGN}", "-")
+                return float(_INFINITY.sub("inf", spelt))
         except ValueError:
             pass
         found = f"is {text[:40]!r}" if text else "is empty"
@@ -77,6 +79,7 @@ class Column:
         percent_of: np.ndarray | None = None,
         blank: str = "",
         is_percent: bool = False,
+        may_be_infinite: bool = False,
     ) -> Values:
         """Its numbers in some rows. A percentage is a share of `percent_of`."""
         block, count = self.block, len(self.block.numbers)
@@ -94,7 +97,7 @@ class Column:
                 check_percent_base(percent_of[i], block.place(row, self.index))
                 text, scale = text.removesuffix("%"), percent_of[i] / 100
             numbers[i] = block.number(text, row, self.index) * scale
-        return Values(numbers, origin, lambda i: block.place(rows[i], self.index))
+        return Values(numbers, origin, lambda i: block.place(rows[i], self.index), may_be_infinite)
 
     def errors(self, label: str) -> "tuple[Column, Column] | None":
         """Its upward and downward errors with this label."""
@@ -120,7 +123,7 @@ class Table:
         return list(dict.fromkeys(heading for block in self.blocks for heading in block.header))
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self.column(name).values().array
+        return self.column(name).values(may_be_infinite=True).array
 
     def __repr__(self) -> str:
         return f"Table of {len(self.blocks)} block(s) in {self.path}: {self.headings}"
