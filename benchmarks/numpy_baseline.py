@@ -11,8 +11,9 @@ from scipy import special
 from threadpoolctl import threadpool_limits
 
 import jaxsterile as js
-from jaxsterile.kernel import Kernel, fitter, polish, queue
+from jaxsterile.kernel import Kernel, polish, queue
 from jaxsterile.kernel.axis import Axis
+from jaxsterile.kernel.tabulated import TOLERANCE
 
 F32 = np.float32
 ORDER, POWER = np.ogrid[:3, :7]
@@ -112,13 +113,11 @@ class NumpyKernel:
         shift = (before - after) / (2 * bend + 1e-6) * (bend < FAR / 2)
         depth = middle - shift * (before - after) / 4
         best = np.minimum.reduceat(depth, row.searchsorted(np.arange(len(profile))))[row]
-        wanted = np.flatnonzero(
-            depth <= best + fitter.TOLERANCE.chi2 - fitter.TOLERANCE.share * best
-        )
+        wanted = np.flatnonzero(depth <= best + TOLERANCE.chi2 - TOLERANCE.share * best)
         wanted = wanted[np.lexsort((depth[wanted], row[wanted]))]
         rank = np.arange(len(wanted)) - row[wanted].searchsorted(row[wanted])
         row, node, shift = (
-            each[wanted[rank < fitter.TOLERANCE.candidates]] for each in (row, node, shift)
+            each[wanted[rank < TOLERANCE.candidates]] for each in (row, node, shift)
         )
         _, amplitude = self._profile([each[row, node] for each in projections], node)
         scale = self.spacing[node]
