@@ -19,6 +19,7 @@ from jaxsterile.bayesian.result import Nuisance, Posterior, checked_samples, pri
 from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, chart_for, one_data_set
+from jaxsterile.frequentist.minima import check_some_point_is_near
 from jaxsterile.oscillation import NULL
 from jaxsterile.runs.checks import checked_seed
 from jaxsterile.runs.workers import in_threaded_chunks
@@ -85,6 +86,8 @@ def posterior(
             raise InputError(f"a model of your own needs the method 'nuts', not {method!r}")
         named = {"model": getattr(model, "__name__", "custom")}
         provenance = replace(provenance, settings=provenance.settings | named)
+    samples, seed = provenance.settings["samples"], provenance.settings["seed"]
+    check_some_point_is_near(experiment, data)
     x = one_data_set(experiment, data)
 
     size = 2048 if experiment.is_tabulable_plane else 128

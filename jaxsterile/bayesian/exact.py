@@ -18,11 +18,12 @@ from jaxsterile.bayesian.quadrature import Cells, Integrand
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import chart_for
+from jaxsterile.experiments.units import rescaled
 from jaxsterile.kernel import LikelihoodTable
 from jaxsterile.kernel.guide import LikelihoodGuide
 from jaxsterile.oscillation import NULL, Sterile
 from jaxsterile.oscillation.parameters import flat_points
-from jaxsterile.runs.checks import checked_count
+from jaxsterile.runs.checks import checked_count, checked_key
 from jaxsterile.runs.compiling import jit_for_throughput
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.workers import in_threaded_chunks, in_threads
@@ -56,10 +57,11 @@ class ExactPosterior:
         )
         self.resolution = checked_count("resolution", resolution, 1, _FINEST_RESOLUTION)
         self.progress = progress
+        self._rescaled = experiment.rescaled
         self._integrals: OrderedDict[Any, guided.Integral] = OrderedDict()
         with jax.enable_x64(True):
             kind = LikelihoodTable if experiment.is_tabulable_plane else LikelihoodGuide
-            self._table: Any = kind.of(experiment)
+            self._table: Any = kind.of(self._rescaled)
 
     def log_bayes_factor(self, data: ArrayLike | None = None) -> PerDataSet:
         """The natural log of the evidence over the likelihood of no oscillation."""
@@ -80,9 +82,9 @@ class ExactPosterior:
         """The point of highest density."""
         return point_at(self._ratio_and_peak(data)[1], self.prior.chart)
 
-    def sample(self, key: PRNGKeyArray, count: int, data: ArrayLike | None = None) -> Sterile:
+    def sample(self, key: PRNGKeyArray | int, count: int, data: ArrayLike | None = None) -> Sterile:
         """`count` independent draws for each data set, along a last axis."""
-        count = checked_count("count", count, 1, MOST_SAMPLES)
+        key, count = checked_key(key), checked_count("count", count, 1, MOST_SAMPLES)
 
         def draws(index: int, x: np.ndarray) -> Any:
             own_key = jax.random.fold_in(key, index)
@@ -100,8 +102,9 @@ class ExactPosterior:
         if (found := self._integrals.get(key := (x.tobytes(), self.resolution, nodes))) is None:
             label = "Weighting the nodes" if self.progress and nodes > 8 * guided.NODES else None
             with jax.enable_x64(True):
+                x = rescaled(x, self.experiment.units)
                 found = self._integrals[key] = guided.integrate(
-                    self.experiment, self._table, self.prior, x, self.resolution, nodes, label
+                    self._rescaled, self._table, self.prior, x, self.resolution, nodes, label
                 )
             if len(self._integrals) * nodes > _REMEMBERED_NODES:
                 self._integrals.popitem(last=False)
@@ -127,12 +130,13 @@ class ExactPosterior:
         return log_ratio + exact - tabulated, peak
 
     def _run(self, x: Float[np.ndarray, " bins"]) -> tuple[Cells, Array, Array, Array]:
+        x = rescaled(x, self.experiment.units)
         return _integrate(self._table, x, self.prior, self.resolution)
 
     def _log_likelihood(self, point: Sterile, data: ArrayLike | None) -> PerDataSet:
         """In chunks, since a batch of points for each of a batch of data sets is large."""
         with jax.enable_x64(True):
-            data = np.asarray(self.experiment.checked_data(data))
+            data = self.experiment.own_data(data)
             rows = data.reshape(math.prod(data.shape[:-1]), data.shape[-1])
             fields = broadcast_against(point, np.arange(len(rows)).reshape(data.shape[:-1]))
             return in_threaded_chunks(
@@ -143,8 +147,7 @@ class ExactPosterior:
             ).reshape(fields[0].shape)
 
     def _each(self, function: Callable[[int, np.ndarray], Any], data: ArrayLike | None) -> Any:
-        with jax.enable_x64(True):
-            data = np.asarray(self.experiment.checked_data(data))
+        data = self.experiment.own_data(data)
         rows = data.reshape(math.prod(data.shape[:-1]), data.shape[-1])
 
         def one(index: int) -> Any:

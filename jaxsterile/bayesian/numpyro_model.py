@@ -39,7 +39,7 @@ def model(
 
     prior, x = (
         checked_prior(prior, chart_for(experiment, "a posterior")),
-        experiment.checked_data(data),
+        experiment.rescaled_data(data),
     )
     ranges = zip(parameter_sites(prior), *prior.log10_bounds, strict=True)
     point = point_at(

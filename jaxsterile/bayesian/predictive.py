@@ -10,6 +10,7 @@ from scipy import stats
 
 from jaxsterile.bayesian.density import weighted_quantiles
 from jaxsterile.experiments import Experiment
+from jaxsterile.experiments.units import rescaled
 from jaxsterile.oscillation import Sterile
 from jaxsterile.runs.workers import in_chunks
 
@@ -41,6 +42,7 @@ def predictive_checks(
     measured = (m for m in experiment.measurements if m.source.is_measured and len(m.observed))
     if not (parts := [Experiment([each]) for each in measured]):
         return ()
+    data = rescaled(data, experiment.units)
     own_data = [data[experiment.slices[part.names[0]]] for part in parts]
     each_chi2 = in_chunks(
         lambda fields: _each_chi2(parts, Sterile(*fields), own_data),
@@ -56,5 +58,5 @@ def predictive_checks(
 @jax.jit
 def _each_chi2(parts: list[Experiment], draws: Sterile, data: list[Array]) -> list[Array]:
     # A published chi2 may hold ln det V, which is no misfit.
-    terms = (getattr(part.blocks[0], "misfit", part.blocks[0].chi2) for part in parts)
+    terms = (part.blocks[0].misfit for part in parts)
     return [jax.vmap(term, (0, None))(draws, x) for term, x in zip(terms, data, strict=True)]

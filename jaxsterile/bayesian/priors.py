@@ -19,7 +19,7 @@ from scipy import special
 
 from jaxsterile.errors import InputError
 from jaxsterile.oscillation import DM2_RANGE_EV2, UE4_RANGE, Chart, Plane, Sterile, Volume
-from jaxsterile.runs.checks import checked_count
+from jaxsterile.runs.checks import checked_count, checked_key
 
 Range = tuple[float, float]
 
@@ -122,9 +122,9 @@ class Prior:
             inside, jnp.asarray(self.log_density(point)) - self._survey.log_integral, -jnp.inf
         )
 
-    def sample(self, key: PRNGKeyArray, count: int) -> Sterile:
+    def sample(self, key: PRNGKeyArray | int, count: int) -> Sterile:
         """Independent draws, by rejection. It runs on the host, so not under `jit`."""
-        count = checked_count("count", count, 1, MOST_SAMPLES)
+        key, count = checked_key(key), checked_count("count", count, 1, MOST_SAMPLES)
         generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         low, high = self.log10_bounds
         kept, needed = [], count

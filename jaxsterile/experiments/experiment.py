@@ -18,8 +18,10 @@ from jaxsterile.experiments.gaussian import GaussianBlock
 from jaxsterile.experiments.maps import Map, MapBlock, refuse_to_simulate
 from jaxsterile.experiments.measurement import Linear, Measurement, Source, joint_space
 from jaxsterile.experiments.poisson import PoissonBlock
+from jaxsterile.experiments.units import Units, are_ordinary, rescaled, restored
 from jaxsterile.experiments.varying import VaryingBlock
 from jaxsterile.oscillation import Channel, Space, Sterile
+from jaxsterile.runs.checks import checked_key, flattened, own_array
 from jaxsterile.runs.precision import for_tracing
 
 Data = Float[Array, "*batch bins"]
@@ -88,8 +90,21 @@ class Experiment(eqx.Module):
     @property
     def observed(self) -> Float[Array, " bins"]:
         """The published data, as one flat array."""
-        self.check_has_data()
-        return jnp.concatenate(for_tracing([each.observed for each in self.measurements]))
+        if are_ordinary(self.units):
+            return self.rescaled_data(None)
+        return self.own_data(None)  # type: ignore[return-value]
+
+    @property
+    def units(self) -> Units:
+        """What each bin of the blocks is a multiple of. It is 1 for data of any ordinary size."""
+        return np.concatenate([np.full(len(m.observed), m.unit) for m in self.measurements])
+
+    @property
+    def rescaled(self) -> "Experiment":
+        """The experiment whose methods take and return multiples of `units`."""
+        if are_ordinary(self.units):
+            return self
+        return Experiment([dataclasses.replace(each, unit=1.0) for each in self.measurements])
 
     @property
     def has_data(self) -> bool:
@@ -140,42 +155,61 @@ class Experiment(eqx.Module):
             )
             for part in _contents(model):
                 digest.update(part)
+            if each.unit != 1:
+                digest.update(repr(each.unit).encode())
         return digest.hexdigest()[:16]
 
     def expected(self, point: Sterile) -> Data:
         """Asimov data: the prediction, at the observed normalisation where that is free."""
-        return _expected(for_tracing(self), _checked_point(point))
+        return restored(_expected(for_tracing(self), _checked_point(point)), self.units)
 
     def fitted(self, point: Sterile, data: ArrayLike | None = None) -> Data:
         """The prediction with its pulls and free normalisations fitted to `data`."""
-        return _fitted(for_tracing(self), _checked_point(point), self.checked_data(data))
+        fitted = _fitted(for_tracing(self), _checked_point(point), self.rescaled_data(data))
+        return restored(fitted, self.units)
 
-    def simulate(self, key: PRNGKeyArray, point: Sterile) -> Data:
-        """One pseudoexperiment for each point, with statistical and systematic fluctuations."""
-        return _simulate(for_tracing(self), key, _checked_point(point))
+    def simulate(self, key: PRNGKeyArray | int, point: Sterile) -> Data:
+        """One pseudoexperiment for each point, with statistical and systematic fluctuations.
+
+        `key` is a JAX random key, or a seed for one.
+        """
+        thrown = _simulate(for_tracing(self), checked_key(key), _checked_point(point))
+        return restored(thrown, self.units)
 
     def chi2(self, point: Sterile, data: ArrayLike | None = None) -> Float[Array, "*batch"]:
         """The collaborations' chi2 of `data` (default: the observed), with pulls profiled."""
-        return _total("chi2", for_tracing(self), _checked_point(point), self.checked_data(data))
+        return _total("chi2", for_tracing(self), _checked_point(point), self.rescaled_data(data))
 
     def log_likelihood(
         self, point: Sterile, data: ArrayLike | None = None
     ) -> Float[Array, "*batch"]:
         """The log of the normalised density of `simulate`, with pulls marginalised."""
         point = _checked_point(point)
-        return _total("log_likelihood", for_tracing(self), point, self.checked_data(data))
+        total = _total("log_likelihood", for_tracing(self), point, self.rescaled_data(data))
+        is_used = ~np.concatenate([each.empty_bins for each in self.measurements])
+        return total - float(np.log(self.units[is_used]).sum())
 
     def realise(self, point: Sterile, normals: Float[Array, " random_numbers"]) -> Data:
-        """The pseudoexperiment at one point that these standard normal numbers stand for."""
+        """The rescaled pseudoexperiment at one point, given its standard normal numbers."""
         counts = [block.random_numbers for block in self.blocks]
         shares = zip(self.blocks, jnp.split(normals, np.cumsum(counts)[:-1]), strict=True)
         return _joined(self, [block.realise(point, share) for block, share in shares])
 
-    def part(self, names: Sequence[str]) -> "Experiment":
-        """The experiment of some of the measurements."""
-        if tuple(names) == self.names:
+    def part(self, *names: str | Sequence[str]) -> "Experiment":
+        """The experiment of some of the measurements, named one by one or in a list."""
+        chosen = tuple(map(self.own_name, flattened(names)))
+        if chosen == self.names:
             return self
-        return Experiment([self.measurements[self.names.index(name)] for name in names])
+        return Experiment([self.measurements[self.names.index(name)] for name in chosen])
+
+    def own_name(self, name: str) -> str:
+        """The name of one part, which may be given in any letter case."""
+        if name in self.names:
+            return name
+        alike = [own for own in self.names if own.casefold() == str(name).casefold()]
+        if len(alike) != 1:
+            raise InputError(f"{name!r} is not among {', '.join(self.names)}")
+        return alike[0]
 
     def names_in(self, *channels: Channel) -> list[str]:
         """The parts that measure none but these channels."""
@@ -202,27 +236,44 @@ class Experiment(eqx.Module):
         for table in self.maps:
             refuse_to_simulate(table)
 
-    def checked_data(self, data: ArrayLike | None) -> Data:
-        """`data` as an array, or the observed data for None. Refuses what cannot be data."""
+    def own_data(self, data: ArrayLike | None) -> Float[np.ndarray, "*batch bins"]:
+        """A checked copy of `data` in float64, or the observed data for None."""
         if data is None:
-            return self.observed
-        try:
-            array = jnp.asarray(for_tracing(data), float)
-        except (TypeError, ValueError):
-            raise InputError(f"data must be an array of {self.n_bins} numbers") from None
-        if array.shape[-1:] != (self.n_bins,):
-            raise InputError(f"data must have {self.n_bins} bins, but have shape {array.shape}")
-        if 0 in array.shape[:-1]:
-            raise InputError("data must hold at least one data set")
-        if not isinstance(array, jax.core.Tracer):
-            for each, span in zip(self.measurements, self.slices.values(), strict=True):
-                _check_values(each, np.asarray(array)[..., span])
+            self.check_has_data()
+            return np.concatenate([each.observed for each in self.measurements]) * self.units
+        array = own_array("data", data)
+        self._check_shape(array.shape)
+        for each, span in zip(self.measurements, self.slices.values(), strict=True):
+            _check_values(each, array[..., span])
         return array
 
+    def rescaled_data(self, data: ArrayLike | None) -> Data:
+        """`own_data` as the blocks take them. Traced values cannot be looked at, and pass."""
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(data)):
+            array: Any = jnp.asarray(data, float)
+            self._check_shape(array.shape)
+        else:
+            array = self.own_data(data)
+        return jnp.asarray(rescaled(array, self.units), float)
 
-def combine(*experiments: Experiment) -> Experiment:
+    def _check_shape(self, shape: tuple[int, ...]) -> None:
+        if shape[-1:] != (self.n_bins,):
+            raise InputError(f"data must have {self.n_bins} bins, but have shape {shape}")
+        if 0 in shape[:-1]:
+            raise InputError("data must hold at least one data set")
+
+
+def combine(*experiments: Experiment | Sequence[Experiment]) -> Experiment:
     """The experiments as one. Nuisance parameters with the same name are shared."""
-    return Experiment([each for experiment in experiments for each in experiment.measurements])
+    parts = map(checked_experiment, flattened(experiments))
+    return Experiment([each for experiment in parts for each in experiment.measurements])
+
+
+def checked_experiment(experiment: object) -> Experiment:
+    """Refuse a name, or anything else, in place of an experiment."""
+    if not isinstance(experiment, Experiment):
+        raise InputError(f"expected an experiment from jaxsterile.load, not {experiment!r}")
+    return experiment
 
 
 def _contents(value: Any) -> Iterator[bytes]:
@@ -271,6 +322,9 @@ def _check_values(measurement: Measurement, data: Float[np.ndarray, "*batch bins
     if not np.isfinite(data).all():
         where = tuple(np.argwhere(~np.isfinite(data))[0])
         raise InputError(f"data must be finite, but bin {where[-1]} of {name} is {data[where]}")
+    if measurement.is_empty is not None and data[..., measurement.is_empty].any():
+        where = tuple(np.argwhere(measurement.is_empty & (data != 0))[0])
+        raise InputError(f"bin {where[-1]} of {name} is empty, so its data must be 0")
     if measurement.covariance is None:
         if (data < 0).any():
             where = tuple(np.argwhere(data < 0)[0])

@@ -45,7 +45,10 @@ class GaussianBlock(Model):
 
         # Shapes differ only along `basis`. There the noise is the covariance conditioned on the
         # group sums, and a pull acts through what is left of it after renormalising.
-        basis = linalg.null_space(self.group_weights)
+        # Empty bins lie outside the basis too, so any variance serves to invert the covariance.
+        empty_bins = np.eye(len(bins))[self.is_empty]
+        covariance = covariance + np.diag(self.is_empty * np.diag(covariance).max())
+        basis = linalg.null_space(np.vstack([self._unit_group_weights(), empty_bins]))
         rescaling = (self.null_shape[:, None] * self.membership) @ self.group_weights
         to_basis = basis.T - basis.T @ rescaling
         conditional = linalg.inv(basis.T @ linalg.solve(covariance, basis, assume_a="pos"))
@@ -54,11 +57,11 @@ class GaussianBlock(Model):
         self.whiten = linalg.solve_triangular(root, to_basis, lower=True)
         noise_root = linalg.cholesky(conditional, lower=True)
         self.whiten_noise = linalg.solve_triangular(noise_root, to_basis, lower=True)
-        self.colour = basis @ root
+        self.colour = np.where(self.is_empty[:, None], 0, basis @ root)
         self.log_density_offset = np.asarray(
             np.log(np.linalg.norm(self.group_weights, axis=1) / self.log_normalisation_sigma).sum()
             - np.log(np.diag(root)).sum()
-            - len(bins) / 2 * math.log(2 * math.pi)
+            - len(self.used_bins) / 2 * math.log(2 * math.pi)
         )
 
     @property
@@ -74,7 +77,7 @@ class GaussianBlock(Model):
     @property
     def random_numbers(self) -> int:
         """How many standard normal numbers make a pseudoexperiment."""
-        return len(self.bins) + len(self.relative_pulls)
+        return len(self.used_bins) + len(self.relative_pulls)
 
     def shifts(self, point: Sterile) -> Float[Array, "pulls bins"]:
         """How one sigma of each pull moves the predicted shape."""
@@ -97,7 +100,7 @@ class GaussianBlock(Model):
     def realise(self, point: Sterile, normals: Float[Array, " random_numbers"]) -> Bins:
         """The pseudoexperiment that these standard normal numbers stand for."""
         free = len(self.whiten)
-        noise, log_scale, pulls = jnp.split(normals, [free, len(self.bins)])
+        noise, log_scale, pulls = jnp.split(normals, [free, len(self.used_bins)])
         expected = self.expected(point)
         noise += matmul(pulls, self._pull_directions(expected))
         shape = expected + matmul(self.colour, noise)
@@ -138,6 +141,11 @@ class GaussianBlock(Model):
         row, column = np.triu_indices(len(mean))
         quadratic = precision[row, column] * np.where(row == column, 1.0, 2.0)
         return jnp.concatenate([jnp.sum(mean * linear)[None], -2 * linear, quadratic])
+
+    def _unit_group_weights(self) -> Float[np.ndarray, "groups bins"]:
+        """Scaled by powers of two, which round nothing, so that no group is lost beside another."""
+        _, exponents = np.frexp(self.group_weights.max(axis=1, keepdims=True))
+        return np.ldexp(self.group_weights, -exponents)
 
     def _pull_directions(self, expected: Bins) -> Float[Array, "pulls free"]:
         return matmul(self.relative_shifts(expected), self.whiten.T)

@@ -93,6 +93,10 @@ class MapBlock(eqx.Module):
         """The table's value, which is 0 at its own best fit."""
         return self.table.chi2(point.dm2, point)
 
+    def misfit(self, point: Sterile, x: Bins) -> Scalar:
+        """None that is known: the table has only differences of chi2."""
+        return jnp.zeros(())
+
     def log_likelihood(self, point: Sterile, x: Bins) -> Scalar:
         """Up to a constant, which cancels in posteriors and Bayes factors."""
         return -self.chi2(point, x) / 2

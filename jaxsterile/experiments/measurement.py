@@ -9,7 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.covariances import VaryingCovariance
@@ -54,7 +54,17 @@ class Source:
     @property
     def is_measured(self) -> bool:
         """Whether the bins are data, and not a stand-in that reproduces a published result."""
-        return self.has_data and self.origin != "derived from the official map"
+        return self.has_data and not self.is_stand_in
+
+    @property
+    def is_stand_in(self) -> bool:
+        """Whether the bins only reproduce a published result, so that chi2 has no absolute size."""
+        return self.origin == "derived from the official map"
+
+    @property
+    def is_users(self) -> bool:
+        """Whether a user described the experiment, in a file or by arrays."""
+        return bool(self.file) or self.origin in ("the user's", "planned")
 
     @property
     def has_data(self) -> bool:
@@ -216,6 +226,15 @@ class Measurement(eqx.Module):
     normalisation: FreeNormalisation | None = None
     varying: VaryingCovariance | None = None
     """Where it is given, `covariance` is only its value without oscillation."""
+    is_empty: Bool[np.ndarray, " bins"] | None = None
+    """Any bins that are 0 at every point, without an error. They are no degrees of freedom."""
+    unit: float = eqx.field(static=True, default=1.0)
+    """What the arrays are multiples of, in the user's own unit. See `units`."""
+
+    @property
+    def empty_bins(self) -> Bool[np.ndarray, " bins"]:
+        """`is_empty` for every bin."""
+        return np.zeros(len(self.observed), bool) if self.is_empty is None else self.is_empty
 
     @classmethod
     def with_varying(

@@ -1,12 +1,13 @@
 """The means of some measurements: their predictions, pulls and free normalisations."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 from scipy import linalg
 
 from jaxsterile.errors import InputError
@@ -36,9 +37,13 @@ class Model(eqx.Module):
     """For each name, the pull as each measurement declares it."""
     pull_names: tuple[str, ...] = eqx.field(static=True)
     """The fixed pulls, then the relative ones."""
+    used_bins: tuple[int, ...] = eqx.field(static=True)
+    """Those of the block's bins that are not empty."""
 
     def __init__(self, measurements: Sequence[Measurement], bins: Int[np.ndarray, " bins"]) -> None:
         self.bins = bins
+        is_empty = np.concatenate([each.empty_bins for each in measurements])
+        self.used_bins = tuple(np.flatnonzero(~is_empty).tolist())
         self.predictions = tuple(each.prediction for each in measurements)
         self.membership, self.group_weights = normalisation_groups(measurements)
         self.relative_pulls = _pulls_by_name(measurements, relative=True)
@@ -54,7 +59,20 @@ class Model(eqx.Module):
     @property
     def degrees_of_freedom(self) -> int:
         """Those of the chi2 distribution that `chi2` follows at the true point."""
-        return len(self.bins) - len(self.group_weights)
+        return len(self.used_bins) - len(self.group_weights)
+
+    @property
+    def is_empty(self) -> Bool[np.ndarray, " bins"]:
+        """Which bins are 0 at every point."""
+        return ~np.isin(np.arange(len(self.bins)), self.used_bins)
+
+    @abstractmethod
+    def chi2(self, point: Sterile, x: Bins) -> Scalar:
+        """The statistic of fits, at the best pulls and free normalisations."""
+
+    def misfit(self, point: Sterile, x: Bins) -> Scalar:
+        """The part of `chi2` that measures the goodness of fit, which is all of it."""
+        return self.chi2(point, x)
 
     def normalisations(self, x: Bins) -> Float[Array, " groups"]:
         """Each group's weighted sum, in units of the observed one."""

@@ -5,12 +5,14 @@ To first order a pull acts as it does on normal data, and it can make no mean ne
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.special import gammaln
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxsterile.experiments.measurement import Measurement
 from jaxsterile.experiments.model import Bins, Model, Scalar
@@ -25,11 +27,23 @@ Fractions = Float[Array, "pulls bins"]
 Pulls = Float[Array, " pulls"]
 
 
+class _BestPulls(NamedTuple):
+    mean: Bins
+    pulls: Pulls
+    information: Float[Array, "pulls pulls"]
+    """The Hessian of -ln L in the pulls."""
+    converged: Bool[Array, ""]
+
+
 class PoissonBlock(Model):
     """Counting measurements that share pulls with each other and with no others."""
 
+    lacks_background: bool = eqx.field(static=True)
+    """Whether some bin has events only with oscillation."""
+
     def __init__(self, measurements: Sequence[Measurement], bins: Int[np.ndarray, " bins"]) -> None:
         super().__init__(measurements, bins)
+        self.lacks_background = bool((self.null_shape[~self.is_empty] == 0).any())
 
     @property
     def has_fixed_covariance(self) -> bool:
@@ -38,8 +52,8 @@ class PoissonBlock(Model):
 
     @property
     def is_bilinear(self) -> bool:
-        """Whether chi2 is `statistics` . `coefficients`."""
-        return not self.pull_names
+        """Whether chi2 is `statistics` . `coefficients`, with coefficients that are smooth."""
+        return not self.pull_names and not self.lacks_background
 
     @property
     def random_numbers(self) -> int:
@@ -48,7 +62,8 @@ class PoissonBlock(Model):
 
     def expected(self, point: Sterile) -> Bins:
         """The prediction, at the observed normalisation where that is free."""
-        return jnp.maximum(super().expected(point), _FEWEST_EVENTS)
+        # Added, and not a floor, so that chi2 keeps its slope where the mean vanishes.
+        return jnp.maximum(super().expected(point), -_FEWEST_EVENTS / 2) + _FEWEST_EVENTS
 
     def pulled(self, point: Sterile, pulls: Pulls) -> Bins:
         """The means at these pulls. Free groups keep the observed totals."""
@@ -57,22 +72,26 @@ class PoissonBlock(Model):
 
     def fitted(self, point: Sterile, x: Bins) -> Bins:
         """The prediction at the pulls and normalisations where `chi2` is reached."""
-        return self._profiled(self.expected(point), x, self.scale(x))[0]
+        return self._profiled(self.expected(point), x, self.scale(x)).mean
 
     def realise(self, point: Sterile, normals: Float[Array, " random_numbers"]) -> Bins:
         """The pseudoexperiment that these standard normal numbers stand for."""
         noise, pulls = jnp.split(normals, [len(self.bins)])
-        return poisson_counts(self.pulled(point, pulls), noise)
+        return jnp.where(self.is_empty, 0, poisson_counts(self.pulled(point, pulls), noise))
 
     def chi2(self, point: Sterile, x: Bins) -> Scalar:
         """The deviance plus the squared pulls, at the best pulls and free normalisations."""
-        mean, pulls, _ = self._profiled(self.expected(point), x, self.scale(x))
-        return _deviance(x, mean) + jnp.sum(pulls**2)
+        best = self._profiled(self.expected(point), x, self.scale(x))
+        return _deviance(x, best.mean) + jnp.sum(best.pulls**2)
+
+    def is_solved(self, point: Sterile, x: Bins) -> Bool[Array, ""]:
+        """Whether the search for the best pulls ends before its last step."""
+        return self._profiled(self.expected(point), x, self.scale(x)).converged
 
     def log_likelihood(self, point: Sterile, x: Bins) -> Scalar:
         """The log of the probability of `x`. Pulls are integrated out by Laplace's method."""
         scale = self.scale(x)
-        mean, pulls, information = self._profiled(self.expected(point), x, scale)
+        mean, pulls, information, _ = self._profiled(self.expected(point), x, scale)
         log_det = _solve(information, pulls)[1] if self.pull_names else 0.0
         return _log_peak(x) - (_deviance(x, mean / scale) + jnp.sum(pulls**2) + log_det) / 2
 
@@ -82,13 +101,16 @@ class PoissonBlock(Model):
 
     def statistics(self, x: Bins) -> Float[Array, " terms"]:
         """T(x) in chi2 = chi2(null) + T(x) . coefficients(point): one, and each bin's excess."""
-        return jnp.concatenate([jnp.ones(1), (x - self.null_shape) / self.null_shape**0.5])
+        used = np.array(self.used_bins)
+        null = self.null_shape[used]
+        return jnp.concatenate([jnp.ones(1), (x[used] - null) / null**0.5])
 
     def coefficients(self, point: Sterile) -> Float[Array, " terms"]:
         """The factors that turn `statistics` into chi2."""
-        expected = self.expected(point)
-        slopes = -2 * jnp.log(expected / self.null_shape) * self.null_shape**0.5
-        return jnp.concatenate([_deviance(jnp.asarray(self.null_shape), expected)[None], slopes])
+        used = np.array(self.used_bins)
+        null, expected = jnp.asarray(self.null_shape)[used], self.expected(point)[used]
+        slopes = -2 * jnp.log(expected / null) * null**0.5
+        return jnp.concatenate([_deviance(null, expected)[None], slopes])
 
     def scale(self, x: Bins) -> Bins:
         """For each bin, its group's normalisation, or 1 if it is in none."""
@@ -102,12 +124,10 @@ class PoissonBlock(Model):
             return expected
         return self.shape(expected * jnp.exp(jnp.sum(pulls[:, None] * fractions, axis=0)))
 
-    def _profiled(
-        self, expected: Bins, x: Bins, scale: Bins
-    ) -> tuple[Bins, Pulls, Float[Array, "pulls pulls"]]:
-        """The best means and pulls, and the curvature of -ln L in the pulls. It is convex."""
+    def _profiled(self, expected: Bins, x: Bins, scale: Bins) -> _BestPulls:
+        """Newton's method in the pulls, in which -ln L is convex."""
         if not self.pull_names:
-            return expected * scale, jnp.zeros(0), jnp.zeros((0, 0))
+            return _BestPulls(expected * scale, jnp.zeros(0), jnp.zeros((0, 0)), jnp.array(True))
 
         def around(inputs: tuple[Array, ...], pulls: Pulls) -> tuple[Array, Array, Array, Array]:
             expected, fractions, x, scale = inputs
@@ -129,14 +149,14 @@ class PoissonBlock(Model):
 
         inputs = expected, self._fractions(expected), x, scale
         frozen = jax.lax.stop_gradient(inputs)
-        pulls, _, _ = jax.lax.while_loop(
+        pulls, last_gain, _ = jax.lax.while_loop(
             lambda state: (state[1] > _LAST_GAIN) & (state[2] < _MOST_STEPS),
             lambda state: (*newton(frozen, state[0]), state[2] + 1),
             (jnp.zeros(len(self.pull_names)), jnp.full((), jnp.inf), 0),
         )
         pulls, _ = newton(inputs, pulls)  # One step from the solution carries its derivatives.
         mean, _, _, information = around(inputs, pulls)
-        return mean, pulls, information
+        return _BestPulls(mean, pulls, information, last_gain <= _LAST_GAIN)
 
 
 def _solve(matrix: Float[Array, "n n"], vector: Pulls) -> tuple[Pulls, Scalar]:

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any, Protocol, Self
 
+import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from jaxsterile.errors import InputError
-from jaxsterile.experiments.experiment import Experiment
+from jaxsterile.experiments.experiment import Experiment, checked_experiment
 from jaxsterile.experiments.measurement import Source
 from jaxsterile.oscillation import Channel, Chart, Plane, Space
 from jaxsterile.oscillation.space import plane_of
@@ -42,6 +43,7 @@ class Provenance:
     parameters: list[str] = field(default_factory=lambda: ["dm2", "ue4"])
     """Those that the experiments constrain."""
     has_counts: bool = False
+    device: str = field(default="not recorded", compare=False)
 
     @classmethod
     def of(cls, subject: Subject, data: ArrayLike | None = None, **settings: Any) -> Self:
@@ -58,6 +60,7 @@ class Provenance:
             list(space.channels),
             space.parameters,
             any(each.covariance is None for each in getattr(subject, "measurements", ())),
+            device_name(),
         )
 
     @property
@@ -89,13 +92,6 @@ class Provenance:
         return "\n".join(lines)
 
 
-def checked_experiment(experiment: object) -> Experiment:
-    """Refuse a name, or anything else, in place of an experiment."""
-    if not isinstance(experiment, Experiment):
-        raise InputError(f"expected an experiment from jaxsterile.load, not {experiment!r}")
-    return experiment
-
-
 def simulable(experiment: object) -> Experiment:
     """Refuse anything but an experiment that can be simulated."""
     (checked := checked_experiment(experiment)).check_can_simulate()
@@ -116,9 +112,14 @@ def chart_for(experiment: Experiment, what: str) -> Chart:
 
 def one_data_set(experiment: Experiment, data: ArrayLike | None) -> Float[np.ndarray, " bins"]:
     """`data`, or else the published data, checked and in float64."""
-    if data is None:
-        experiment.check_has_data()
-        return np.concatenate([each.observed for each in experiment.measurements])
-    if (shape := experiment.checked_data(data).shape) != (experiment.n_bins,):
-        raise InputError(f"data must be one array of {experiment.n_bins} bins, not shape {shape}")
-    return np.asarray(data, float)
+    array = experiment.own_data(data)
+    if array.ndim != 1:
+        raise InputError(
+            f"data must be one array of {experiment.n_bins} bins, not shape {array.shape}"
+        )
+    return array
+
+
+def device_name() -> str:
+    """The kind of device that this process computes on, such as `cpu` or `NVIDIA H100`."""
+    return jax.local_devices()[0].device_kind

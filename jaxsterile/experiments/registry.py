@@ -15,6 +15,9 @@ from jaxsterile.experiments.experiment import Experiment
 from jaxsterile.experiments.files import Release
 from jaxsterile.experiments.gallium import DEFAULT_MODEL, cross_section_model
 from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.runs.checks import flattened
+
+Name = str | PathLike[str]
 
 
 @cache
@@ -53,15 +56,16 @@ def resolve(*names: str) -> list[str]:
     return expand_names(names, {name: [name] for name in entries()} | groups(), "experiment")
 
 
-def load(*names: str | PathLike[str], gallium_model: str = DEFAULT_MODEL) -> Experiment:
+def load(*names: Name | Sequence[Name], gallium_model: str = DEFAULT_MODEL) -> Experiment:
     """The named experiments, groups and `.toml` descriptions, combined in the order given.
 
-    `+` also joins them. `gallium_model` chooses the cross section of SAGE, GALLEX and BEST.
+    `+` or a list also joins them. `gallium_model` chooses the cross section of SAGE, GALLEX
+    and BEST.
 
     >>> load("danss", "best")
     Experiment of 26 bins: danss (digitised), best (official)
     """
-    parts = [part for name in names for part in _parts(name)]
+    parts = [part for name in flattened(names) for part in _parts(name)]
     chosen: list[str | Path] = [] if parts else [*resolve()]
     for part in parts:
         chosen += [part] if isinstance(part, Path) else resolve(part)
@@ -78,8 +82,10 @@ def load(*names: str | PathLike[str], gallium_model: str = DEFAULT_MODEL) -> Exp
     )
 
 
-def _parts(name: str | PathLike[str]) -> list[str | Path]:
+def _parts(name: Name) -> list[str | Path]:
     """A name, cut at each + unless it is the path of a file."""
+    if not isinstance(name, str | PathLike):
+        raise InputError(f"expected a name or a path, not {name!r}: join experiments by combine")
     if isinstance(name, PathLike) or (_is_path(str(name)) and Path(name).expanduser().is_file()):
         return [Path(name).expanduser()]
     return [Path(part).expanduser() if _is_path(part) else part for part in str(name).split("+")]

@@ -114,7 +114,8 @@ def toy(model: str, bins: int = 20) -> Experiment:
     """
     if (model := str(model).lower()) not in TOYS:
         raise InputError(f"unknown toy {model!r}: choose from {', '.join(TOYS)}")
-    edges = np.linspace(*_X_RANGE, checked_count("bins", bins, 2, _MOST_BINS) + 1)
+    bins = checked_count("bins", bins, 2, _MOST_BINS)
+    edges = np.linspace(*_X_RANGE, bins + 1)
     x, events = (edges[:-1] + edges[1:]) / 2, _BACKGROUND_PER_UNIT_X * (edges[1] - edges[0])
     steepest = min(1.0, float(0.9 * events / (2 * _SIGNAL_PER_BIN * np.ptp(edges))) ** 0.5)
 

@@ -8,7 +8,6 @@ import csv
 from dataclasses import asdict, dataclass
 from functools import partial
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -19,9 +18,12 @@ from scipy import special
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, one_data_set, simulable
+from jaxsterile.experiments.units import rescaled
 from jaxsterile.experiments.varying import VaryingBlock
+from jaxsterile.frequentist.chi2 import exact_chi2
 from jaxsterile.frequentist.contours import Exclusion
 from jaxsterile.frequentist.limit_rows import BANDS, RowsJob
+from jaxsterile.frequentist.minima import check_some_point_is_near
 from jaxsterile.frequentist.neyman import FeldmanCousins, grid_axes
 from jaxsterile.frequentist.planes import (
     chosen_plane,
@@ -29,14 +31,14 @@ from jaxsterile.frequentist.planes import (
     profiled_points,
     stored_profiled_points,
 )
-from jaxsterile.frequentist.scanning import exact_chi2
 from jaxsterile.frequentist.significance import check_supported
 from jaxsterile.frequentist.trials import Campaign, checked_trials, runner_for
 from jaxsterile.kernel import compile_kernel
 from jaxsterile.oscillation import DM2_RANGE_EV2, NULL, UE4_RANGE, Plane, Sterile
 from jaxsterile.oscillation.parameters import flat_points
-from jaxsterile.runs.checks import checked_seed
+from jaxsterile.runs.checks import checked_level, checked_seed
 from jaxsterile.runs.files import written_whole
+from jaxsterile.runs.paths import checked_destination
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import FORMAT_VERSION, Result
 from jaxsterile.runs.runner import Store
@@ -86,7 +88,8 @@ class Sensitivity(Result, kind="sensitivity"):
     def save_contours(self, path: str | PathLike[str]) -> None:
         """Write every contour as CSV, one row a vertex."""
         amplitude_name = self.plane.amplitude_name
-        with written_whole(Path(path)) as draft, draft.open("w", newline="") as file:
+        path = checked_destination("path", path, "CSV")
+        with written_whole(path) as draft, draft.open("w", newline="") as file:
             writer = csv.writer(file)
             header = ["method", "curve", "level", "piece", "closed", "dm2_ev2", amplitude_name]
             writer.writerow([*header, "format_version"])
@@ -144,6 +147,7 @@ def sensitivity_provenance(
     usual_grid, usual_trials = (30, 1000) if experiment.is_tabulable_plane else (12, 512)
     grid = len(grid_axes(usual_grid if grid is None else grid)[0])
     trials = checked_trials("trials", usual_trials if trials is None else trials, grid**2)
+    level = checked_level(level)
     check_supported(level, trials)
     check_supported(level, _ENSEMBLE_RANGE[1])
     if data is not None:
@@ -181,6 +185,9 @@ def sensitivity(
     )
     chosen = chosen_plane(experiment, plane, "a sensitivity")
     x = one_data_set(experiment, data) if data is not None or experiment.has_data else None
+    if x is not None:
+        check_some_point_is_near(experiment, data)
+    level, seed = provenance.settings["level"], provenance.settings["seed"]
     curves = [*BANDS, *(["observed"] if x is not None else [])]
     dm2 = np.geomspace(*DM2_RANGE_EV2, _ROWS if experiment.is_tabulable_plane else _FEWER_ROWS)
     amplitude = np.geomspace(_lowest_amplitude(experiment, chosen), 1, _COLUMNS)
@@ -225,7 +232,8 @@ def _margins(
 
     ensemble, by_row = int(np.clip(2 * trials, *_ENSEMBLE_RANGE)), flat_points(points)[0]
     kernel, chunks = compile_kernel(experiment), []
-    job = RowsJob(kernel, by_row.reshape(len(dm2), -1, 3), data, level, ensemble, campaign.seed)
+    observed = None if data is None else rescaled(data, experiment.units)
+    job = RowsJob(kernel, by_row.reshape(len(dm2), -1, 3), observed, level, ensemble, campaign.seed)
     with progress_bar("Limits at each dm2", len(dm2), show=runner.progress) as advance:
         for chunk, _ in runner.chunks(f"{prefix}rows_{ensemble}_{level}", job, len(dm2)):
             chunks.append(chunk)

@@ -9,6 +9,7 @@ from jaxtyping import ArrayLike
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, one_data_set, simulable
 from jaxsterile.frequentist import tail
+from jaxsterile.frequentist.goodness import GoodnessOfFit
 from jaxsterile.frequentist.minima import best_fit
 from jaxsterile.frequentist.neyman import grid_axes, usual_effort
 from jaxsterile.frequentist.planes import planes_of
@@ -38,6 +39,11 @@ class Fit(Regions, kind="fit"):
     def planes(self) -> dict[str, Regions]:
         """The regions in each plane: `ee`, `mumu` and `mue`, or the only one."""
         return {each.scan.plane.channel: each for each in (self, *self.other_planes)}
+
+    @property
+    def goodness_of_fit(self) -> GoodnessOfFit | None:
+        """That of the best fit."""
+        return self.best_fit.goodness_of_fit
 
     @property
     def p_value(self) -> TrialsPValue:
@@ -128,11 +134,13 @@ def fit(
     provenance = fit_provenance(
         experiment, data, trials=trials, grid=grid, null_trials=null_trials, seed=seed
     )
+    null_trials, seed = provenance.settings["null_trials"], provenance.settings["seed"]
+    minima = best_fit(experiment, data)
     with runner_for(Fit.kind, provenance, progress, store, client, data=data) as runner:
-        campaign, minima = Campaign(runner, seed), best_fit(experiment, data)
+        campaign = Campaign(runner, seed)
         effort = provenance.settings["grid"], provenance.settings["trials"]
         regions, *others = (
-            find_regions(campaign, "grid", experiment, data, minima, plane, *effort)
+            find_regions(campaign, "grid", experiment, minima, plane, *effort)
             for plane in planes_of(experiment, "a fit with regions")
         )
         null = campaign.delta_chi2("null", experiment, NULL, null_trials)

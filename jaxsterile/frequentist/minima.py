@@ -1,18 +1,20 @@
 """The global best fit of one data set, and its rivals."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Bool, Float
 
-from jaxsterile.errors import ConvergenceError
+from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, checked_experiment, one_data_set
-from jaxsterile.frequentist.scanning import exact_chi2
+from jaxsterile.experiments.units import rescaled
+from jaxsterile.frequentist.chi2 import exact_chi2, exact_misfit
+from jaxsterile.frequentist.goodness import GoodnessOfFit, is_hopeless, names_with_absolute_chi2
 from jaxsterile.frequentist.significance import WilksPValue
-from jaxsterile.kernel import compile_kernel
+from jaxsterile.kernel import Fits, compile_kernel
 from jaxsterile.oscillation import CHANNELS, DM2_RANGE_EV2, NULL, Plane, Sterile
 from jaxsterile.oscillation.parameters import HEADINGS, flat_points
 from jaxsterile.runs.results import Result
@@ -20,6 +22,13 @@ from jaxsterile.runs.results import Result
 _RIVAL_DELTA_CHI2 = 6.0
 _MOST_RIVALS = 5
 _SAME_LOG_DM2 = 0.01
+_CAUSES_IN_A_DESCRIPTION = (
+    "counts without a prediction, which are taken as ratios to no oscillation; "
+    "a covariance that is fractional or inverse; "
+    "a ratio of baselines that is already normalised to 1, and lacks the 1/L^2 that a reference "
+    "baseline implies (set normalised_ratio); or data and errors in different units"
+)
+_CAUSES_IN_DATA = "bins in another order than that of .slices, or in another unit than .observed"
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,10 @@ class BestFit(Result, kind="best_fit"):
     chi2_null: float
     data: Float[np.ndarray, " bins"]
     provenance: Provenance
+    goodness_of_fit: GoodnessOfFit | None = None
+    """None if every experiment is a stand-in, and in results of formats 1 to 3."""
+    stand_ins: list[str] = field(default_factory=list)
+    """The experiments that `goodness_of_fit` leaves out."""
 
     @property
     def point(self) -> Sterile:
@@ -93,6 +106,7 @@ class BestFit(Result, kind="best_fit"):
             "chi2_null": self.chi2_null,
             "delta_chi2_null": self.delta_chi2_null,
             "wilks": asdict(self.wilks),
+            "goodness_of_fit": self.goodness_of_fit and asdict(self.goodness_of_fit),
         }
 
     def __str__(self) -> str:
@@ -107,7 +121,13 @@ class BestFit(Result, kind="best_fit"):
             )
         null = "No oscillation".ljust(14 + sum(widths))
         null += f"{self.chi2_null:10.2f}{self.delta_chi2_null:8.2f}"
-        return "\n".join([str(self.provenance), "", *lines, null])
+        return "\n".join([str(self.provenance), "", *lines, null, *self._goodness_lines()])
+
+    def _goodness_lines(self) -> list[str]:
+        left_out = f"; without {', '.join(self.stand_ins)}" if self.stand_ins else ""
+        if self.goodness_of_fit is not None:
+            return [f"Goodness of fit  {self.goodness_of_fit}{left_out}"]
+        return ["Goodness of fit  none: these have no absolute chi2"] if self.stand_ins else []
 
     def _measured(self, minimum: Minimum) -> dict[str, float]:
         """Those parameters and amplitudes that the experiments constrain."""
@@ -123,28 +143,82 @@ def best_fit(experiment: Experiment, data: ArrayLike | None = None) -> BestFit:
     """Fit `data` (default: the published) over dm2 0.01 to 100 eV^2 and every amplitude.
 
     The search is the one that pseudoexperiments get. The chi2 values are the experiment's own.
+    Data of your own that no point comes near are refused, with the likely causes.
     """
-    provenance = Provenance.of(checked_experiment(experiment), data)
-    data, kernel = one_data_set(experiment, data), compile_kernel(experiment)
-    found = kernel.local_minima(data)
+    check_some_point_is_near(checked_experiment(experiment), data)
+    return global_minimum(experiment, data)
+
+
+def check_some_point_is_near(experiment: Experiment, data: ArrayLike | None) -> None:
+    """Refuse a user's data that the model cannot describe. Every number from them would be wrong.
+
+    Experiments of the user's are judged one by one, since a tension between them is no mistake.
+    """
+    x = one_data_set(experiment, data)
+    own = [source.name for source in experiment.sources if source.is_users]
+    suspects = [([name], _CAUSES_IN_A_DESCRIPTION) for name in own]
+    others = [name for name in names_with_absolute_chi2(experiment) if name not in own]
+    if data is not None and others:
+        suspects.append((others, _CAUSES_IN_DATA))
+    for names, causes in suspects:
+        part, its_data = experiment.part(names), x[experiment.bins_of(names)]
+        if not is_hopeless(part, exact_misfit(part, its_data, NULL)):
+            continue
+        found = _searched(part, its_data)
+        is_finite = np.isfinite([found.objective, found.log_dm2, *found.coordinates]).all(axis=0)
+        best = min(_evaluated(part, its_data, found, is_finite), key=lambda at: at.chi2)
+        if is_hopeless(part, misfit := exact_misfit(part, its_data, best.point)):
+            raise InputError(
+                f"no point comes near the data of {', '.join(names)}: the lowest chi2 is "
+                f"{misfit:.3g} for {part.n_bins} bin(s). Likely causes: {causes}"
+            )
+
+
+def global_minimum(experiment: Experiment, data: ArrayLike | None) -> BestFit:
+    """`best_fit`, however badly it fits."""
+    provenance = Provenance.of(experiment, data)
+    data = one_data_set(experiment, data)
+    found = _searched(experiment, data)
     if not found.converged[found.objective.argmin()]:
         raise ConvergenceError("the fit did not converge: the data are far from every prediction")
-    with jax.enable_x64(True):
-        widened = jax.tree.map(lambda field: field[found.converged].astype(float), found)
-        rows, _ = flat_points(kernel.points(widened))
+    null, *minima = _evaluated(experiment, data, found, found.converged)
     # No oscillation comes first, so it wins a tie.
-    dm2, ue4, umu4 = np.vstack([flat_points(NULL)[0], rows]).T
-    dm2 = np.clip(dm2, *DM2_RANGE_EV2)
-    chi2 = exact_chi2(experiment, data, Sterile(dm2, ue4, umu4))
-
-    best, *others = (
-        Minimum(*map(float, (dm2[i], ue4[i], chi2[i], umu4[i])))
-        for i in chi2.argsort(kind="stable")
-    )
+    best, *others = sorted([null, *minima], key=lambda at: at.chi2)
     kept = [best]
     for other in others:
         is_new = all(abs(np.log(other.dm2 / each.dm2)) > _SAME_LOG_DM2 for each in kept)
         is_new &= "dm2" in provenance.parameters
-        if is_new and other.chi2 < min(best.chi2 + _RIVAL_DELTA_CHI2, chi2[0]):
+        if is_new and other.chi2 < min(best.chi2 + _RIVAL_DELTA_CHI2, null.chi2):
             kept.append(other)
-    return BestFit(best, tuple(kept[1 : _MOST_RIVALS + 1]), float(chi2[0]), data, provenance)
+    absolute = names_with_absolute_chi2(experiment)
+    return BestFit(
+        best,
+        tuple(kept[1 : _MOST_RIVALS + 1]),
+        null.chi2,
+        data,
+        provenance,
+        GoodnessOfFit.of(experiment, data, best.point),
+        [name for name in experiment.names if name not in absolute],
+    )
+
+
+def _searched(experiment: Experiment, data: Float[np.ndarray, " bins"]) -> Fits:
+    return compile_kernel(experiment).local_minima(rescaled(data, experiment.units))
+
+
+def _evaluated(
+    experiment: Experiment,
+    data: Float[np.ndarray, " bins"],
+    found: Fits,
+    is_wanted: Bool[ArrayLike, " searches"],
+) -> list[Minimum]:
+    """No oscillation, and then where some searches ended, with the experiment's own chi2."""
+    rows = flat_points(NULL)[0]
+    if np.any(is_wanted):
+        with jax.enable_x64(True):
+            widened = jax.tree.map(lambda field: field[is_wanted].astype(float), found)
+            rows = np.vstack([rows, flat_points(compile_kernel(experiment).points(widened))[0]])
+    dm2, ue4, umu4 = rows.T
+    dm2 = np.clip(dm2, *DM2_RANGE_EV2)
+    chi2 = exact_chi2(experiment, data, Sterile(dm2, ue4, umu4))
+    return [Minimum(*map(float, each)) for each in zip(dm2, ue4, chi2, umu4, strict=True)]

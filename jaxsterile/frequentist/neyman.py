@@ -102,6 +102,10 @@ def grid_axes(grid: int) -> tuple[Float[np.ndarray, " dm2"], Float[np.ndarray, "
     return np.geomspace(*DM2_RANGE_EV2, grid), np.geomspace(*UE4_RANGE, grid)
 
 
+def _is_pair(grid: object) -> bool:
+    return isinstance(grid, tuple | list) and len(grid) == 2 and any(map(np.ndim, grid))
+
+
 def usual_effort(experiment: Experiment, grid: Any, trials: int | None) -> tuple[Any, int]:
     """The grid and the trials at each of its points, with their defaults filled in."""
     usual_grid, usual_trials = (50, 1000) if experiment.is_tabulable_plane else (16, 512)
@@ -150,7 +154,7 @@ def feldman_cousins(
     """
     chosen = chosen_plane(simulable(experiment), plane, "Feldman-Cousins")
     grid, trials = usual_effort(experiment, grid, trials)
-    dm2, mixing = checked_axes(*grid) if isinstance(grid, tuple) else grid_axes(grid)
+    dm2, mixing = checked_axes(*grid) if _is_pair(grid) else grid_axes(grid)
     if min(dm2[0], mixing[0]) <= 0:
         raise InputError("a grid is logarithmic, so its dm2 and its mixings must be above 0")
     points = chosen.point(dm2[:, None], mixing)
@@ -158,7 +162,8 @@ def feldman_cousins(
         if statistic is not None:
             raise InputError("a statistic of your own needs experiments of one channel")
         trials = checked_trials("trials", trials, dm2.size * mixing.size)
-        provenance = trials_provenance(experiment, trials, checked_seed(seed))
+        seed = checked_seed(seed)
+        provenance = trials_provenance(experiment, trials, seed)
         x = one_data_set(experiment, data)
         inputs = {"points": flat_points(points)[0], "data": x}
         with runner_for(

@@ -10,7 +10,7 @@ from jaxtyping import ArrayLike
 
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, one_data_set
-from jaxsterile.frequentist.minima import BestFit, best_fit
+from jaxsterile.frequentist.minima import BestFit, best_fit, global_minimum
 from jaxsterile.frequentist.planes import planes_of
 from jaxsterile.frequentist.regions import Regions, find_regions
 from jaxsterile.frequentist.sides import joined, pg_degrees_of_freedom, side_trials
@@ -74,6 +74,9 @@ class Tension(Result, kind="tension"):
         }
         for label, fit in list(fits.items())[:2]:
             rows[label] += f": {', '.join(fit.provenance.names)}"
+        for label, fit in fits.items():
+            if fit.goodness_of_fit is not None:
+                rows[label] += f"\n{'':12}goodness of fit: {fit.goodness_of_fit}"
         rows |= {
             "PG chi2": f"{self.chi2_pg:.2f} for {self.degrees_of_freedom} degree(s) of freedom",
             "By Wilks": self.wilks,
@@ -110,13 +113,14 @@ def tension(
     joint = joined(first, second)
     x = one_data_set(joint, data)
     sides = [(e, None if data is None else x[joint.bins_of(e.names)]) for e in (first, second)]
+    trials, seed = provenance.settings["trials"], provenance.settings["seed"]
+    left, right = (best_fit(*side) for side in sides)
     with runner_for(Tension.kind, provenance, progress, store, client, data=data) as runner:
-        campaign, together = Campaign(runner, seed), best_fit(joint, data)
-        left, right = (best_fit(*side) for side in sides)
+        campaign, together = Campaign(runner, seed), global_minimum(joint, data)
         regions = tuple(
-            find_regions(campaign, f"side_{name}", *side, minima, plane, *_effort(side[0]))
+            find_regions(campaign, f"side_{name}", side, minima, plane, *_effort(side))
             for plane in _shared_plane(first, second)
-            for name, side, minima in zip("ab", sides, (left, right), strict=True)
+            for name, side, minima in zip("ab", (first, second), (left, right), strict=True)
         )
         thrown = side_trials(campaign, first, second, joint, together.point, trials).pg
     freed = pg_degrees_of_freedom(first, second, joint)

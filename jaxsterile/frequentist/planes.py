@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import check_has_dm2
+from jaxsterile.experiments.units import rescaled
 from jaxsterile.frequentist.trials import (
     Campaign,
     Trials,
@@ -57,6 +58,7 @@ def profiled_points(
     check_in_range(experiment, points)
     dm2, amplitude = np.broadcast_arrays(points.dm2, plane.amplitude(points))
     kernel, channel = compile_kernel(experiment), CHANNELS.index(plane.channel)
+    data = rescaled(data, experiment.units)
     found = in_threaded_chunks(
         lambda chunk: _profiled(kernel, data, *chunk, channel),
         (dm2.ravel(), amplitude.ravel()),
@@ -128,6 +130,8 @@ def _throw_and_profile(tables: tuple[Kernel, Array], block: Packets) -> Outcomes
 
     statistics, signals = thrown(kernel, block)
     fits, (dm2, amplitude) = kernel.fit(statistics, signals), block.each(tested, 0).T
-    lowest, _ = profile(kernel, statistics, dm2, amplitude, channel)
+    lowest, points = profile(kernel, statistics, dm2, amplitude, channel)
+    is_solved = kernel.are_solved(statistics, jax.vmap(kernel.signal)(points))
+    is_solved &= kernel.are_solved(statistics, signals)
     lowest = jnp.minimum(lowest, jax.vmap(kernel.objective)(statistics, signals))
-    return jnp.maximum(lowest - fits.objective, 0)[:, None], fits.converged
+    return jnp.maximum(lowest - fits.objective, 0)[:, None], fits.converged & is_solved

@@ -11,7 +11,7 @@ from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.frequentist.minima import BestFit
 from jaxsterile.frequentist.neyman import FeldmanCousins, construction, grid_axes
-from jaxsterile.frequentist.scanning import Scan, dense_axes, scan
+from jaxsterile.frequentist.scanning import Scan, dense_axes, scan_about
 from jaxsterile.frequentist.significance import trials_needed, wilks_critical_value
 from jaxsterile.frequentist.trials import Campaign
 from jaxsterile.oscillation import Plane
@@ -66,26 +66,18 @@ def find_regions(
     campaign: Campaign,
     name: str,
     experiment: Experiment,
-    data: ArrayLike | None,
     minima: BestFit,
     plane: Plane,
     grid: int,
     trials: int,
 ) -> Regions:
-    """Scan `data` about its `minima`, and throw `trials` at each of `grid` x `grid` points."""
+    """Scan data about their `minima`, and throw `trials` at each of `grid` x `grid` points."""
     best = minima.best.dm2, plane.folded_mixing(minima.point)
     dm2, mixing = dense_axes(experiment)
     # A strong signal's region is tiny. Where chi2 is dear, only such a signal gets more nodes.
     if experiment.is_tabulable_plane or minima.delta_chi2_null > _STRONG_DELTA_CHI2:
         dm2, mixing = map(_refined, (dm2, mixing), best)
-    scanned = scan(
-        experiment,
-        data,
-        dm2=dm2,
-        mixing=mixing,
-        plane=plane.channel,
-        progress=campaign.runner.progress,
-    )
+    scanned = scan_about(minima, experiment, plane, dm2, mixing, campaign.runner.progress)
     found = construction(campaign, name, experiment, minima.data, plane, grid_axes(grid), trials)
     return Regions(minima, scanned, found, minima.provenance)
 

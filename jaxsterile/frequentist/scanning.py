@@ -8,14 +8,15 @@ from jaxtyping import ArrayLike, Float
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance, one_data_set
+from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.frequentist.chi2 import exact_chi2
+from jaxsterile.frequentist.minima import BestFit, best_fit
 from jaxsterile.frequentist.planes import chosen_plane, is_profiled, profiled_points
 from jaxsterile.oscillation import DM2_RANGE_EV2, UE4_RANGE, Channel, Plane, Sterile
-from jaxsterile.oscillation.parameters import flat_points
 from jaxsterile.runs.results import Result
-from jaxsterile.runs.workers import in_threaded_chunks
 
 _MOST_POINTS = 10**8
+_ROWS, _FEWER_ROWS = 1200, 600
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -30,12 +31,27 @@ class Scan(Result, kind="scan"):
     channel: Channel | None = None
     """That of the plane, for experiments of several."""
     profiled_mixings: Float[np.ndarray, "2 dm2 mixing"] | None = None
+    global_minimum: float | None = None
+    """The lowest chi2 of the whole range, which need not lie on this grid."""
 
     @classmethod
-    def of(cls, points: Sterile, chi2: np.ndarray, provenance: Provenance) -> Self:
+    def of(
+        cls, points: Sterile, chi2: np.ndarray, global_minimum: float, provenance: Provenance
+    ) -> Self:
         """The scan of a column of dm2 against a row of mixings."""
         ue4, umu4 = map(np.array, np.broadcast_arrays(points.ue4, points.umu4))
-        return cls(np.ravel(points.dm2), ue4, chi2, provenance, umu4)
+        return cls(np.ravel(points.dm2), ue4, chi2, provenance, umu4, global_minimum=global_minimum)
+
+    @property
+    def delta_chi2(self) -> Float[np.ndarray, "dm2 mixing"]:
+        """chi2 above the global minimum."""
+        if self.global_minimum is not None:
+            return np.maximum(self.chi2 - self.global_minimum, 0)
+        # Files of formats 1 to 3 lack it. Only a dense scan of the whole range comes close.
+        covers_dm2 = np.allclose(self.dm2[[0, -1]], DM2_RANGE_EV2) and len(self.dm2) >= _FEWER_ROWS
+        if not covers_dm2 or self.amplitude[0] > 1e-5 or self.amplitude[-1] < 0.999:
+            raise InputError("this partial scan was stored without the global minimum: scan again")
+        return self.chi2 - self.chi2.min()
 
     @property
     def plane(self) -> Plane:
@@ -60,10 +76,12 @@ class Scan(Result, kind="scan"):
 
     def __str__(self) -> str:
         row, column = np.unravel_index(self.chi2.argmin(), self.chi2.shape)
+        overall = self.global_minimum
         return (
             f"{self.provenance}\nScan of {len(self.dm2)} x {len(self.ue4)} points: lowest chi2 "
             f"{self.chi2.min():.2f} at dm2 = {self.dm2[row]:.4g} eV^2, "
             f"{self.plane.amplitude_name} = {self.amplitude[column]:.3g}"
+            + ("" if overall is None else f"; the global minimum is {overall:.2f}")
         )
 
 
@@ -71,7 +89,9 @@ def dense_axes(
     experiment: Experiment,
 ) -> tuple[Float[np.ndarray, " dm2"], Float[np.ndarray, " mixing"]]:
     """Axes that resolve the islands: logarithmic, and even in the amplitude where it is large."""
-    rows, below, above = (1200, 100, 100) if experiment.is_tabulable_plane else (600, 56, 24)
+    rows, below, above = (
+        (_ROWS, 100, 100) if experiment.is_tabulable_plane else (_FEWER_ROWS, 56, 24)
+    )
     small = np.geomspace(UE4_RANGE[0], 0.2, below, endpoint=False)
     large = Sterile.from_amplitude(0.0, np.linspace(Sterile(0.0, 0.2).sin2_2theta_ee, 1, above)).ue4
     return np.geomspace(*DM2_RANGE_EV2, rows), np.r_[small, large]
@@ -88,21 +108,6 @@ def checked_axes(
     if (size := len(dm2) * len(mixing)) > _MOST_POINTS:
         raise InputError(f"a grid may have {_MOST_POINTS:,} points, not {size:,}")
     return dm2, mixing
-
-
-def exact_chi2(
-    experiment: Experiment,
-    data: Float[np.ndarray, " bins"],
-    point: Sterile,
-    *,
-    progress: str | None = None,
-) -> Float[np.ndarray, "..."]:
-    """chi2 in float64 at any number of points, whatever the caller's precision."""
-    rows, shape = flat_points(point)
-    size = 2048 if experiment.tabulable_names == experiment.names else 64
-    return in_threaded_chunks(
-        lambda at: experiment.chi2(Sterile(*at.T), data), rows, size, x64=True, progress=progress
-    ).reshape(shape)
 
 
 def scan(
@@ -127,11 +132,24 @@ def scan(
     dm2, mixing = checked_axes(
         dense_dm2 if dm2 is None else dm2, dense_mixing if mixing is None else mixing
     )
-    grid, x = chosen.point(dm2[:, None], mixing), one_data_set(experiment, data)
-    points = profiled_points(experiment, x, chosen, grid, progress=progress)
-    chi2 = exact_chi2(experiment, x, points, progress="Scanning chi2" if progress else None)
-    found = Scan.of(grid, chi2, Provenance.of(experiment, data))
+    return scan_about(best_fit(experiment, data), experiment, chosen, dm2, mixing, progress)
+
+
+def scan_about(
+    minima: BestFit,
+    experiment: Experiment,
+    plane: Plane,
+    dm2: Float[np.ndarray, " dm2"],
+    mixing: Float[np.ndarray, " mixing"],
+    progress: bool,
+) -> Scan:
+    """The scan of data that have been fitted."""
+    grid = plane.point(dm2[:, None], mixing)
+    points = profiled_points(experiment, minima.data, plane, grid, progress=progress)
+    label = "Scanning chi2" if progress else None
+    chi2 = exact_chi2(experiment, minima.data, points, progress=label)
+    found = Scan.of(grid, chi2, minima.best.chi2, minima.provenance)
     if not is_profiled(experiment):
         return found
     mixings = np.array([points.ue4, points.umu4])
-    return replace(found, channel=chosen.channel, profiled_mixings=mixings)
+    return replace(found, channel=plane.channel, profiled_mixings=mixings)

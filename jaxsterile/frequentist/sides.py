@@ -44,13 +44,20 @@ def joined(first: Experiment, second: Experiment) -> Experiment:
                     f"both sides hold the data of {' and '.join(names)}: a tension needs "
                     "independent sides"
                 )
-    left_pulls, right_pulls = ({n for b in side.blocks for n in b.pull_names} for side in sides)
-    if shared := sorted(left_pulls & right_pulls):
+    if shared := shared_pulls(first, second):
         raise InputError(
             f"both sides depend on the nuisance parameter {shared[0]!r}: a tension needs "
             "independent sides, so put its experiments on one"
         )
     return combine(*sides)
+
+
+def shared_pulls(first: Experiment, second: Experiment) -> list[str]:
+    """The nuisance parameters that both sides depend on."""
+    left, right = (
+        {name for block in side.blocks for name in block.pull_names} for side in (first, second)
+    )
+    return sorted(left & right)
 
 
 def pg_degrees_of_freedom(first: Experiment, second: Experiment, joint: Experiment) -> int:

@@ -36,7 +36,8 @@ def wilks_critical_value(level: float, degrees_of_freedom: int = 2) -> float:
 
 def trials_needed(level: float) -> int:
     """The fewest trials that support a confidence level: five must lie on each side of it."""
-    return math.ceil(_FEWEST_TRIALS_IN_TAIL / min(checked_level(level), 1 - level) - 1e-6)
+    level = checked_level(level)
+    return math.ceil(_FEWEST_TRIALS_IN_TAIL / min(level, 1 - level) - 1e-6)
 
 
 def check_supported(level: float, trials: int) -> None:

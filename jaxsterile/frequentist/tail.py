@@ -23,7 +23,7 @@ from jaxsterile.kernel import Kernel, compile_kernel
 from jaxsterile.kernel.stream import PACKET, Outcomes, Packets, TrialsJob
 from jaxsterile.oscillation import NULL, Sterile
 from jaxsterile.oscillation.parameters import flat_points
-from jaxsterile.runs.checks import checked_seed
+from jaxsterile.runs.checks import checked_number, checked_seed
 from jaxsterile.runs.compiling import jit_for_one_run
 from jaxsterile.runs.results import Result
 from jaxsterile.runs.runner import Store
@@ -104,10 +104,11 @@ def tail_trials(
     client: Any = None,
 ) -> Tail:
     """About `trials` weighted trials, to measure how often no oscillation gives this delta chi2."""
-    if not 0 < delta_chi2 < math.inf:
-        raise InputError(f"delta_chi2 must be positive and finite, not {delta_chi2}")
+    if (delta_chi2 := checked_number("delta_chi2", delta_chi2)) <= 0:
+        raise InputError(f"delta_chi2 must be positive, not {delta_chi2}")
     trials = min(checked_trials("trials", trials, 1, FEWEST_TRIALS), MOST_TRIALS)
-    provenance = _provenance(simulable(experiment), delta_chi2, trials, checked_seed(seed))
+    seed = checked_seed(seed)
+    provenance = _provenance(simulable(experiment), delta_chi2, trials, seed)
     with runner_for(Tail.kind, provenance, progress, store, client) as runner:
         return weighted_trials(Campaign(runner, seed), experiment, delta_chi2, trials)
 

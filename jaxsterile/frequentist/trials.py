@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
@@ -18,7 +18,7 @@ from jaxsterile.kernel import Kernel, compile_kernel
 from jaxsterile.kernel.stream import Outcomes, Packets, TrialsJob
 from jaxsterile.oscillation import DM2_RANGE_EV2, NULL, Sterile
 from jaxsterile.oscillation.parameters import flat_points
-from jaxsterile.runs.checks import checked_count, checked_seed
+from jaxsterile.runs.checks import checked_count, checked_number, checked_seed
 from jaxsterile.runs.disk_array import DiskArray
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import Result
@@ -89,8 +89,7 @@ class Trials(Result, kind="trials"):
         """How often trials at a single point reach an observed delta chi2."""
         if self.dm2.size != 1:
             raise InputError(f"a p-value needs trials at one point, not at {self.dm2.size}")
-        if not np.isfinite(delta_chi2):
-            raise InputError(f"delta_chi2 must be finite, not {delta_chi2}")
+        delta_chi2 = checked_number("delta_chi2", delta_chi2)
         reached = int(
             np.count_nonzero(self.delta_chi2[...] >= delta_chi2 - self.provenance.tie_chi2)
         )
@@ -183,12 +182,16 @@ def runner_for(
     kind: str, provenance: Provenance, progress: bool, store: Store, client: Any, **arrays: Any
 ) -> AbstractContextManager[Runner]:
     """The runner of an analysis. `arrays` are any inputs that its provenance does not hold."""
-    hashes = {
-        name: hashlib.sha256(np.asarray(values, "<f4").tobytes()).hexdigest()[:16]
-        for name, values in arrays.items()
-        if values is not None
-    }
+    hashes = {name: _hash_of(values) for name, values in arrays.items() if values is not None}
     return running(run_identity(kind, provenance) | hashes, progress, store, client)
+
+
+def _hash_of(values: ArrayLike) -> str:
+    """Of values rounded to float32, so that all machines agree. Tiny ones would round to 0."""
+    values = np.asarray(values, float)
+    tiny = values[(values != 0) & (abs(values) < np.finfo(np.float32).tiny)]
+    rounded = np.concatenate([values.ravel(), *np.frexp(tiny)]).astype("<f4")
+    return hashlib.sha256(rounded.tobytes()).hexdigest()[:16]
 
 
 def thrown(kernel: Kernel, block: Packets) -> tuple[Array, Array]:

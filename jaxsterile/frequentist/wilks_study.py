@@ -11,7 +11,7 @@ from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, simulable
 from jaxsterile.frequentist.neyman import FeldmanCousins, grid_axes
-from jaxsterile.frequentist.sides import joined, pg_degrees_of_freedom, side_trials
+from jaxsterile.frequentist.sides import pg_degrees_of_freedom, shared_pulls, side_trials
 from jaxsterile.frequentist.significance import trials_needed, wilks_critical_value
 from jaxsterile.frequentist.trials import Campaign, Trials, checked_trials, runner_for
 from jaxsterile.oscillation import NULL, Plane
@@ -61,7 +61,8 @@ class Distribution:
 @dataclass(frozen=True, repr=False, eq=False)
 class WilksStudy(Result, kind="wilks"):
     """The delta chi2 of no oscillation: `global`, and where there are both kinds of data, also
-    `appearance`, `disappearance` and their parameter goodness of fit, `pg`."""
+    `appearance`, `disappearance` and, unless they share a pull, their parameter goodness of
+    fit, `pg`."""
 
     distributions: tuple[Distribution, ...]
     across_plane: FeldmanCousins | None
@@ -110,6 +111,8 @@ class WilksStudy(Result, kind="wilks"):
                 f"{each.name:14}{dof:9}{effective:11.2f}{by_wilks:12.2f}{critical:9.2f}"
                 f"{covers:9.1%}{zero:9.1%}{ks:7.3f}"
             )
+        if "appearance" in summary and "pg" not in summary:
+            lines.append("There is no PG statistic: appearance and disappearance share a pull.")
         if plane := summary["wilks_coverage_90_across_plane"]:
             lines.append(
                 f"\nAcross the plane, Wilks' 90% region covers {plane['lowest']:.0%} to "
@@ -143,6 +146,7 @@ def wilks(
     For one channel, a hundredth as many (and at least 100) go to each of `grid` x `grid` points.
     """
     provenance = wilks_provenance(experiment, trials=trials, grid=grid, seed=seed)
+    trials, seed = provenance.settings["trials"], provenance.settings["seed"]
     space, across_plane = experiment.space, None
     disappearing = experiment.names_in("ee", "mumu")
     kinds = [name for name in experiment.names if name not in disappearing], disappearing
@@ -150,15 +154,15 @@ def wilks(
         campaign = Campaign(runner, seed)
         if all(kinds):
             appearance, disappearance = map(experiment.part, kinds)
-            joined(appearance, disappearance)
             thrown = side_trials(campaign, appearance, disappearance, experiment, NULL, trials)
-            freed = pg_degrees_of_freedom(appearance, disappearance, experiment)
             found = [
                 _of_fit("global", thrown.joint),
                 _of_fit("appearance", thrown.first),
                 _of_fit("disappearance", thrown.second),
-                Distribution("pg", freed, thrown.pg),
             ]
+            if not shared_pulls(appearance, disappearance):
+                freed = pg_degrees_of_freedom(appearance, disappearance, experiment)
+                found.append(Distribution("pg", freed, thrown.pg))
         else:
             found = [_of_fit("global", campaign.delta_chi2("null", experiment, NULL, trials))]
         if len(space.channels) == 1 and "dm2" in space.parameters:

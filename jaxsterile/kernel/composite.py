@@ -13,14 +13,22 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxsterile.experiments.maps import Map
 from jaxsterile.experiments.varying import factorised_terms
 from jaxsterile.kernel.angles import coordinates_of, limits_of, point_at, rotations_at
 from jaxsterile.kernel.candidates import Candidates
 from jaxsterile.kernel.direct import Amplitudes
-from jaxsterile.kernel.fitter import Batch, Comparison, Kernel, Signals, Statistics, Tolerance
+from jaxsterile.kernel.fitter import (
+    Batch,
+    Comparison,
+    Kernel,
+    Signals,
+    Statistics,
+    Tolerance,
+    with_failures_marked,
+)
 from jaxsterile.kernel.joint_polish import Expansion, expansion, polish_jointly
 from jaxsterile.kernel.joint_screen import JointScreen
 from jaxsterile.kernel.polish import Fits
@@ -80,6 +88,19 @@ class CompositeKernel(Kernel):
         if self.tabulated:
             total += self.tabulated.objective(first, self.tabulated.signal(point))
         return sum((r.misfit(x, signal) for r, x in zip(self.reduced, data, strict=True)), total)
+
+    def are_solved(self, statistics: Statistics, signals: Signals) -> Bool[Array, " batch"]:
+        first, *data = self._split(statistics)
+        solved = jnp.ones(len(statistics), bool)
+        if tabulated := self.tabulated:
+            own_signals = jax.vmap(lambda at: tabulated.signal(self.amplitudes(at)))(signals)
+            solved &= tabulated.are_solved(first, own_signals)
+        for each, x in zip(self.reduced, data, strict=True):
+            solved &= jax.vmap(each.is_solved)(x, signals)
+        return solved
+
+    def ended_solved(self, statistics: Statistics, fits: Fits) -> Bool[Array, " batch"]:
+        return self.are_solved(statistics, jnp.column_stack([fits.log_dm2, *fits.coordinates]))
 
     def compare(self, statistics: Statistics, points: Sterile) -> Comparison:
         first, *data = self._split(statistics)
@@ -225,6 +246,4 @@ def _from_everywhere(kernel: CompositeKernel, data: Float[Array, " bins"]) -> Fi
     starts = jax.tree.map(jnp.transpose, starts)
     statistics = jnp.tile(statistics, (len(starts.depth), 1))
     found = kernel._polish(statistics, starts, jnp.ones(starts.depth.shape, bool), None)
-    return jax.tree.map(
-        jnp.ravel, found._replace(converged=found.converged & jnp.isfinite(found.objective))
-    )
+    return with_failures_marked(kernel, statistics, jax.tree.map(jnp.ravel, found))

@@ -13,7 +13,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxsterile.experiments import Experiment
-from jaxsterile.kernel.fitter import Batch, Statistics, Tolerance
+from jaxsterile.experiments.poisson import PoissonBlock
+from jaxsterile.kernel.fitter import Batch, Signals, Statistics, Tolerance
+from jaxsterile.kernel.polish import Fits
 from jaxsterile.kernel.surface import Quadratic
 from jaxsterile.kernel.surrogate import stabilised
 from jaxsterile.kernel.tabulated import Local, TabulatedKernel
@@ -52,6 +54,18 @@ class DirectKernel(TabulatedKernel):
     def objective(self, statistics: Float[Array, " rank"], signal: Float[Array, " rank"]) -> Array:
         return self._total("chi2", statistics, list(signal))
 
+    def are_solved(self, statistics: Statistics, signals: Signals) -> Bool[Array, " batch"]:
+        def one(statistics: Float[Array, " rank"], signal: Float[Array, " rank"]) -> Array:
+            point, x = self._point_and_data(statistics, list(signal))
+            counting = (b for b in self.experiment.blocks if isinstance(b, PoissonBlock))
+            return jnp.array([b.is_solved(point, x[b.bins]) for b in counting], bool).all()
+
+        return jax.vmap(one)(statistics, signals)
+
+    def ended_solved(self, statistics: Statistics, fits: Fits) -> Bool[Array, " batch"]:
+        amplitudes = self.space.amplitudes_at(fits.sheet, fits.coordinates)
+        return self.are_solved(statistics, jnp.column_stack([jnp.exp(fits.log_dm2), *amplitudes]))
+
     def compare(
         self, statistics: Statistics, points: Sterile
     ) -> tuple[Float[Array, "batch points"], Float[Array, "batch points"]]:
@@ -80,10 +94,15 @@ class DirectKernel(TabulatedKernel):
 
         return chi2
 
-    def _total(self, term: str, statistics: Float[Array, " rank"], signal: list[Array]) -> Array:
+    def _point_and_data(
+        self, statistics: Float[Array, " rank"], signal: list[Array]
+    ) -> tuple[Any, Float[Array, " bins"]]:
         names = (f"sin2_2theta_{channel}" for channel in self.space.channels)
         point = Amplitudes(signal[0], **dict(zip(names, signal[1:], strict=True)))
-        x = statistics[-len(self.is_root) :]
+        return point, statistics[-len(self.is_root) :]
+
+    def _total(self, term: str, statistics: Float[Array, " rank"], signal: list[Array]) -> Array:
+        point, x = self._point_and_data(statistics, signal)
         return sum(
             (getattr(b, term)(point, x[b.bins]) for b in self.experiment.blocks), jnp.zeros(())
         )

@@ -74,6 +74,14 @@ class Kernel(eqx.Module):
     def points(self, fits: Fits) -> Sterile:
         """Where fits ended."""
 
+    def are_solved(self, statistics: Statistics, signals: Signals) -> Bool[Array, " batch"]:
+        """Whether every solver within `objective` ends before its last step. Tables have none."""
+        return jnp.ones(len(statistics), bool)
+
+    def ended_solved(self, statistics: Statistics, fits: Fits) -> Bool[Array, " batch"]:
+        """`are_solved`, where each data set's fit ended."""
+        return jnp.ones(len(statistics), bool)
+
     def fit(self, statistics: Statistics, near: Signals | None = None) -> Fits:
         """The global minimum of each data set. A kernel may also search from the signals `near`."""
         count, margin, share = self._tolerance
@@ -83,7 +91,8 @@ class Kernel(eqx.Module):
         found = self._polish(statistics, candidates, wanted, near)
         winner = found.objective.argmin(axis=1, keepdims=True)
         fits = jax.tree.map(lambda field: jnp.take_along_axis(field, winner, axis=1)[:, 0], found)
-        return fits._replace(converged=found.converged.all(axis=1) & jnp.isfinite(fits.objective))
+        converged = found.converged.all(axis=1) & jnp.isfinite(fits.objective)
+        return fits._replace(converged=converged & self.ended_solved(statistics, fits))
 
     def delta_chi2(
         self, statistics: Statistics, signals: Signals
@@ -94,7 +103,8 @@ class Kernel(eqx.Module):
         """
         fits = self.fit(statistics, signals)
         tested = jax.vmap(self.objective)(statistics, signals)
-        return jnp.maximum(tested - fits.objective, 0), fits.converged
+        converged = fits.converged & self.are_solved(statistics, signals)
+        return jnp.maximum(tested - fits.objective, 0), converged
 
     def local_minima(self, data: Float[np.ndarray, " bins"]) -> Fits:
         """The lowest dozen local minima of one data set, on each sheet."""
@@ -119,6 +129,11 @@ def _local_minima(kernel: Kernel, data: Float[Array, " bins"]) -> Fits:
     statistics = kernel.statistics(data[None])
     candidates = kernel._candidates(statistics, _CANDIDATES_LISTED)
     wanted = candidates.depth < jnp.maximum(candidates.depth.min(), 0) + 1
-    found = kernel._polish(statistics, candidates, wanted, None)
-    found = found._replace(converged=found.converged & jnp.isfinite(found.objective))
-    return jax.tree.map(lambda field: field[0], found)
+    found = jax.tree.map(jnp.ravel, kernel._polish(statistics, candidates, wanted, None))
+    return with_failures_marked(kernel, jnp.tile(statistics, (len(found.objective), 1)), found)
+
+
+def with_failures_marked(kernel: Kernel, statistics: Statistics, fits: Fits) -> Fits:
+    """Searches, one a data set, of which only those with a sound objective have converged."""
+    is_sound = jnp.isfinite(fits.objective) & kernel.ended_solved(statistics, fits)
+    return fits._replace(converged=fits.converged & is_sound)

@@ -14,7 +14,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 from scipy import linalg
 
 from jaxsterile.experiments.covariances import VaryingCovariance
@@ -117,8 +117,15 @@ class Reduced(eqx.Module):
 
     def misfit(self, x: Bins, at: Place) -> Float[Array, ""]:
         """The squared residuals."""
+        return self._solution(x, at).value
+
+    def is_solved(self, x: Bins, at: Place) -> Bool[Array, ""]:
+        """Whether the conjugate gradients of `misfit` reach their tolerance."""
+        return self._solution(x, at).converged
+
+    def _solution(self, x: Bins, at: Place) -> "_Solution":
         mean = self.mean(at)
-        return self._solver(mean)((x - mean) / self.covariance.ratio(mean), _LEFT_SHARE)[1]
+        return self._solver(mean)((x - mean) / self.covariance.ratio(mean), _LEFT_SHARE)
 
     def expand(self, x: Bins, at: Place) -> Derivatives:
         """`misfit` and its derivatives. It is the maximum of `dual`, which holds the solution."""
@@ -126,7 +133,7 @@ class Reduced(eqx.Module):
         mean = self.covariance.null + _combined(w[0, 0], t[0])
         moves = jnp.stack(list(map(_combined, (w[0, 0], w[1, 0], w[0, 1]), (t[1], t[0], t[0]))))
         solve = self._solver(mean)
-        solution, value = solve((x - mean) / self.covariance.ratio(mean), _LEFT_SHARE)
+        solution, value, _ = solve((x - mean) / self.covariance.ratio(mean), _LEFT_SHARE)
 
         def dual(mean: Bins) -> tuple[Array, Bins]:
             residual = (x - mean) / self.covariance.ratio(mean)
@@ -135,7 +142,7 @@ class Reduced(eqx.Module):
 
         (slope, _), along = jax.linearize(jax.grad(dual, has_aux=True), mean)
         turns, pushes = jax.vmap(along)(moves)
-        responses, _ = jax.vmap(solve, (0, None))(pushes, _LEFT_SHARE_OF_CURVATURE)
+        responses = jax.vmap(solve, (0, None))(pushes, _LEFT_SHARE_OF_CURVATURE).vector
         pairs = list(itertools.combinations_with_replacement(range(3), 2))
         terms = [slope * move for move in moves]
         for i, j in pairs:
@@ -146,11 +153,14 @@ class Reduced(eqx.Module):
         square = [[pairs.index((min(i, j), max(i, j))) for j in range(3)] for i in range(3)]
         return Derivatives(value, slopes, bends[np.array(square)])
 
-    def _solver(self, mean: Bins) -> Callable[[Bins, float], tuple[Bins, Array]]:
+    def _solver(self, mean: Bins) -> Callable[[Bins, float], "_Solution"]:
         """A function that gives M^-1 r and r . M^-1 r, to within a share of that."""
         _, excess = jax.linearize(partial(self.covariance.excess, mean), jnp.zeros_like(mean))
 
-        def solve(vector: Bins, share: float) -> tuple[Bins, Array]:
+        def solve(vector: Bins, share: float) -> _Solution:
+            def is_unfinished(state: _Iteration) -> Array:
+                return state.left > _LEFT_CHI2 + share * state.value
+
             def step(state: _Iteration) -> _Iteration:
                 image = state.null_image + excess(state.direction)
                 length = state.left / jnp.sum(state.direction * image)
@@ -169,13 +179,19 @@ class Reduced(eqx.Module):
 
             first, zero = matmul(vector, self.precision), jnp.zeros((), vector.dtype)
             done = jax.lax.while_loop(
-                lambda s: (s.left > _LEFT_CHI2 + share * s.value) & (s.steps < _MOST_ITERATIONS),
+                lambda state: is_unfinished(state) & (state.steps < _MOST_ITERATIONS),
                 step,
                 _Iteration(0 * first, vector, first, vector, zero, jnp.sum(vector * first), zero),
             )
-            return done.solution, done.value + done.left
+            return _Solution(done.solution, done.value + done.left, ~is_unfinished(done))
 
         return solve
+
+
+class _Solution(NamedTuple):
+    vector: Bins
+    value: Float[Array, ""]
+    converged: Bool[Array, ""]
 
 
 class _Iteration(NamedTuple):

@@ -12,6 +12,21 @@ from jaxsterile.experiments.model import unoscillated
 from jaxsterile.oscillation import Space, Sterile
 
 _FAINT_PULL_CHI2 = 1.0
+_ADDED_EVENTS = 0.2  # In all bins that have no background. One event still stands out.
+
+
+class _WithBackground(Prediction):
+    """Counts whose logarithm stays smooth where the mixing vanishes."""
+
+    counts: Prediction
+    added: Float[np.ndarray, " bins"]
+
+    def __call__(self, point: Sterile) -> Float[Array, " bins"]:
+        return self.counts(point) + self.added
+
+    @property
+    def space(self) -> Space:
+        return self.counts.space
 
 
 class _Root(Prediction):
@@ -63,14 +78,23 @@ def _stand_in(measurement: Measurement) -> Measurement:
     }
     if measurement.covariance is not None:
         return replace(measurement, pulls=tuple(map(Pull, shifts, shifts.values())))
-    if sum(np.sum(shift**2 / null) for shift in shifts.values()) < _FAINT_PULL_CHI2:
-        return replace(measurement, pulls=())
+    lacks_background = (null == 0) & ~measurement.empty_bins
+    if (
+        sum(np.sum(shift**2 / np.where(null, null, 1)) for shift in shifts.values())
+        < _FAINT_PULL_CHI2
+    ):
+        prediction = measurement.prediction
+        if lacks_background.any():
+            added = lacks_background * _ADDED_EVENTS / np.count_nonzero(lacks_background)
+            prediction = _WithBackground(prediction, added)
+        return replace(measurement, prediction=prediction, pulls=())
     root, free = np.sqrt(null + 1 / 8), measurement.normalisation
     return replace(
         measurement,
         observed=2 * np.sqrt(measurement.observed + 3 / 8),
         covariance=np.eye(len(null)),
         prediction=_Root(measurement.prediction),
+        is_empty=None,
         pulls=tuple(Pull(name, shift / root) for name, shift in shifts.items()),
         normalisation=free and FreeNormalisation(free.group, root),
     )

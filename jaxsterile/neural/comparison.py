@@ -28,7 +28,7 @@ from jaxsterile.neural.scores import (
 from jaxsterile.neural.simulations import Batch, Simulations
 from jaxsterile.neural.simulator import Model, Stream, templates_of
 from jaxsterile.neural.training import train
-from jaxsterile.runs.checks import checked_count, checked_seed
+from jaxsterile.runs.checks import checked_count, checked_seed, flattened
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import Result
 
@@ -148,7 +148,9 @@ def compare(
 
     `on_published_data=False` leaves out the total variation and the two-sample test against NUTS.
     """
+    estimators = flattened([estimators])
     provenance = comparison_provenance(model, estimators, test_size, seed)
+    test_size, seed = provenance.settings["test_size"], provenance.settings["seed"]
     for estimator in estimators:
         prior = estimator.check(model, prior)
     assert isinstance(prior, Prior)

@@ -19,13 +19,14 @@ from jaxsterile.bayesian.result import Posterior, checked_samples, stored_ranges
 from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.experiments.units import rescaled, restored
 from jaxsterile.neural import inference
 from jaxsterile.neural.examples import summary_class
 from jaxsterile.neural.identity import Identity
 from jaxsterile.neural.simulator import Model
 from jaxsterile.neural.stored import Arrays, filled, outline_of
 from jaxsterile.oscillation import Sterile
-from jaxsterile.runs.checks import checked_count, checked_seed
+from jaxsterile.runs.checks import checked_count, checked_key, checked_seed, own_array
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import Result
 from jaxsterile.runs.workers import in_threads
@@ -100,7 +101,7 @@ class Estimator(Result, kind="estimator"):
         rows, batch = self._rows(data)
         if batch:
             raise InputError(f"data must be one array of {rows.shape[1]} bins, not a batch")
-        return rows[0].astype(float)
+        return restored(rows[0].astype(float), self.identity.units)
 
     def log_prob(self, point: Sterile, data: ArrayLike | None = None) -> Float[np.ndarray, "..."]:
         """The normalised log-density in log10 of the parameters. Points broadcast on data."""
@@ -119,12 +120,10 @@ class Estimator(Result, kind="estimator"):
         )
         return np.where((abs(log10 - within) < 1e-6).all(1), values, -np.inf).reshape(row.shape)
 
-    def sample(self, key: PRNGKeyArray, count: int, data: ArrayLike | None = None) -> Sterile:
+    def sample(self, key: PRNGKeyArray | int, count: int, data: ArrayLike | None = None) -> Sterile:
         """`count` independent draws for each data set, along a last axis."""
-        count, (rows, batch) = (
-            checked_count("count", count, 1, MOST_SAMPLES),
-            self._familiar_rows(data),
-        )
+        key, count = checked_key(key), checked_count("count", count, 1, MOST_SAMPLES)
+        rows, batch = self._familiar_rows(data)
 
         def tile(i: np.ndarray, j: np.ndarray) -> jax.Array:
             keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, j[0]), i)
@@ -158,6 +157,7 @@ class Estimator(Result, kind="estimator"):
         """The whole result for one data set, as `jaxsterile.posterior` gives it."""
         prior = self.check(model, prior)
         provenance = self.posterior_provenance(model, data, samples, seed)
+        samples, seed = provenance.settings["samples"], provenance.settings["seed"]
         x = self.one_data_set(data)
         rows, _ = self._familiar_rows(x)
         diagnostics = {
@@ -222,15 +222,13 @@ class Estimator(Result, kind="estimator"):
         bins = self.identity.n_bins
         if data is None and not self.observed.size:
             raise InputError("this model has no observed data: pass data")
-        try:
-            array = np.asarray(self.observed if data is None else data, np.float32)
-        except (TypeError, ValueError):
-            raise InputError(f"data must be an array of {bins} numbers") from None
+        array = own_array("data", self.observed if data is None else data)
         if array.shape[-1:] != (bins,) or not array.size:
             raise InputError(f"data must have {bins} bins, but have shape {array.shape}")
         if not np.isfinite(array).all():
             raise InputError("data must be finite")
-        return array.reshape(-1, bins), array.shape[:-1]
+        rows = rescaled(array.reshape(-1, bins), self.identity.units)
+        return rows.astype(np.float32), array.shape[:-1]
 
     def _familiar_rows(self, data: ArrayLike | None) -> tuple[Rows, tuple[int, ...]]:
         rows, batch = self._rows(data)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsterile.bayesian.priors import Prior, point_at
+from jaxsterile.experiments.units import rescaled
 from jaxsterile.neural.matched_filter import MatchedFilter
 from jaxsterile.neural.simulations import Batch, Simulations
 from jaxsterile.neural.simulator import PIECE, Model, Stream, templates_of, thrown
@@ -50,9 +51,11 @@ def make_summary(name: str, model: Model, prior: Prior, seed: int) -> Summary:
     """The summary of that name, tuned on simulations of its own."""
     key, bounds = Stream.SUMMARY.key(seed), prior.log10_bounds
     if name == "plain" or (templates := templates_of(model)) is None:
-        return Plain.of(bounds, Batch.from_prior(model, prior, key, _FOR_THE_SUMMARY).data)
+        data = Batch.from_prior(model, prior, key, _FOR_THE_SUMMARY).data
+        return Plain.of(bounds, rescaled(data, model.units))
     null = np.tile([bounds[0, 0], *[-np.inf] * (len(prior.ranges) - 1)], (_FOR_THE_SUMMARY, 1))
-    return summary_class(name, prior.chart).of(bounds, templates, thrown(model, key, null))
+    noise = rescaled(thrown(model, key, null), model.units)
+    return summary_class(name, prior.chart).of(bounds, templates.rescaled, noise)
 
 
 @dataclass(frozen=True)
@@ -117,7 +120,7 @@ class Supply:
         atoms = batch.log10.reshape(len(batch.data), -1, len(self.prior.ranges))
         with jax.enable_x64(False):  # The setting is per thread.
             log_prior = np.asarray(self.prior.log_prob(point_at(atoms, self.prior.chart)))
-            arrays = (atoms, log_prior, batch.data)
+            arrays = (atoms, log_prior, rescaled(batch.data, self.model.units))
             return in_chunks(lambda chunk: _summarised(self.summary, *chunk), arrays, PIECE // 2)
 
 

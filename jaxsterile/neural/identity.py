@@ -1,6 +1,6 @@
 """What simulations and estimators remember of their model and prior, to refuse any other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import jax
@@ -10,6 +10,7 @@ from jaxtyping import Float
 from jaxsterile.bayesian.priors import NAMED_PRIORS, Prior, checked_prior
 from jaxsterile.bayesian.result import prior_settings, stored_ranges
 from jaxsterile.errors import InputError
+from jaxsterile.experiments.units import Units
 from jaxsterile.neural.simulator import Model, Simulator, checked_model, model_chart, thrown
 
 _PRIOR_NODES = 48
@@ -28,12 +29,15 @@ class Identity:
     """It has no rows for an experiment, whose fingerprint is enough."""
     prior: dict[str, Any]
     log_prior: Float[np.ndarray, "dm2 *mixings"]
+    units: Units = field(default_factory=lambda: np.ones(1))
+    """What the network takes each bin to be a multiple of."""
 
     @classmethod
     def of(cls, model: Model, prior: Prior) -> Self:
         """The identity of a model with a prior."""
         names = [source.name for source in checked_model(model).sources]
-        return cls(names, model.fingerprint, _probe(model), prior_settings(prior), _table(prior))
+        settings, table = prior_settings(prior), _table(prior)
+        return cls(names, model.fingerprint, _probe(model), settings, table, model.units)
 
     @property
     def n_bins(self) -> int:

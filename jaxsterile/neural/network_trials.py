@@ -12,13 +12,15 @@ from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, checked_experiment
 from jaxsterile.frequentist import FeldmanCousins, Scan, feldman_cousins
+from jaxsterile.frequentist.neyman import grid_axes
 from jaxsterile.frequentist.scanning import dense_axes
-from jaxsterile.frequentist.trials import Points
+from jaxsterile.frequentist.trials import Points, checked_trials
 from jaxsterile.kernel.stream import outcome_type, point_key
 from jaxsterile.neural.estimator import Estimator
 from jaxsterile.neural.inference import Engine
 from jaxsterile.oscillation import Plane, Sterile
 from jaxsterile.oscillation.space import plane_of
+from jaxsterile.runs.checks import checked_seed
 from jaxsterile.runs.compiling import jit_for_throughput
 from jaxsterile.runs.results import Result
 
@@ -54,7 +56,7 @@ class NetworkStatistic:
     def job(self, experiment: Experiment, points: Points, seed: int) -> "_Job":
         """The statistic of full pseudoexperiments."""
         self.check(experiment)
-        return _Job(self, experiment, points, seed)
+        return _Job(self, experiment.rescaled, points, seed)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +138,8 @@ def network_fit(
     """Confidence regions of `data` (default: the published) by a `NetworkStatistic`."""
     statistic = NetworkStatistic(ratio, best_fit)
     statistic.check(experiment)
+    grid = len(grid_axes(grid)[0])
+    trials, seed = checked_trials("trials", trials, grid**2), checked_seed(seed)
     settings = {"trials": trials, "grid": grid, "seed": seed, "statistic": statistic.settings}
     provenance, x = Provenance.of(experiment, data, **settings), ratio.one_data_set(data)
     construction = feldman_cousins(
@@ -144,7 +148,7 @@ def network_fit(
     best, (dm2, mixing) = (best_fit or ratio).map(x), dense_axes(experiment)
     points = provenance.plane.point(dm2[:, None], mixing)
     log_ratio = ratio.log_prob(points, x) - ratio.log_prob(best, x)
-    scan = Scan.of(points, np.maximum(-2 * log_ratio, 0), provenance)
+    scan = Scan.of(points, np.maximum(-2 * log_ratio, 0), 0.0, provenance)
     return NetworkFit(
         float(best.dm2), float(best.ue4), scan, construction, provenance, float(best.umu4)
     )

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 from jaxsterile.errors import InputError
+from jaxsterile.runs.checks import own_array
 
 DM2_RANGE_EV2 = (0.01, 100.0)
 """The mass splittings that fits search."""
@@ -31,10 +32,7 @@ def _checked(name: str, value: Any, high: float) -> Parameter:
     """Refuse a value outside [0, high]. Traced values cannot be looked at, and pass."""
     if isinstance(value, jax.core.Tracer):
         return value
-    try:
-        numbers = np.asarray(value, dtype=float)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be a number, not {value!r}") from None
+    numbers = own_array(name, value)
     outside = ~((numbers >= 0) & (numbers <= high))
     if outside.any():
         raise InputError(f"{name} must lie between 0 and {high:g}, not {numbers[outside][0]:g}")

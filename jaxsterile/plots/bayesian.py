@@ -21,6 +21,7 @@ from jaxsterile.plots.plane import (
     set_up_plane,
     zoom_to,
 )
+from jaxsterile.runs.checks import checked_levels
 
 _COLOUR = "#0072b2"
 _UNDRAWN_TAIL = 1e-4
@@ -38,7 +39,8 @@ def credible_regions(
 
     `zoom` narrows the axes to the widest region. Three parameters have the marginal of a `plane`.
     """
-    levels, (chosen, density) = sorted(set(levels or LEVELS)), result.density_in(plane)
+    levels = checked_levels(LEVELS if levels is None else levels)
+    chosen, density = result.density_in(plane)
     thresholds = [density.threshold(level) for level in levels]
     # The outer cells reach to the prior's edge.
     dm2, mixing = (

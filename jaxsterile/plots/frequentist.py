@@ -22,6 +22,7 @@ from jaxsterile.plots.plane import (
     widen_to,
     zoom_to,
 )
+from jaxsterile.runs.checks import checked_levels
 
 _WILKS_COLOUR = "#d55e00"
 _LINE_STYLES = ("solid", "dashed", "dotted", "dashdot")
@@ -41,7 +42,7 @@ def regions(
     `levels` defaults to those of 90, 95 and 99% that the trials support. `zoom` narrows the axes
     to the widest region.
     """
-    levels = sorted(set(levels or result.usual_levels))
+    levels = checked_levels(result.usual_levels if levels is None else levels)
     margins = [result.critical_values(level) - result.delta_chi2 for level in levels]
     amplitude, dm2 = result.scan.amplitude, result.scan.dm2
     set_up_plane(ax := axes_or_new(ax), plane := result.scan.plane)
@@ -69,8 +70,11 @@ def regions(
 
 
 def scan(result: Scan, ax: Axes | None = None, *, levels: Sequence[float] = USUAL_LEVELS) -> Axes:
-    """The regions of a scan by Wilks' theorem alone, as a likelihood map allows no trials."""
-    levels, delta_chi2 = sorted(set(levels)), result.chi2 - result.chi2.min()
+    """The regions of a scan by Wilks' theorem alone, as a likelihood map allows no trials.
+
+    They are measured from the global minimum, which a partial scan may not hold.
+    """
+    levels, delta_chi2 = checked_levels(levels), result.delta_chi2
     set_up_plane(ax := axes_or_new(ax), result.plane)
     shades = colormaps["Oranges"](np.linspace(0.6, 0.2, len(levels)))
     for depth, (level, shade) in enumerate(zip(levels, shades, strict=True)):

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
+from jaxsterile.experiments.experiment import checked_experiment
 from jaxsterile.experiments.measurement import Measurement
 from jaxsterile.frequentist import BestFit, Fit
 from jaxsterile.oscillation import NULL, Sterile
@@ -40,14 +41,16 @@ def spectrum(
     view, source = measurement.panels[panel], measurement.source
     first = sum(each.bins for each in measurement.panels[:panel])
     local = np.arange(first, first + view.bins)
-    bins = experiment.slices[name].start + local
+    bins = experiment.slices[source.name].start + local
     x = np.array(view.centres or range(view.bins))
 
-    curves_at = _predictions(experiment, minima.point, minima.data)
-    nominal, null, best = (np.asarray(each)[bins] for each in curves_at)
+    curves_at = _predictions(
+        experiment.rescaled, minima.point, experiment.rescaled_data(minima.data)
+    )
+    nominal, null, best = (np.asarray(each, float)[bins] * measurement.unit for each in curves_at)
     # Where only the differences between panels count, the spectrum's own shape would hide them.
     is_ratio = measurement.normalisation is not None and len(measurement.panels) > 1
-    unit = null if is_ratio else 1.0
+    unit = np.where(null > 0, null, np.nan) if is_ratio else 1.0
     at_best = "Best fit"
     if "dm2" in minima.provenance.parameters:
         amplitude = measurement.prediction.space.amplitudes(minima.point)[-1]
@@ -62,7 +65,8 @@ def spectrum(
         ax.stairs(values / unit, edges, baseline=None, color=colour, ls=style, lw=1.4, label=label)
     if source.is_measured or not minima.provenance.is_published_data:
         covariance = measurement.covariance
-        errors = np.sqrt(minima.data[bins] if covariance is None else np.diag(covariance)[local])
+        variances = minima.data[bins] if covariance is None else np.diag(covariance)[local]
+        errors = np.sqrt(variances) * measurement.unit
         origin = source.origin if minima.provenance.is_published_data else "user-supplied"
         data = minima.data[bins] / unit
         ax.errorbar(x, data, errors / unit, fmt="ko", ms=3, lw=0.8, label=f"Data ({origin})")
@@ -113,12 +117,12 @@ def _predictions(experiment: Experiment, best: Sterile, data: Array) -> tuple[Ar
 
 
 def _measurement(experiment: Experiment, minima: BestFit, name: str) -> Measurement:
-    if experiment.sources != minima.provenance.sources:
-        raise InputError(
-            f"the result is of other experiments: {', '.join(minima.provenance.names)}"
-        )
-    if name not in experiment.names:
-        raise InputError(f"{name!r} is not among {', '.join(experiment.names)}")
+    fitted = ", ".join(minima.provenance.names)
+    if list(checked_experiment(experiment).names) != minima.provenance.names:
+        raise InputError(f"the result is of other experiments: {fitted}")
+    if experiment.fingerprint != minima.provenance.fingerprint:
+        raise InputError(f"the result is of another version of {fitted}: the data or model differ")
+    name = experiment.own_name(name)
     if name in [table.name for table in experiment.maps]:
         raise InputError(f"{name} is a likelihood map, so it has no spectrum")
     return experiment.measurements[experiment.names.index(name)]

@@ -2,6 +2,7 @@
 
 import numbers
 import operator
+from collections.abc import Iterable, Iterator, Set
 from typing import Any
 
 import jax
@@ -9,6 +10,8 @@ import numpy as np
 from jaxtyping import Float, PRNGKeyArray
 
 from jaxsterile.errors import InputError
+
+_LISTS = list | tuple | np.ndarray | Set | Iterator
 
 
 def checked_count(name: str, value: float, lowest: int, highest: int) -> int:
@@ -34,7 +37,7 @@ def checked_key(key: PRNGKeyArray | int) -> PRNGKeyArray:
         return jax.random.key(checked_seed(key))
     if isinstance(key, jax.Array | np.ndarray):
         if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) and key.shape == ():
-            return key  # type: ignore[return-value]
+            return key
         if key.dtype == np.uint32 and key.shape == (2,):
             return jax.random.wrap_key_data(key)
     raise InputError(f"expected one key from jax.random.key, or a seed, but got {key!r}")
@@ -52,6 +55,19 @@ def checked_level(level: float) -> float:
     if isinstance(level, str) or not 0 < checked_number("a level", level) < 1:
         raise InputError(f"a level is a fraction between 0 and 1, such as 0.95, not {level!r}")
     return float(level)
+
+
+def checked_levels(levels: float | Iterable[float]) -> list[float]:
+    """One or more levels, each once and rising."""
+    if not (chosen := sorted(set(map(checked_level, flattened([levels]))))):
+        raise InputError("give at least one level, such as 0.95")
+    return chosen
+
+
+def flattened(arguments: Iterable[Any]) -> list[Any]:
+    """Arguments that may come one by one or in lists, as one list."""
+    lists = (each if isinstance(each, _LISTS) else [each] for each in arguments)
+    return [item for each in lists for item in each]
 
 
 def own_array(name: str, values: Any) -> Float[np.ndarray, "..."]:

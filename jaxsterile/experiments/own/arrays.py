@@ -1,7 +1,8 @@
 """An experiment from arrays."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 import numpy as np
 from jaxtyping import ArrayLike
@@ -10,7 +11,8 @@ from jaxsterile.errors import InputError
 from jaxsterile.experiments.experiment import Experiment
 from jaxsterile.experiments.measurement import Source
 from jaxsterile.experiments.own.beam import Bins, Extent, Flux, Resolution, ResponseMatrix
-from jaxsterile.experiments.own.declaration import TARGETS, Declaration, Shift
+from jaxsterile.experiments.own.declaration import Declaration
+from jaxsterile.experiments.own.pulls import TARGETS, Shift
 from jaxsterile.experiments.own.values import Values
 from jaxsterile.oscillation import Channel
 
@@ -23,6 +25,7 @@ def from_arrays(
     baseline_m: ArrayLike,
     baseline_spread_m: float = 0.0,
     reference_baseline_m: ArrayLike | None = None,
+    normalised_ratio: bool = False,
     flux: Mapping[str, float] | tuple[ArrayLike, ArrayLike] | str | None = None,
     resolution_at_1_mev: float = 0.0,
     resolution_constant: float = 0.0,
@@ -43,9 +46,10 @@ def from_arrays(
 ) -> Experiment:
     """Your own experiment. docs/own_experiments.md explains each argument.
 
-    `edges_mev` are n + 1 edges, or n rows of (low, high). `flux` is a reactor's fission fractions,
-    `"muon_decay_at_rest"`, or (energies in MeV, flux times cross section). `response` is (matrix,
-    true edges in MeV). A pull is a fraction of the prediction, or (size, what it applies to).
+    `edges_mev` are n + 1 edges, or n rows of (low, high); the last may be infinite. `flux` is a
+    reactor's fission fractions, `"muon_decay_at_rest"`, or (energies in MeV, flux times cross
+    section). `response` is (matrix, true edges in MeV). A pull is a fraction of the prediction, or
+    (size, what it applies to). The data may be in any unit. Every array is copied.
 
     >>> from_arrays("mine", channel="mumu", edges_mev=[400, 700, 1000], baseline_m=600,
     ...             resolution_constant=0.1, observed=[0.97, 1.02], errors=0.03)
@@ -83,10 +87,10 @@ def from_arrays(
     ):
         raise InputError("response must be (matrix, true edges), with no resolution or offset")
     else:
-        matrix, true_edges = map(Values.given, ("response", "the response's true edges"), response)
+        matrix = Values.given("response", response[0])
+        true_edges = Values.given("the response's true edges", response[1], may_be_infinite=True)
         energies = ResponseMatrix(matrix, true_edges).energies(bins, source_flux)
 
-    is_statistical = isinstance(errors, str) and errors.lower() == "statistical"
     declaration = Declaration(
         where=str(name),
         source=Source(str(name), str(title or name), "the user's", str(citation or "")),
@@ -101,17 +105,24 @@ def from_arrays(
         events=None if events is None else _size("events", events),
         background=_optional("background", background),
         observed=_optional("observed", observed),
-        errors="statistical" if is_statistical else _optional("errors", errors),
+        errors=_errors(errors),
         covariance=_optional("covariance", covariance),
         correlation=_optional("correlation", correlation),
         pulls=[_shift(*each) for each in (pulls or {}).items()],
         free_normalisation=free_normalisation,
+        is_normalised_ratio=bool(normalised_ratio),
     )
     return Experiment([declaration.measurement()])
 
 
 def _optional(name: str, numbers: Any) -> Values | None:
     return None if numbers is None else Values.given(name, numbers)
+
+
+def _errors(errors: ArrayLike | str | None) -> list[Values] | Literal["statistical"]:
+    if isinstance(errors, str) and errors.lower() == "statistical":
+        return "statistical"
+    return [] if errors is None else [Values.given("errors", errors)]
 
 
 def _size(name: str, number: Any) -> float:
@@ -121,13 +132,14 @@ def _size(name: str, number: Any) -> float:
 
 
 def _edges(edges_mev: ArrayLike) -> tuple[Values, Values]:
-    edges = Values.given("edges_mev", edges_mev)
+    edges = Values.given("edges_mev", edges_mev, may_be_infinite=True)
     if edges.array.ndim == 1:
         return edges.part(0, len(edges.array) - 1), edges.part(1, len(edges.array))
     if edges.array.shape[1:] != (2,):
         edges.refuse("must be a list of edges, or rows of (low, high)")
     low, high = (
-        Values(edges.array[:, k], "edges_mev", lambda i, k=k: edges.place(i, k)) for k in (0, 1)
+        replace(edges, array=edges.array[:, k], place=lambda i, k=k: edges.place(i, k))
+        for k in (0, 1)
     )
     return low, high
 

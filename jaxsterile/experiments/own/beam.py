@@ -40,6 +40,7 @@ class Bins(NamedTuple):
         if len(set(baseline)) > _MOST_BASELINES:
             baseline_m.refuse(f"has over {_MOST_BASELINES} different baselines")
         low_mev.require(low >= 0, "cannot be a negative energy")
+        low_mev.require(np.isfinite(low), "must be a finite number")
         high_mev.require(high > low, "must lie above the bin's lower edge")
         order = np.lexsort([low, baseline])
         earlier, later = order[:-1], order[1:]
@@ -53,6 +54,13 @@ class Bins(NamedTuple):
                 f"but {high_mev.place(i)} ends at {high[i]:g} MeV"
             )
         return cls(low, high, baseline)
+
+    def drawn(self) -> "Bins":
+        """The bins, with any overflow as wide as the widest other."""
+        is_overflow = np.isinf(self.high)
+        widths = (self.high - self.low)[~is_overflow]
+        width = widths.max() if len(widths) else max(self.low.max(), 1)
+        return self._replace(high=np.where(is_overflow, self.low + width, self.high))
 
 
 class Flux(NamedTuple):
@@ -98,6 +106,13 @@ class Flux(NamedTuple):
         )
 
 
+def _end_of_overflow(flux: Flux) -> float:
+    """The true energy in MeV at which a bin up to infinity ends."""
+    if np.isinf(flux.high_mev):
+        raise InputError("a bin up to infinity needs a flux that ends, such as a table of it")
+    return flux.high_mev
+
+
 @dataclass(frozen=True)
 class Resolution:
     """The measured energy is normal about E = true - offset, with the variance
@@ -111,8 +126,9 @@ class Resolution:
         """The true energies of each bin's events. Without a flux, all are alike."""
         edges, rows = np.unique([bins.low, bins.high], axis=1, return_inverse=True)
         (low, high), flux = edges, flux or Flux(np.ones_like, 0.0, np.inf)
-        reach = _TAIL_SIGMAS * self._sigma(np.array([low.min(), high.max()]))
-        last = min(high.max() + 2 * reach[1] + self.offset_mev, flux.high_mev)
+        highest = high.max() if np.isfinite(high.max()) else _end_of_overflow(flux)
+        reach = _TAIL_SIGMAS * self._sigma(np.array([low.min(), highest]))
+        last = min(highest + 2 * reach[1] + self.offset_mev, flux.high_mev)
         first = max(low.min() - reach[0] + self.offset_mev, flux.low_mev, last / _WIDEST_RANGE)
         if first >= last:
             raise InputError(
@@ -144,7 +160,7 @@ class ResponseMatrix(NamedTuple):
         edges, matrix = np.atleast_1d(self.true_edges_mev.array), self.matrix.array
         check_bin_count(edges.size - 1, self.true_edges_mev.origin)
         self.true_edges_mev.require(
-            np.diff(edges, prepend=-1e-300) > 0, "must lie above the edge before"
+            edges > np.r_[-1e-300, edges[:-1]], "must lie above the edge before"
         )
         if matrix.shape != (len(bins.low), len(edges) - 1):
             self.matrix.refuse(
@@ -153,10 +169,9 @@ class ResponseMatrix(NamedTuple):
             )
         self.matrix.require(matrix >= 0, "cannot be negative")
         flux = flux or Flux(np.ones_like, 0.0, np.inf)
-        first, last = (
-            max(edges[0], flux.low_mev, edges[-1] / _WIDEST_RANGE),
-            min(edges[-1], flux.high_mev),
-        )
+        highest = edges[-1] if np.isfinite(edges[-1]) else _end_of_overflow(flux)
+        first = max(edges[0], flux.low_mev, highest / _WIDEST_RANGE)
+        last = min(highest, flux.high_mev)
         if first >= last:
             self.true_edges_mev.refuse("lie outside the flux")
 

@@ -1,4 +1,6 @@
-"""Checks of a user's covariance. Nothing is repaired: a wrong matrix is refused."""
+"""Checks of a user's covariance, as such matrices are published: rounded, and often singular."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -7,14 +9,21 @@ from scipy import linalg
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.own.values import Values
 
-_ROUNDING = 1e-6
+# A correlation that is printed to two decimals may differ from its mirror image by the last one.
+_LARGEST_ASYMMETRY = 0.0101
+# Rounding to two digits moves the eigenvalues of n correlations by less than this times sqrt(n).
+_ROUNDED_EIGENVALUE = 0.03
+_SMALLEST_EIGENVALUE = 1e-12
+_SAME_VARIANCE = 0.02  # Relative. It is the rounding of an error with three digits.
+_SMALLEST_MODE = 1e-10
 
 Matrix = Float[np.ndarray, "bins bins"]
+PerBin = Float[np.ndarray, " bins"]
 
 
-def checked_covariance(matrix: Values, bins: int, *, may_be_singular: bool) -> Matrix:
-    """A covariance. One that adds to other errors need only be positive semi-definite."""
-    array = _symmetric(matrix, bins)
+def checked_covariance(matrix: Values, bins: int) -> Matrix:
+    """A symmetric matrix of the right size that is no correlation matrix."""
+    array = _symmetrised(matrix, bins)
     for unit in (1, 100):
         if (
             bins > 1
@@ -25,19 +34,68 @@ def checked_covariance(matrix: Values, bins: int, *, may_be_singular: bool) -> M
                 f"has {unit} all along its diagonal, so it is a correlation matrix: give it as "
                 "the correlation, with the errors"
             )
-    return _positive(matrix, array, may_be_singular)
+    return array
 
 
 def checked_correlation(matrix: Values, bins: int) -> Matrix:
-    """A correlation matrix, in fractions or in percent."""
-    array = _symmetric(matrix, bins)
+    """A symmetric matrix with 1 on its diagonal. It may be given in percent."""
+    array = _symmetrised(matrix, bins)
     unit = 100 if array[0, 0] > 50 else 1
     is_right = np.where(np.eye(bins), abs(array / unit - 1) < 1e-3, True)
     matrix.require(is_right, "lies on a correlation matrix's diagonal, and must be 1")
-    return _positive(matrix, array / unit, False)
+    return array / unit
 
 
-def _symmetric(matrix: Values, bins: int) -> Matrix:
+def check_semi_definite(matrix: Values, array: Matrix, total_variances: PerBin) -> None:
+    """Refuse one part of a total covariance if it is more negative than rounding can make it."""
+    if _lowest_eigenvalue(array, total_variances) < -_ROUNDED_EIGENVALUE * len(array) ** 0.5:
+        _refuse_as_indefinite(matrix, array)
+
+
+def check_definite(matrix: Values, total: Matrix) -> None:
+    """Refuse a total covariance that cannot be inverted. `matrix` is the part to blame."""
+    if _lowest_eigenvalue(total, np.diag(total)) < _SMALLEST_EIGENVALUE:
+        _refuse_as_indefinite(matrix, total)
+
+
+def check_not_counted_twice(
+    matrix: Values, covariance: Matrix, variances: Sequence[tuple[str, PerBin]]
+) -> None:
+    """Refuse a covariance that already holds one of the named variances that it would add to."""
+    if (covariance == covariance[0, 0]).all():  # A normalisation error may equal any other.
+        return
+    for name, variance in variances:
+        if _holds(covariance, variance):
+            matrix.refuse(
+                f"already holds {name} on its diagonal, which would be counted twice: "
+                "give the covariance alone, or take them out of it"
+            )
+
+
+def modes_of(covariance: Matrix) -> Float[np.ndarray, "modes bins"]:
+    """Independent shifts that add up to a covariance, the largest first."""
+    variances, directions = np.linalg.eigh(covariance)
+    # Rounding scatters the empty modes about zero, so the negative ones show how far.
+    noise = max(_SMALLEST_MODE * variances[-1], -2 * variances[0])
+    return (directions * np.sqrt(variances.clip(0))).T[variances > noise][::-1]
+
+
+def _holds(covariance: Matrix, variance: PerBin) -> bool:
+    is_used = variance > 0
+    if np.count_nonzero(is_used) < 2:
+        return False
+    errors = np.sqrt(variance[is_used])
+    relative = covariance[np.ix_(is_used, is_used)] / np.outer(errors, errors)
+    if (abs(np.diag(relative) - 1) < _SAME_VARIANCE).all():
+        return True
+    if np.diag(relative).min() < 1 - _SAME_VARIANCE:
+        return False
+    # Over systematics of low rank, the variance is all that is left in the other directions.
+    lowest = linalg.eigvalsh(relative)[: max(len(relative) // 4, 2)]
+    return bool((abs(lowest - 1) < _SAME_VARIANCE).all())
+
+
+def _symmetrised(matrix: Values, bins: int) -> Matrix:
     if (array := matrix.array).shape != (bins, bins):
         shape = " x ".join(map(str, array.shape)) or "a single number"
         matrix.refuse(f"is {shape}, but {bins} bins need {bins} x {bins}")
@@ -45,20 +103,21 @@ def _symmetric(matrix: Values, bins: int) -> Matrix:
         (array >= 0) | ~np.eye(bins, dtype=bool), "is a variance, and cannot be negative"
     )
     errors = np.sqrt(np.diag(array))
-    if (differs := abs(array - array.T) > _ROUNDING * np.outer(errors, errors)).any():
+    if (differs := abs(array - array.T) > _LARGEST_ASYMMETRY * np.outer(errors, errors)).any():
         i, j = np.argwhere(differs)[0].tolist()
         raise InputError(
             f"the matrix is not symmetric: {matrix.place(i, j)} is {array[i, j]:g}, "
             f"but {matrix.place(j, i)} is {array[j, i]:g}"
         )
-    return array
+    return (array + array.T) / 2
 
 
-def _positive(matrix: Values, array: Matrix, may_be_singular: bool) -> Matrix:
-    # Judged as correlations, so that bins of very different sizes hide nothing.
-    errors = np.sqrt(np.where(np.diag(array) > 0, np.diag(array), 1))
-    (lowest,) = linalg.eigvalsh(array / np.outer(errors, errors), subset_by_index=(0, 0))
-    if lowest < (-1e-9 if may_be_singular else 1e-12):
-        (eigenvalue,) = linalg.eigvalsh(array, subset_by_index=(0, 0))
-        matrix.refuse(f"is not positive definite: its lowest eigenvalue is {eigenvalue:.3g}")
-    return array
+def _lowest_eigenvalue(array: Matrix, variances: PerBin) -> float:
+    """In units of these variances, so that bins of very different sizes hide nothing."""
+    errors = np.sqrt(np.where(variances > 0, variances, variances.max() or 1))
+    return linalg.eigvalsh(array / np.outer(errors, errors), subset_by_index=(0, 0))[0]
+
+
+def _refuse_as_indefinite(matrix: Values, array: Matrix) -> None:
+    (eigenvalue,) = linalg.eigvalsh(array, subset_by_index=(0, 0))
+    matrix.refuse(f"is not positive definite: its lowest eigenvalue is {eigenvalue:.3g}")

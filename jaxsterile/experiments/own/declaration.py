@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.measurement import (
@@ -21,24 +21,33 @@ from jaxsterile.experiments.measurement import (
     Source,
 )
 from jaxsterile.experiments.own.beam import Bins, Extent, PerBin
-from jaxsterile.experiments.own.covariance import checked_correlation, checked_covariance
+from jaxsterile.experiments.own.covariance import (
+    Matrix,
+    check_definite,
+    check_not_counted_twice,
+    check_semi_definite,
+    checked_correlation,
+    checked_covariance,
+)
+from jaxsterile.experiments.own.pulls import (
+    MOST_PULLS,
+    Shift,
+    check_poisson_pulls,
+    pulls_of_covariance,
+)
+from jaxsterile.experiments.own.shapes import FIXED, fixed_sum, normalisation_groups, shape_only
 from jaxsterile.experiments.own.values import Values
+from jaxsterile.experiments.units import unit_for
 from jaxsterile.oscillation import CHANNELS, AveragedOscillation, Channel, LogHistogram
 
-Target = Literal["total", "signal", "background", "absolute"]
-TARGETS = ("total", "signal", "background", "absolute")
-
-_MOST_PULLS, _MOST_POISSON_PULLS = 200, 32
-_LARGEST_POISSON_PULL = 0.5
 _UNSEEN_SHARE = 1e-12
+_ABSURD_ERROR = 3.0  # Times the largest value that a bin has or can have.
+_NO_BACKGROUND = (
+    "Events in bins without background cannot occur without oscillation: "
+    "the evidence against that is a lower bound."
+)
 
-
-class Shift(NamedTuple):
-    """One sigma of a pull: a fraction of its target, or else `absolute`, in the data's units."""
-
-    name: str
-    size: Values
-    target: Target
+Mask = Bool[np.ndarray, " bins"]
 
 
 @dataclass(frozen=True)
@@ -58,49 +67,69 @@ class Declaration:
     events: float | None
     background: Values | None
     observed: Values | None
-    errors: Values | Literal["statistical"] | None
+    errors: Sequence[Values] | Literal["statistical"]
+    """They add in quadrature."""
     covariance: Values | None
     correlation: Values | None
     pulls: Sequence[Shift]
     free_normalisation: bool | str
+    is_normalised_ratio: bool
 
     def measurement(self) -> Measurement:
         """The measurement. Without observed data it is a planned one."""
         self._check_choices()
-        count = len(self.bins.low)
-        near, shape = self._rate(self.baseline_m)
-        far, reference = (
-            self._rate(self.reference_baseline_m) if self.reference_baseline_m else (None, 1.0)
-        )
-        signal, background = self._signal(shape / reference), self._rates(self.background)
-        null = signal * (self.channel != "mue") + background
+        near, far, signal = self._oscillations_and_signal()
+        background = self._rates(self.background)
+        null = background if self.channel == "mue" else signal + background
         observed = null if self.observed is None else self._observed().array
-        if self.is_poisson or self.free_normalisation:
-            culprit = (
-                self.background if self.channel == "mue" else self.prediction
-            ) or Values.given(f"{self.where}: the background", null)
-            culprit.for_bins(count).require(null > 0, "must leave some events without oscillation")
+        is_empty = self._empty_bins(signal + background, null, observed)
+        signal, null = (np.where(is_empty, 0, each) for each in (signal, null))
 
-        covariance = None if self.is_poisson else self._covariance(null)
-        free = self._normalisation(null, covariance)
-        if free is not None:
+        covariance = None if self.is_poisson else self._covariance(null, is_empty)
+        free = None
+        if self.free_normalisation:
+            free, covariance = self._normalisation(null, covariance, is_empty)
             # The prediction takes the observed totals, so backgrounds keep their share.
-            totals = (np.bincount(free.group, free.weight * each) for each in (observed, null))
-            if (factor := np.divide(*totals)[free.group]).min() <= 0:
-                raise self._fault("a free normalisation needs data that add up to a positive rate")
+            factor = self._observed_over_predicted(free, observed, null)
             signal, background, null = signal * factor, background * factor, null * factor
             if self.errors == "statistical":
-                covariance = self._covariance(null)
+                covariance = self._covariance(null, is_empty)
+
+        unit = 1.0
+        if covariance is not None:
+            largest = np.maximum(signal + background, abs(observed))
+            self._check_total(covariance[np.ix_(~is_empty, ~is_empty)], largest, null, is_empty)
+            unit = unit_for(np.sqrt(np.diag(covariance)[~is_empty]))
+            covariance = covariance / unit**2
+
         prediction: Prediction = Rate(
-            signal, near, self.channel, background if background.any() else None
+            signal / unit, near, self.channel, background / unit if background.any() else None
         )
         if far is not None:
-            prediction = Ratio(prediction, Rate(np.ones(count), far, self.channel))
-        source = (
-            self.source if self.observed is not None else replace(self.source, origin="planned")
+            prediction = Ratio(prediction, Rate(np.ones_like(signal), far, self.channel))
+        return Measurement(
+            self._source(null, observed),
+            self._panels(),
+            observed / unit,
+            covariance,
+            prediction,
+            self._pulls(null, observed, background, unit),
+            free,
+            is_empty=is_empty if is_empty.any() else None,
+            unit=unit,
         )
-        pulls = self._pulls(null, background)
-        return Measurement(source, self._panels(), observed, covariance, prediction, pulls, free)
+
+    @property
+    def _has_size(self) -> bool:
+        """Whether the data are more than a ratio."""
+        return self.prediction is not None or self.events is not None
+
+    def _source(self, null: PerBin, observed: PerBin) -> Source:
+        if self.observed is None:
+            return replace(self.source, origin="planned")
+        if self.is_poisson and observed[null == 0].any():
+            return replace(self.source, caveat=_NO_BACKGROUND)
+        return self.source
 
     def _fault(self, message: str) -> InputError:
         return InputError(f"{self.where}: {message}")
@@ -110,7 +139,6 @@ class Declaration:
             self.reference_baseline_m is not None,
             [each.name for each in self.pulls],
         )
-        has_size = self.prediction is not None or self.events is not None
         faults = {
             f"the channel must be one of {', '.join(CHANNELS)}, not {self.channel!r}": self.channel
             not in CHANNELS,
@@ -124,14 +152,17 @@ class Declaration:
                 self.source.title + self.source.citation
             ).isprintable(),
             "two pulls have the same name": len(set(pull_names)) < len(pull_names),
-            f"there may be {_MOST_PULLS} pulls: use a covariance": len(pull_names) > _MOST_PULLS,
+            f"there may be {MOST_PULLS} pulls: use a covariance": len(pull_names) > MOST_PULLS,
             "give the prediction or the total events, not both": self.prediction
             and self.events is not None,
             "the total events must be a positive number": self.events is not None
             and not 0 < self.events < np.inf,
             "a ratio of baselines must be Gaussian disappearance, with no background": is_ratio
             and (self.is_poisson or self.channel == "mue" or self.background or self.events),
-            "counts and appearance need a prediction, or the total events": not has_size
+            "only a ratio of baselines without a prediction can be normalised": (
+                self.is_normalised_ratio and (not is_ratio or self._has_size)
+            ),
+            "counts and appearance need a prediction, or the total events": not self._has_size
             and (self.is_poisson or self.channel == "mue" or self.errors == "statistical"),
             "Poisson data take no errors: use pulls or a covariance": self.is_poisson
             and (self.errors or self.correlation),
@@ -148,20 +179,36 @@ class Declaration:
             if is_found:
                 raise self._fault(message)
 
-    def _rate(self, middle_m: Values) -> tuple[AveragedOscillation, PerBin]:
-        """The oscillation at some baselines, and the flux that each bin collects there."""
+    def _oscillations_and_signal(
+        self,
+    ) -> tuple[AveragedOscillation, AveragedOscillation | None, PerBin]:
+        """The oscillation at the baselines and at any reference ones, and the signal without it."""
         events = self.energies.weights.sum(axis=1)
-        if (is_empty := events <= _UNSEEN_SHARE * events.max()).any():
-            i = int(is_empty.argmax())
+        is_seen = events > _UNSEEN_SHARE * events.max()
+        # A bin that the flux does not reach has no signal, so any oscillation will do there.
+        rows = np.where(is_seen, np.arange(len(events)), events.argmax())
+        energies = LogHistogram(self.energies.first_cell, self.energies.weights[rows])
+        near, solid_angle = self._oscillation(self.baseline_m, energies)
+        if self.reference_baseline_m is None:
+            far, signal = None, self._signal(np.where(is_seen, events, 0) * solid_angle)
+        else:
+            far, reference_angle = self._oscillation(self.reference_baseline_m, energies)
+            signal = self._signal(solid_angle / reference_angle)
+        if (is_unreached := ~is_seen & (signal > 0)).any():
+            i = int(is_unreached.argmax())
             raise self._fault(
                 f"no event of the flux reaches bin {i + 1}, {self.bins.low[i]:g} to "
                 f"{self.bins.high[i]:g} MeV: check the units, or leave the bin out"
             )
-        baselines = self.extent.baselines(middle_m.for_bins(len(events)))
+        return near, far, signal
+
+    def _oscillation(
+        self, middle_m: Values, energies: LogHistogram
+    ) -> tuple[AveragedOscillation, PerBin]:
+        """The oscillation at some baselines, and each bin's mean of 1 / L^2."""
+        baselines = self.extent.baselines(middle_m.for_bins(len(self.bins.low)))
         try:
-            return AveragedOscillation(baselines / self.energies), events * baselines.weights.sum(
-                axis=1
-            )
+            return AveragedOscillation(baselines / energies), baselines.weights.sum(axis=1)
         except InputError as error:
             raise self._fault(str(error)) from None
 
@@ -178,7 +225,8 @@ class Declaration:
             return signal
         if self.events is not None:
             return shape * self.events / shape.sum()
-        return shape if self.reference_baseline_m else np.ones_like(shape)
+        falls_with_distance = self.reference_baseline_m and not self.is_normalised_ratio
+        return shape if falls_with_distance else np.ones_like(shape)
 
     def _observed(self) -> Values:
         assert self.observed is not None
@@ -192,86 +240,133 @@ class Declaration:
             )
         return observed
 
-    def _covariance(self, null: PerBin) -> Float[np.ndarray, "bins bins"]:
-        count, total = len(null), np.zeros((len(null), len(null)))
+    def _empty_bins(self, most_events: PerBin, null: PerBin, observed: PerBin) -> Mask:
+        """Bins that hold nothing, with no error, at every point. They count for nothing."""
+        if self.is_poisson or self.errors == "statistical":
+            is_empty = most_events == 0
+            if self.observed is not None:
+                self._observed().require(
+                    ~is_empty | (observed == 0), "has no signal and no background, so it must be 0"
+                )
+            return is_empty
+        variances = self._errors(null) ** 2
         if self.covariance is not None:
-            total = checked_covariance(
-                self.covariance, count, may_be_singular=self.errors is not None
+            variances = variances + np.diag(checked_covariance(self.covariance, len(null)))
+        # A ratio of two empty histograms is published as 0 +- 0.
+        is_empty = (variances == 0) & (observed == 0) & ((most_events == 0) | (not self._has_size))
+        if is_empty.all():
+            raise self._fault("every bin is empty")
+        return is_empty
+
+    def _errors(self, null: PerBin) -> PerBin:
+        """Each bin's own error."""
+        if isinstance(self.errors, str):
+            return np.sqrt(null)
+        each = [errors.for_bins(len(null)).array for errors in self.errors]
+        return np.linalg.norm([np.zeros_like(null), *each], axis=0)
+
+    def _covariance(self, null: PerBin, is_empty: Mask) -> Matrix:
+        """The errors, with any correlation, plus any covariance."""
+        count, errors = len(null), self._errors(null)
+        added = np.zeros((count, count))
+        if self.covariance is not None:
+            added = checked_covariance(self.covariance, count)
+        self._check_errors(errors, is_needed=~is_empty & (np.diag(added) == 0))
+        total = np.diag(errors**2)
+        if self.correlation is not None:
+            correlation = checked_correlation(self.correlation, count)
+            check_semi_definite(self.correlation, correlation, np.ones(count))
+            total = correlation * np.outer(errors, errors)
+        if self.covariance is not None:
+            check_semi_definite(self.covariance, added, np.diag(added + total))
+            check_not_counted_twice(self.covariance, added, self._named_variances(errors))
+        return added + total
+
+    def _check_errors(self, errors: PerBin, is_needed: Mask) -> None:
+        """Refuse a negative error, or none at all in a bin that has or can have something."""
+        if isinstance(self.errors, str):
+            if (is_lacking := is_needed & (errors == 0)).any():
+                raise self._fault(
+                    f"bin {is_lacking.argmax() + 1} has no events without oscillation, and so no "
+                    "statistical error: use Poisson statistics"
+                )
+        elif self.errors:
+            first = self.errors[0].for_bins(len(errors))
+            is_negative = (first.array < 0) & (len(self.errors) == 1)
+            first.require(~is_negative & ~(is_needed & (errors == 0)), "must be a positive error")
+        elif self.covariance is not None:
+            self.covariance.require(~np.diag(is_needed), "must be a positive variance")
+
+    def _named_variances(self, errors: PerBin) -> list[tuple[str, PerBin]]:
+        """Those that a published covariance may already hold: the total, or one of its parts."""
+        parts = () if isinstance(self.errors, str) or len(self.errors) < 2 else self.errors
+        return [
+            ("the squares of the errors", errors**2),
+            *(
+                (f"the squares of {part.origin.rstrip(',')}", part.for_bins(len(errors)).array ** 2)
+                for part in parts
+            ),
+        ]
+
+    def _check_total(self, total: Matrix, largest: PerBin, null: PerBin, is_empty: Mask) -> None:
+        """Check the whole covariance of the bins that are not empty."""
+        if (np.sqrt(np.diag(total)) > _ABSURD_ERROR * largest[~is_empty]).all():
+            raise self._fault(
+                "every bin's error is many times its prediction and its data. Is the covariance "
+                "an inverse or a fractional one, or are the errors in percent or another unit?"
             )
-        if self.errors is None:
-            return total
-        errors = (
-            self.errors.for_bins(count)
-            if isinstance(self.errors, Values)
-            else Values.given(f"{self.where}: the statistical error", np.sqrt(null))
-        )
-        errors.require(errors.array > 0, "must be a positive error")
-        if self.correlation is None:
-            return total + np.diag(errors.array**2)
-        return total + checked_correlation(self.correlation, count) * np.outer(
-            errors.array, errors.array
-        )
+        if (matrix := self.covariance or self.correlation) is None:
+            return
+        if not self.free_normalisation and fixed_sum(total, null[~is_empty], FIXED) is not None:
+            matrix.refuse(
+                "leaves the total rate no error, as that of a normalised shape does: "
+                "set free_normalisation"
+            )
+        check_definite(matrix, total)
 
     def _normalisation(
-        self, null: PerBin, covariance: np.ndarray | None
-    ) -> FreeNormalisation | None:
-        if not self.free_normalisation:
-            return None
-        group = np.zeros(len(null), int)
+        self, null: PerBin, covariance: Matrix | None, is_empty: Mask
+    ) -> tuple[FreeNormalisation, Matrix | None]:
+        label = np.zeros(len(null), int)
         if self.free_normalisation == "each_energy":
-            group = np.unique([self.bins.low, self.bins.high], axis=1, return_inverse=True)[1]
-        if group.max() + 1 == len(group):
+            label = np.unique([self.bins.low, self.bins.high], axis=1, return_inverse=True)[1]
+        group = normalisation_groups(label, is_empty)
+        if group.max() + 1 == np.count_nonzero(~is_empty):
             raise self._fault("a free normalisation for every bin leaves nothing to measure")
-        # These weights make the sum the best estimate of a common factor.
-        return FreeNormalisation(
-            group, np.ones_like(null) if covariance is None else null / np.diag(covariance)
-        )
+        if not np.bincount(group, null).all():
+            raise self._fault("a free normalisation needs some events without oscillation")
+        if covariance is None:
+            return FreeNormalisation(group, np.ones_like(null)), None
+        free, covariance = shape_only(group, null, covariance, is_empty)
+        weight = free.weight / unit_for(free.weight[free.weight > 0])
+        return FreeNormalisation(group, weight), covariance
 
-    def _pulls(self, null: PerBin, background: PerBin) -> tuple[Pull, ...]:
-        pulls = []
-        for name, size, target in self.pulls:
-            shift = (size := size.for_bins(len(null))).array
-            if target != "absolute":
-                size.require(
-                    abs(shift) < 1, "is a fraction such as 0.05 or '5%', and must be below 1"
-                )
-            if target in ("total", "signal"):
-                spared = background if target == "signal" and background.any() else None
-                pulls.append(Pull(name, shift, True, offset=spared))
-            else:
-                pulls.append(Pull(name, shift * (background if target == "background" else 1)))
-        if not self.is_poisson:
-            return tuple(pulls)
+    def _observed_over_predicted(
+        self, free: FreeNormalisation, observed: PerBin, null: PerBin
+    ) -> PerBin:
+        totals = (np.bincount(free.group, free.weight * each) for each in (observed, null))
+        if (factor := np.divide(*totals)[free.group]).min() <= 0:
+            raise self._fault("a free normalisation needs data that add up to a positive rate")
+        return factor
 
-        if self.covariance is not None:
-            matrix = checked_covariance(self.covariance, len(null), may_be_singular=True)
-            variances, modes = np.linalg.eigh(matrix / np.outer(null, null))
-            shifts = (modes * np.sqrt(variances.clip(0))).T[variances > 1e-10 * variances[-1]]
-            pulls += [
-                Pull(f"{self.source.name}_mode{k}", s, True) for k, s in enumerate(shifts[::-1], 1)
-            ]
-        if len(pulls) > _MOST_POISSON_PULLS:
-            raise self._fault(
-                f"Poisson data may have {_MOST_POISSON_PULLS} pulls and modes of a covariance, "
-                f"not {len(pulls)}: use Gaussian statistics"
-            )
-        spread = np.sqrt(
-            sum(((p.shift / (1 if p.relative else null)) ** 2 for p in pulls), 0 * null)
-        )
-        if spread.max() > _LARGEST_POISSON_PULL:
-            raise self._fault(
-                f"the systematic error of bin {spread.argmax() + 1} is {spread.max():.0%}, and for "
-                f"Poisson data may be {_LARGEST_POISSON_PULL:.0%}: use Gaussian statistics"
-            )
+    def _pulls(
+        self, null: PerBin, observed: PerBin, background: PerBin, unit: float
+    ) -> tuple[Pull, ...]:
+        pulls = [shift.pull(background / unit, unit) for shift in self.pulls]
+        if self.is_poisson:
+            if self.covariance is not None:
+                pulls += pulls_of_covariance(self.source.name, self.covariance, null, observed)
+            check_poisson_pulls(self.where, pulls, null)
         return tuple(pulls)
 
     def _panels(self) -> tuple[Panel, ...]:
         """One for each baseline, if the bins come baseline by baseline with rising energies."""
-        has_size = self.prediction is not None or self.events is not None
-        label = "Events" if self.is_poisson or self.events else "Value" if has_size else "Ratio"
+        label = "Value" if self._has_size else "Ratio"
+        if self.is_poisson or self.events:
+            label = "Events"
         runs = [
             (at, np.array(list(run)))
-            for at, run in groupby(zip(*self.bins, strict=True), lambda b: b[2])
+            for at, run in groupby(zip(*self.bins.drawn(), strict=True), lambda b: b[2])
         ]
         if (
             len(runs) > len(set(self.bins.baseline))
@@ -279,10 +374,11 @@ class Declaration:
             or any((np.diff(r[:, 0]) < 0).any() for _, r in runs)
         ):
             return (Panel("", "Bin", label, tuple(np.arange(len(self.bins.low)) + 1.0)),)
+        overflow = "; the last bin is an overflow" if np.isinf(self.bins.high).any() else ""
         return tuple(
             Panel(
                 f"{at:g} m" * (len(runs) > 1),
-                "Measured energy [MeV]",
+                "Measured energy [MeV]" + overflow,
                 label,
                 tuple(run[:, :2].mean(axis=1)),
                 edges=(*run[:, 0], run[-1, 1]),

@@ -11,8 +11,9 @@ from pydantic import ValidationError
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.measurement import Measurement, Source
 from jaxsterile.experiments.own.beam import Bins, Extent, Flux, Resolution, ResponseMatrix
-from jaxsterile.experiments.own.declaration import Declaration, Shift
+from jaxsterile.experiments.own.declaration import Declaration
 from jaxsterile.experiments.own.lookup import Lookup
+from jaxsterile.experiments.own.pulls import Shift
 from jaxsterile.experiments.own.reading import read_text
 from jaxsterile.experiments.own.schema import (
     BinsSection,
@@ -55,7 +56,8 @@ def read_description(path: Path) -> Measurement:
     background = optional("data.background", data.background)
     lookup.bins_rise = bool((np.diff(bins.low) > 0).all())
     # What a percentage is of: the data, or else all that is expected without oscillation.
-    whole = np.full(count, np.nan if data.events or geometry.reference_baseline else 1.0)
+    falls_with_distance = geometry.reference_baseline and not geometry.normalised_ratio
+    whole = np.full(count, np.nan if data.events or falls_with_distance else 1.0)
     whole = (prediction.for_bins(count).array if prediction else whole) * (
         described.channel != "mue"
     )
@@ -117,11 +119,12 @@ def read_description(path: Path) -> Measurement:
         events=data.events,
         background=background,
         observed=observed,
-        errors="statistical" if words else _in_quadrature(errors),
+        errors="statistical" if words else errors,
         covariance=covariance,
         correlation=correlation,
         pulls=pulls,
         free_normalisation=data.free_normalisation,
+        is_normalised_ratio=geometry.normalised_ratio,
     ).measurement()
 
 
@@ -146,7 +149,9 @@ def _validated(lookup: Lookup) -> Description:
 
 def _edges(lookup: Lookup, bins: BinsSection) -> tuple[Values, Values]:
     def energies(key: str, given: Numbers, **options: Any) -> Values:
-        return lookup.values(f"bins.{key}", given, kind="energy", unit=bins.unit, **options)
+        return lookup.values(
+            f"bins.{key}", given, kind="energy", unit=bins.unit, may_be_infinite=True, **options
+        )
 
     match bins.low, bins.high, bins.edges, bins.column:
         case Numbers() as low, Numbers() as high, None, None:
@@ -193,7 +198,11 @@ def _energies(lookup: Lookup, described: Description, bins: Bins) -> LogHistogra
             "response.matrix", response.matrix, len(bins.low), is_symmetric=False
         )
         edges = lookup.values(
-            "response.true_edges", response.true_edges, kind="energy", is_per_bin=False
+            "response.true_edges",
+            response.true_edges,
+            kind="energy",
+            is_per_bin=False,
+            may_be_infinite=True,
         )
         return ResponseMatrix(matrix, edges).energies(bins, flux)
     if response.stochastic and not response.at:
@@ -244,11 +253,3 @@ def _pull_size(
     if owner and pull.size.column and owner.errors(pull.size.column):
         raise lookup.fault(key, 'is an error of the data, so it needs applies_to = "absolute"')
     return lookup.values(key, pull.size, percent_of=np.ones_like(whole))
-
-
-def _in_quadrature(errors: list[Values]) -> Values | None:
-    if len(errors) < 2:
-        return next(iter(errors), None)
-    return Values(
-        np.linalg.norm([each.array for each in errors], axis=0), errors[0].origin, errors[0].place
-    )

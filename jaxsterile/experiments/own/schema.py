@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from jaxsterile.experiments.own.declaration import Target
+from jaxsterile.experiments.own.pulls import Target
 from jaxsterile.oscillation import Channel
 
 UNITS = {
@@ -72,9 +72,7 @@ class Section(BaseModel):
     def _known_keys(cls, given: Any) -> Any:
         if not isinstance(given, Mapping):
             raise ValueError("must be a section of keys")
-        keys = {
-            key.lower().replace("normalization", "normalisation"): v for key, v in given.items()
-        }
+        keys = {key.lower().replace("normaliz", "normalis"): v for key, v in given.items()}
         if len(keys) < len(given):
             raise ValueError("has one key twice, in different letter cases")
         for key in keys:
@@ -133,6 +131,7 @@ class SourceSection(Section):
 class GeometrySection(Section):
     baseline: Column
     reference_baseline: Column | None = None
+    normalised_ratio: bool = False
     spread: Length = 0.0
     length: Length = 0.0
     source_diameter: Length = 0.0

@@ -1,0 +1,39 @@
+"""An experiment's own chi2 in float64, whatever the caller's precision."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsterile.experiments import Experiment
+from jaxsterile.oscillation import Sterile
+from jaxsterile.oscillation.parameters import flat_points
+from jaxsterile.runs.compiling import jit_for_one_run
+from jaxsterile.runs.precision import for_tracing
+from jaxsterile.runs.workers import in_threaded_chunks
+
+
+def exact_chi2(
+    experiment: Experiment,
+    data: Float[np.ndarray, " bins"],
+    point: Sterile,
+    *,
+    progress: str | None = None,
+) -> Float[np.ndarray, "..."]:
+    """chi2 at any number of points."""
+    rows, shape = flat_points(point)
+    size = 2048 if experiment.tabulable_names == experiment.names else 64
+    return in_threaded_chunks(
+        lambda at: experiment.chi2(Sterile(*at.T), data), rows, size, x64=True, progress=progress
+    ).reshape(shape)
+
+
+def exact_misfit(experiment: Experiment, data: Float[np.ndarray, " bins"], point: Sterile) -> float:
+    """chi2 at one point, less the terms that are no residuals, such as ln det V."""
+    with jax.enable_x64(True):
+        return float(_misfit(for_tracing(experiment), point, experiment.rescaled_data(data)))
+
+
+@jit_for_one_run
+def _misfit(experiment: Experiment, point: Sterile, data: Float[Array, " bins"]) -> Array:
+    return jnp.array([b.misfit(point, data[b.bins]) for b in experiment.blocks]).sum()
