@@ -4,7 +4,6 @@ import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
@@ -22,6 +21,7 @@ from jaxsterile.oscillation.parameters import HEADINGS
 from jaxsterile.oscillation.space import named_plane
 from jaxsterile.runs.checks import checked_count
 from jaxsterile.runs.files import written_whole
+from jaxsterile.runs.paths import checked_destination
 from jaxsterile.runs.results import FORMAT_VERSION, Result
 
 if TYPE_CHECKING:
@@ -282,8 +282,9 @@ class Posterior(Result, kind="posterior"):
 
     def save_samples(self, path: str | PathLike[str]) -> None:
         """Write `to_xarray` as a NetCDF file that `arviz.from_netcdf` opens."""
+        path = checked_destination("path", path, "NetCDF")
         samples = self.to_xarray().assign_attrs(format_version=FORMAT_VERSION)
-        with written_whole(Path(path)) as draft:
+        with written_whole(path) as draft:
             samples.to_netcdf(draft, group="posterior", engine="h5netcdf")
 
     def summary(self) -> dict[str, Any]:
