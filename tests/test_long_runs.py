@@ -74,6 +74,7 @@ def calls(monkeypatch):
     return starts
 
 
+@pytest.mark.slow
 def test_trials_survive_a_full_disk_ctrl_c_and_a_kill(tmp_path, calls, capsys):
     arguments, log = [*WILKS, "--out", str(tmp_path)], tmp_path / "trials" / "null.log"
     # The log takes 5 bytes a trial and the temporary file 4, so the log meets the limit first.
@@ -145,6 +146,7 @@ def test_store_format_1_opens(tmp_path, calls):
     )
 
 
+@pytest.mark.slow
 def test_a_cluster_that_loses_a_worker_gives_the_same_trials(tmp_path, unbroken, monkeypatch):
     options = {
         "host": "127.0.0.1",
@@ -175,6 +177,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_trials(tmp_path, unbroken,
     np.testing.assert_array_equal(trials.delta_chi2, unbroken)
 
 
+@pytest.mark.slow
 def test_killed_simulations_resume(tmp_path, capsys):
     arguments, partial = (
         ["simulate", "best", "-n", "1500000", "--out", str(tmp_path)],
@@ -201,6 +204,7 @@ def test_killed_simulations_resume(tmp_path, capsys):
     )
 
 
+@pytest.mark.slow
 def test_killed_training_resumes_to_the_same_weights(tmp_path, capsys):
     options = {"method": "dnre", "summary": "plain", "epochs": 6, "width": 8}
     arguments = [

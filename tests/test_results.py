@@ -1,7 +1,6 @@
 import resource
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 from hypothesis import given
@@ -67,15 +66,16 @@ def test_format_3_opens():
     assert simulations.read(0, 8).log10.shape == (8, 3)
 
 
-def test_other_files_are_refused(small_fit, tmp_path):
+def test_other_files_are_refused(small_fit, tmp_path, monkeypatch):
     path = tmp_path / "result.h5"
     with pytest.raises(js.InputError, match="no file"):
         js.load_result(path)
     small_fit.best_fit.save(path)
     with pytest.raises(js.InputError, match="holds a BestFit, not a Fit"):
         js.Fit.load(path)
-    with h5py.File(path, "a") as file:
-        file.attrs["format_version"] = 99
+    with monkeypatch.context() as patch:
+        patch.setattr("jaxsterile.runs.results.FORMAT_VERSION", 99)
+        small_fit.best_fit.save(path)
     with pytest.raises(js.InputError, match="newer jaxsterile"):
         js.load_result(path)
     path.write_bytes(path.read_bytes()[:2000])

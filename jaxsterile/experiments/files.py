@@ -13,7 +13,6 @@ import pooch
 from jaxsterile.errors import DataUnavailableError
 from jaxsterile.runs.progress import progress_bar
 
-_TIMEOUT_S = 10
 _PINS = resources.files("jaxsterile.experiments") / "releases"
 
 
@@ -68,44 +67,33 @@ class Release:
                 f"delete it to download it again, or replace it with {self.url(damaged[0])}"
             )
         if missing := self.missing():
-            pooch.get_logger().setLevel("WARNING")
-            with progress_bar(f"Downloading {self.name}", len(missing)) as advance:
-                for file in missing:
-                    self._download(file)
-                    advance(1)
+            self._download(missing)
         return self.directory
 
-    def _download(self, file: str) -> None:
-        try:
-            pooch.retrieve(
-                self.url(file),
-                f"sha256:{self.sha256[file]}",
-                fname=file,
-                path=self.directory,
-                downloader=pooch.HTTPDownloader(timeout=_TIMEOUT_S),
-            )
-        except (OSError, ValueError) as error:
-            raise DataUnavailableError(
-                f"{self.name} needs {len(self.missing())} more file(s), and {file} could not be "
-                f"downloaded ({_cause(error)}): put the files of {self.base_url} in "
-                f"{self.directory}, or set JAXSTERILE_DATA to a folder that has them in "
-                f"{self.folder}/ ('jaxsterile data --files {self.name}' lists them)"
-            ) from error
+    def _download(self, files: list[str]) -> None:
+        from jaxsterile.runs import downloads  # Most runs need not wait for requests to load.
+
+        with (
+            downloads.patient_session() as session,
+            progress_bar(f"Downloading {self.name}", len(files)) as advance,
+        ):
+            for file in files:
+                try:
+                    downloads.download(
+                        session, self.url(file), self.directory / file, self.sha256[file]
+                    )
+                except downloads.DownloadError as error:
+                    raise DataUnavailableError(
+                        f"{self.name} needs {len(self.missing())} more file(s), and {file} could "
+                        f"not be downloaded ({error}). Running again resumes from there; or put "
+                        f"the files of {self.base_url} in {self.directory}, or set JAXSTERILE_DATA "
+                        f"to a folder that has them in {self.folder}/ "
+                        f"('jaxsterile data --files {self.name}' lists them)"
+                    ) from error
+                advance(1)
 
 
 def releases() -> dict[str, Release]:
     """Every release that jaxsterile can download."""
     names = sorted(Path(pins.name).stem for pins in _PINS.iterdir())
     return {name: Release.named(name) for name in names}
-
-
-def _cause(error: Exception) -> str:
-    import requests  # pooch loads it only for a download, and so do we.
-
-    if isinstance(error, requests.HTTPError) and error.response is not None:
-        return f"the server answered {error.response.status_code}"
-    if isinstance(error, requests.RequestException):
-        return "no connection"
-    if isinstance(error, OSError):
-        return "the folder cannot be written"
-    return "what arrived has the wrong SHA-256"
