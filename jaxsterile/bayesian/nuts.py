@@ -13,7 +13,7 @@ from numpyro import handlers
 from numpyro.distributions.transforms import biject_to
 from numpyro.infer.util import constrain_fn, potential_energy
 
-from jaxsterile.bayesian.chains import Chains, faults
+from jaxsterile.bayesian.chains import Chains, checks_after, faults
 from jaxsterile.bayesian.jumps import Jumps, LogDensity
 from jaxsterile.bayesian.numpyro_model import parameter_sites
 from jaxsterile.bayesian.priors import Prior
@@ -23,7 +23,7 @@ from jaxsterile.experiments import Experiment
 from jaxsterile.runs.progress import progress_bar
 
 _CHAINS = 16
-_ROUND = 50  # Iterations between looks at the chains.
+_ROUND = 50  # Iterations in one compiled call.
 _WARM_UP_ROUNDS = 5
 _MOST_DRAWS_PER_EFFECTIVE = 20
 _JUMP_TRIES = 15
@@ -70,16 +70,18 @@ def run_nuts(
             advance(1)
 
     tuning = tuning._replace(learning_rate=tuning.learning_rate * 0)
-    kept, divergences, shown = [], 0, 0
-    rounds = -(-_MOST_DRAWS_PER_EFFECTIVE * effective_samples // (_CHAINS * _ROUND))
+    kept: list[dict[str, np.ndarray]] = []
+    divergences = 0
+    shown = 0
+    most_draws = _MOST_DRAWS_PER_EFFECTIVE * effective_samples
     with progress_bar("Effective samples", effective_samples, show=progress) as advance:
-        for number in range(rounds):
-            round_key = jax.random.fold_in(key, _WARM_UP_ROUNDS + number)
-            positions, tuning, (visited, _, diverged) = advance_chains(round_key, positions, tuning)
-            kept.append(constrain(visited))
-            divergences += int(diverged.sum())
-            if number + 1 < rounds and len(kept) % (1 + len(kept) // 8):
-                continue
+        for rounds in checks_after(effective_samples, most_draws, _CHAINS * _ROUND):
+            while len(kept) < rounds:
+                round_key = jax.random.fold_in(key, _WARM_UP_ROUNDS + len(kept))
+                positions, tuning, history = advance_chains(round_key, positions, tuning)
+                visited, _, diverged = history
+                kept.append(constrain(visited))
+                divergences += int(diverged.sum())
             draws = {name: np.concatenate([each[name] for each in kept]).T for name in kept[0]}
             chains = Chains(draws, divergences, len(kept) * _ROUND * _CHAINS, len(prior.ranges))
             if not faults(diagnostics := chains.diagnostics(), effective_samples):
@@ -168,6 +170,6 @@ def _inverse_fisher(
     slopes: Float[Array, "draws chains parameters"],
 ) -> Float[Array, "parameters parameters"]:
     """The inverse of the mean curvature. A covariance would measure the islands' distance."""
-    flat = np.reshape(slopes, (-1, slopes.shape[-1]))
+    flat = np.asarray(slopes).reshape(-1, slopes.shape[-1])
     fisher = flat.T @ flat / len(flat)
     return jnp.asarray(np.linalg.inv(fisher + 1e-3 * np.diag(np.diag(fisher))))

@@ -23,6 +23,7 @@ from jaxsterile.bayesian.priors import Prior, log10_of
 from jaxsterile.bayesian.scouting import scout
 from jaxsterile.errors import ConvergenceError
 from jaxsterile.experiments import Experiment
+from jaxsterile.runs.precision import matmul
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.workers import in_threads
 
@@ -109,7 +110,7 @@ def _stage(
     # The mean curvature sets the scale. The particles' spread would measure the islands' distance.
     tempered_slope = jax.grad(lambda z: origin.log_prob(z) + state.tempering_param * log_ratio(z))
     slopes = jax.vmap(tempered_slope)(jumps.centres)
-    inverse_mass = jnp.linalg.inv(slopes.T @ slopes / len(slopes))
+    inverse_mass = jnp.linalg.inv(matmul(slopes.T, slopes) / len(slopes))
     nuts = blackjax.nuts.build_kernel()
 
     def move(key: PRNGKeyArray, position: Any, log_density: LogDensity) -> tuple[Any, Any]:

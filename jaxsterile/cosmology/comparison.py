@@ -1,14 +1,17 @@
 """The two tests of cosmology against short-baseline data, as functions of Delta N_eff."""
 
+import textwrap
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from itertools import groupby, pairwise
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from scipy import special
 
 from jaxsterile.bayesian.result import JEFFREYS_SCALE
+from jaxsterile.cosmology.carrying import CarryingMasses, Curve
 from jaxsterile.cosmology.emulator import MOST_THERMAL_MASS_EV, heaviest_ev
 from jaxsterile.cosmology.marginal import MarginalLikelihood
 from jaxsterile.cosmology.parameters import checked_scenario, effective_mass_ev
@@ -19,12 +22,13 @@ from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.runs.results import Result
 
 THREE_SIGMA_CHI2 = 9.0
+SHOWN_ROWS = (10, 30, 60, 100)
+"""Those of Delta N_eff = 0.1, 0.3, 0.6 and 1."""
 
 _DELTA_N_EFF = np.linspace(0, 1, 101)
 _MASSES_EV = MOST_THERMAL_MASS_EV * np.linspace(0, 1, 600) ** 2
 _NEGLIGIBLE_SHARE = 1e-3
-
-Curve = Float[np.ndarray, " delta_n_eff"]
+_LINE_WIDTH = 100
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -83,17 +87,33 @@ class CosmologyTest(Result, kind="cosmology"):
             np.interp(THREE_SIGMA_CHI2, values[last : last + 2], self.delta_n_eff[last : last + 2])
         )
 
+    @cached_property
+    def carrying_masses(self) -> CarryingMasses:
+        """The masses from which the two tests get their answers."""
+        at_edge, is_outside = _cosmology_in_cells(
+            self.marginal, self.short_baseline, self.delta_n_eff, self.scenario
+        )
+        return CarryingMasses.of(np.where(is_outside, -np.inf, at_edge), self.short_baseline)
+
+    @property
+    def no_signal_ranges(self) -> list[dict[str, float]]:
+        """The ranges of Delta N_eff in which masses without a signal carry most of the integral."""
+        is_mostly = self.carrying_masses.is_mostly_without_signal
+        runs = (list(run) for key, run in groupby(range(len(is_mostly)), is_mostly.item) if key)
+        return [
+            {"from": float(self.delta_n_eff[rows[0]]), "to": float(self.delta_n_eff[rows[-1]])}
+            for rows in runs
+        ]
+
     def summary(self) -> dict[str, Any]:
         """The figures that `summary.json` holds. An infinite value is null."""
-        curves = {name: x for name, x in vars(self).items() if isinstance(x, np.ndarray)}
         return {
             "experiments": self.provenance.names,
             "scenario": self.scenario,
             "limits_95": self.marginal.limits(),
-            **{
-                name: [v if np.isfinite(v) else None for v in x.tolist()]
-                for name, x in curves.items()
-            },
+            **_listed_curves(self),
+            "carrying_masses": _listed_curves(self.carrying_masses),
+            "no_signal_ranges": self.no_signal_ranges,
             "jeffreys_ranges": self.jeffreys_ranges,
             "inconsistent_beyond_3_sigma_from": self.inconsistent_from,
             "nuts": self.posterior and self.posterior.summary(),
@@ -106,7 +126,7 @@ class CosmologyTest(Result, kind="cosmology"):
         name = "thermal" if self.scenario == "thermal" else "Dodelson-Widrow"
         lines += ["", f"A {name} state of the short-baseline mass, against none"]
         lines += [f"{'Delta N_eff':>12}{'ln B':>10}{'delta chi2':>12}{'outside':>10}"]
-        for i in (10, 30, 60, 100):
+        for i in SHOWN_ROWS:
             lines.append(
                 f"{self.delta_n_eff[i]:12.1f}{self.log_bayes_factor[i]:10.2f}"
                 f"{self.consistency_delta_chi2[i]:12.2f}{self.outside_share[i]:10.1%}"
@@ -139,7 +159,56 @@ class CosmologyTest(Result, kind="cosmology"):
                 "With its value at the edge instead, ln B at 1 is "
                 f"{self.log_bayes_factor_at_edge[-1]:.1f}."
             )
-        return "\n".join(lines)
+        return "\n".join([*lines, "", *self._lines_on_masses()])
+
+    def _lines_on_masses(self) -> list[str]:
+        masses = self.carrying_masses
+        lines = [
+            "The masses that carry the tests, and their short-baseline (SBL) chi2 above its best",
+            f"{'':12}{'90% of the Bayes factor':>35}{'Consistency test':>26}",
+            f"{'Delta N_eff':>12}{'m_s [eV]':>19}{'SBL delta chi2':>16}"
+            f"{'m_s [eV]':>10}{'SBL delta chi2':>16}",
+        ]
+        for i in SHOWN_ROWS:
+            row = f"{self.delta_n_eff[i]:12.1f}"
+            if np.isnan(masses.low_ev[i]):
+                lines.append(f"{row}   all are outside the emulator's region")
+                continue
+            interval = f"{masses.low_ev[i]:.2f} to {masses.high_ev[i]:.2f}"
+            lines.append(
+                f"{row}{interval:>19}{masses.short_baseline_delta_chi2[i]:16.1f}"
+                f"{masses.shared_mass_ev[i]:10.2f}"
+                f"{masses.short_baseline_delta_chi2_at_shared_mass[i]:16.1f}"
+            )
+        if ranges := [f"{each['from']:.2f} to {each['to']:.2f}" for each in self.no_signal_ranges]:
+            lines += textwrap.wrap(
+                f"For Delta N_eff {' and '.join(ranges)}, the answer comes mostly from masses at "
+                "which the short-baseline side has no signal: it fits them no better than its "
+                "lightest mass, which stands for no oscillation "
+                f"(delta chi2 {self.short_baseline.delta_chi2[0]:.1f}). There the tests are not "
+                "about a state that explains a short-baseline signal.",
+                _LINE_WIDTH,
+            )
+        return lines
+
+
+def _listed_curves(record: CosmologyTest | CarryingMasses) -> dict[str, list[float | None]]:
+    """A record's arrays as JSON can hold them."""
+    return {
+        name: [value if np.isfinite(value) else None for value in curve.tolist()]
+        for name, curve in vars(record).items()
+        if isinstance(curve, np.ndarray)
+    }
+
+
+def _cosmology_in_cells(
+    marginal: MarginalLikelihood, short_baseline: MassLikelihood, delta_n_eff: Curve, scenario: str
+) -> tuple[Float[np.ndarray, "delta_n_eff cells"], Bool[np.ndarray, "delta_n_eff cells"]]:
+    """Cosmology's ln L, held at the edge of the emulator's region, and which cells lie beyond."""
+    delta_n = delta_n_eff[:, None]
+    m_eff = effective_mass_ev(short_baseline.m_s_ev, delta_n, scenario)
+    heaviest = heaviest_ev(delta_n)
+    return marginal.at_effective_mass(np.minimum(m_eff, heaviest), delta_n), m_eff > heaviest
 
 
 def comparison_provenance(
@@ -160,16 +229,20 @@ def compare(
     scenario: str = "thermal",
 ) -> CosmologyTest:
     """Both tests, against a short-baseline likelihood (default: the paper's box)."""
-    short_baseline = short_baseline or MassLikelihood.box()
-    if not isinstance(marginal, MarginalLikelihood) or not isinstance(
-        short_baseline, MassLikelihood
-    ):
-        raise InputError("expected a marginal likelihood, and a MassLikelihood")
+    if not isinstance(marginal, MarginalLikelihood):
+        raise InputError(
+            f"marginal must come from marginal_likelihood(), not be a {type(marginal).__name__}"
+        )
+    if short_baseline is None:
+        short_baseline = MassLikelihood.box()
+    if not isinstance(short_baseline, MassLikelihood):
+        raise InputError(
+            "short_baseline must be MassLikelihood.of(experiment), MassLikelihood.read(path) or "
+            f"MassLikelihood.box(), not {short_baseline!r}"
+        )
     provenance = comparison_provenance(marginal.provenance, short_baseline, scenario)
     delta_n, own = _DELTA_N_EFF[:, None], short_baseline.log_likelihood
-    m_eff = effective_mass_ev(short_baseline.m_s_ev, delta_n, scenario)
-    is_outside = m_eff > heaviest_ev(delta_n)
-    at_edge = marginal.at_effective_mass(np.minimum(m_eff, heaviest_ev(delta_n)), delta_n)
+    at_edge, is_outside = _cosmology_in_cells(marginal, short_baseline, _DELTA_N_EFF, scenario)
     highest = np.fmax(
         np.nanmax(marginal.at_mass(_MASSES_EV, delta_n, scenario), axis=1), at_edge.max(axis=1)
     )

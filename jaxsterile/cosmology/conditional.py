@@ -9,6 +9,7 @@ from jaxtyping import Array, Float
 from jaxsterile.cosmology.emulator import Emulator
 from jaxsterile.cosmology.likelihood import Likelihood
 from jaxsterile.cosmology.parameters import Cosmology
+from jaxsterile.runs.precision import matmul
 
 Others = Float[Array, " 7"]
 """The emulator's six offsets, then r."""
@@ -44,8 +45,8 @@ def conditional_fit(
             lambda others: residuals_at(emulator, data, others, m_eff_ev, delta_n_eff), at
         )
         slopes = jax.vmap(linear)(jnp.eye(7))
-        covariance = jnp.linalg.inv(slopes @ slopes.T)
-        vertex = at - covariance @ (slopes @ residuals)
+        covariance = jnp.linalg.inv(matmul(slopes, slopes.T))
+        vertex = at - matmul(covariance, matmul(slopes, residuals))
         move = vertex - covariance[6] / covariance[6, 6] * jnp.minimum(vertex[6], 0) - at
         return Parabola(
             vertex, covariance, at + move / jnp.maximum(abs(move).max() / _LONGEST_STEP, 1)

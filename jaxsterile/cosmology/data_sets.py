@@ -3,6 +3,7 @@
 import importlib
 import itertools
 import pkgutil
+from collections.abc import Sequence
 from functools import cache
 
 import equinox as eqx
@@ -17,6 +18,10 @@ from jaxsterile.errors import InputError
 from jaxsterile.experiments import Source
 from jaxsterile.experiments.files import Release
 from jaxsterile.experiments.registry import expand_names
+from jaxsterile.runs.checks import flattened
+
+Names = str | Sequence[str]
+"""A name, several joined by +, or a list of them."""
 
 _SET1 = ["plik_2015_tt", "low_ell_2015_tt", "tau_prior", "lensing_2018", "boss_dr11"]
 _PLANCK_2018 = ["plik_2018", "low_ell_2018", "lensing_2018"]
@@ -47,10 +52,10 @@ def entries() -> dict[str, Entry]:
     return {entry.source.name: entry for entry in itertools.chain(*found)}
 
 
-def resolve(*names: str) -> list[Entry]:
+def resolve(*names: Names) -> list[Entry]:
     """The likelihoods that these names stand for, each once and in the catalogue's order."""
     known = DATA_SETS | {name: [name] for name in entries()}
-    wanted = expand_names(names, known, "data set or likelihood")
+    wanted = expand_names(flattened(names), known, "data set or likelihood")
     chosen = [entry for name, entry in entries().items() if name in wanted]
     for left, right in itertools.combinations(chosen, 2):
         if shared := set(left.measures) & set(right.measures):
@@ -61,7 +66,7 @@ def resolve(*names: str) -> list[Entry]:
     return chosen
 
 
-def load(*names: str, sampling: Sampling = AT_KNOTS) -> DataSet:
+def load(*names: Names, sampling: Sampling = AT_KNOTS) -> DataSet:
     """The named data sets and likelihoods, combined. Their files download on first use."""
     chosen = resolve(*names)
     for entry in chosen:

@@ -17,6 +17,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxsterile.cosmology.parameters import NEUTRINO_DENSITY_EV, Cosmology, effective_mass_ev
 from jaxsterile.cosmology.theory import KNOTS, MULTIPOLES, REDSHIFTS, SPECTRA, Theory
+from jaxsterile.runs.precision import matmul
 
 MOST_DELTA_N_EFF = 2.0
 MOST_M_EFF_EV = 3.0
@@ -34,9 +35,6 @@ _OUTPUT_SIZES = dict.fromkeys(SPECTRA, len(KNOTS)) | {
     "sigma8": 1,
     "omega_m": 1,
 }
-_PAIRS, _TRIPLES = (
-    np.array(list(itertools.combinations_with_replacement(range(6), order))) for order in (2, 3)
-)
 _TAU = 3
 
 
@@ -61,7 +59,7 @@ class Emulator(eqx.Module):
         points = Cosmology(*np.transpose(cosmologies))
         ridge_terms, standard = jax.vmap(_ridge_terms)(points), jax.vmap(_standard)(points)
         ridge = np.linalg.lstsq(ridge_terms, standard)[0]
-        spread = np.linalg.cholesky(np.cov(standard - ridge_terms @ ridge, rowvar=False))
+        spread = np.linalg.cholesky(np.cov(standard - matmul(ridge_terms, ridge), rowvar=False))
         frame = cls(ridge, spread, np.zeros((0, 0)), np.zeros((0, 0)))
 
         terms, degrees = jax.vmap(frame._terms)(points)
@@ -86,19 +84,20 @@ class Emulator(eqx.Module):
 
     def __call__(self, cosmology: Cosmology) -> Theory:
         """The theory at one point, unchecked."""
-        flat = self._terms(cosmology)[0] @ self.weights
+        flat = matmul(self._terms(cosmology)[0], self.weights)
         raw = dict(zip(_OUTPUT_SIZES, _split(flat, list(_OUTPUT_SIZES.values())), strict=True))
         theory = {name: jnp.exp(values).squeeze() for name, values in raw.items()}
         theory["te"] = raw["te"] * jnp.sqrt(theory["tt"] * theory["ee"])
         theory["distance_mpc"] = jnp.pad(theory["distance_mpc"], (1, 0))
-        tensors = self._tensor_terms(cosmology)[0] @ self.tensor_weights * _tensor_scale(cosmology)
+        tensors = matmul(self._tensor_terms(cosmology)[0], self.tensor_weights)
+        tensors *= _tensor_scale(cosmology)
         for name, added in zip(_TENSOR_SPECTRA, tensors.reshape(4, -1), strict=True):
             theory[name] += added
         return theory
 
     def offsets(self, cosmology: Cosmology) -> Float[Array, " 6"]:
         """The standard parameters' distance from the ridge, whitened."""
-        shift = _standard(cosmology) - _ridge_terms(cosmology) @ self.ridge
+        shift = _standard(cosmology) - matmul(_ridge_terms(cosmology), self.ridge)
         return jax.scipy.linalg.solve_triangular(self.spread, shift, lower=True)
 
     def cosmology(
@@ -106,9 +105,8 @@ class Emulator(eqx.Module):
     ) -> Cosmology:
         """The inverse of `offsets`. It shears the parameters, so flat priors stay flat."""
         sterile = Cosmology(r=r, m_eff_ev=m_eff_ev, delta_n_eff=delta_n_eff)
-        omega_b, cold, theta, tau, damped, n_s = (
-            _ridge_terms(sterile) @ self.ridge + self.spread @ offsets
-        )
+        on_ridge = matmul(_ridge_terms(sterile), self.ridge)
+        omega_b, cold, theta, tau, damped, n_s = on_ridge + matmul(self.spread, offsets)
         omega_c = cold - _cold_share(sterile)
         return Cosmology(omega_b, omega_c, theta, tau, damped + 2 * tau, n_s, *sterile[6:])
 
@@ -131,13 +129,14 @@ class Emulator(eqx.Module):
     def _terms(self, cosmology: Cosmology) -> tuple[Float[Array, " terms"], np.ndarray]:
         """The polynomial's terms, and roughly the order of smallness of each."""
         u = self.offsets(cosmology) / 3
-        pairs, log_tau = u[_PAIRS].prod(axis=1), jnp.log(jnp.maximum(cosmology.tau, 0.005) / 0.08)
+        pairs = _monomials(u, 2)
+        log_tau = jnp.log(jnp.maximum(cosmology.tau, 0.005) / 0.08)
         w, shapes = _sterile_terms(cosmology)
         return _with_degrees(
             (0, jnp.ones(1)),
             (1, u),
             (2, pairs),
-            (3, u[_TRIPLES].prod(axis=1)),
+            (3, _monomials(u, 3)),
             (1, log_tau[None]),  # Polarisation at low multipoles goes as a power of tau.
             (3, jnp.append(log_tau ** jnp.arange(2, 4), u * log_tau)),
             (1, w * shapes),
@@ -165,6 +164,13 @@ def heaviest_ev(delta_n_eff: Any) -> Any:
     """The largest m_eff of the region."""
     thermal = effective_mass_ev(MOST_THERMAL_MASS_EV, delta_n_eff)
     return (jnp if isinstance(thermal, jax.Array) else np).minimum(thermal, MOST_M_EFF_EV)
+
+
+def _monomials(u: Float[Array, " 6"], degree: int) -> Float[Array, " monomials"]:
+    """Every product of `degree` factors from u."""
+    # Made anew for each trace: JAX ties a NumPy array to the precision at which it first met it.
+    factors = np.array(list(itertools.combinations_with_replacement(range(len(u)), degree)))
+    return u[factors].prod(axis=1)
 
 
 def _velocity_mass_ev(cosmology: Cosmology) -> Array:

@@ -19,6 +19,7 @@ from scipy.stats import qmc
 
 from jaxsterile.cosmology import data_sets
 from jaxsterile.cosmology.conditional import conditional_fit, residuals_at
+from jaxsterile.cosmology.data_sets import Names
 from jaxsterile.cosmology.emulator import (
     MOST_DELTA_N_EFF,
     MOST_M_EFF_EV,
@@ -30,7 +31,8 @@ from jaxsterile.cosmology.model import SHIPPED, CosmologyLikelihood, cosmology_p
 from jaxsterile.cosmology.parameters import STANDARD_N_EFF, effective_mass_ev, is_within_priors
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.runs.checks import checked_level
+from jaxsterile.runs.checks import checked_level, own_array
+from jaxsterile.runs.precision import matmul
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import Result
 from jaxsterile.runs.workers import in_threads
@@ -67,9 +69,7 @@ class MarginalLikelihood(Result, kind="marginal_likelihood"):
         self, m_eff_ev: ArrayLike, delta_n_eff: ArrayLike
     ) -> Float[np.ndarray, "..."]:
         """ln L at points that broadcast. It is NaN outside the emulator's region."""
-        m_eff, delta_n = np.broadcast_arrays(
-            np.asarray(m_eff_ev, float), np.asarray(delta_n_eff, float)
-        )
+        m_eff, delta_n = _states("m_eff_ev", m_eff_ev, delta_n_eff)
         within = np.clip(delta_n, 0, MOST_DELTA_N_EFF)
         share = m_eff / np.maximum(heaviest_ev(within), 1e-300)
         place = within**0.5, np.clip(share, 0, 1) ** 0.5
@@ -81,8 +81,8 @@ class MarginalLikelihood(Result, kind="marginal_likelihood"):
         self, m_s_ev: ArrayLike, delta_n_eff: ArrayLike, scenario: str = "thermal"
     ) -> Float[np.ndarray, "..."]:
         """ln L at a physical mass, for a `thermal` or a Dodelson-Widrow (`dw`) state."""
-        m_eff = effective_mass_ev(np.asarray(m_s_ev, float), np.abs(delta_n_eff), scenario)
-        return self.at_effective_mass(m_eff, delta_n_eff)
+        m_s, delta_n = _states("m_s_ev", m_s_ev, delta_n_eff)
+        return self.at_effective_mass(effective_mass_ev(m_s, abs(delta_n), scenario), delta_n)
 
     def limits(self, level: float = 0.95) -> dict[str, float]:
         """Upper limits on N_eff and on m_eff in eV, for flat priors and thermal masses to 10 eV."""
@@ -116,14 +116,29 @@ class MarginalLikelihood(Result, kind="marginal_likelihood"):
         ]
 
 
-def shipped_name(*names: str) -> str | None:
+def _states(
+    mass_name: str, mass_ev: ArrayLike, delta_n_eff: ArrayLike
+) -> tuple[Float[np.ndarray, "..."], ...]:
+    """A caller's masses and Delta N_eff, in one shape."""
+    mass = own_array(mass_name, mass_ev)
+    delta_n = own_array("delta_n_eff", delta_n_eff)
+    try:
+        return np.broadcast_arrays(mass, delta_n)
+    except ValueError:
+        raise InputError(
+            f"{mass_name} of shape {mass.shape} and delta_n_eff of shape {delta_n.shape} "
+            "do not broadcast"
+        ) from None
+
+
+def shipped_name(*names: Names) -> str | None:
     """The data set with a shipped table that these names amount to, if any."""
     chosen = data_sets.resolve(*names)
     return next((name for name in data_sets.DATA_SETS if data_sets.resolve(name) == chosen), None)
 
 
 def marginal_likelihood(
-    *names: str, recompute: bool = False, progress: bool = True
+    *names: Names, recompute: bool = False, progress: bool = True
 ) -> MarginalLikelihood:
     """That of some data sets or likelihoods (default: `current`).
 
@@ -182,7 +197,7 @@ def _integrals(
         root = _WIDENING * jnp.linalg.cholesky(covariance[::-1, ::-1])
         log_kept = log_ndtr(vertex[6] / root[0, 0])
         normals = ndtri(uniform).at[:, 0].set(-ndtri(uniform[:, 0] * jnp.exp(log_kept)))
-        others = vertex + (normals @ root.T)[:, ::-1]
+        others = vertex + matmul(normals, root.T)[:, ::-1]
         log_proposal = -jnp.sum(normals**2, axis=1) / 2 - jnp.log(jnp.diag(root)).sum() - log_kept
 
         def log_density(at: Array) -> Array:

@@ -15,14 +15,15 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsterile.cosmology import data_sets
-from jaxsterile.cosmology.data_sets import DataSet
+from jaxsterile.cosmology.data_sets import DataSet, Names
 from jaxsterile.cosmology.emulator import Emulator
 from jaxsterile.cosmology.parameters import Cosmology
 from jaxsterile.cosmology.theory import AT_KNOTS, MULTIPOLES, SPECTRA, Theory
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Source
 from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.runs.precision import for_tracing
+from jaxsterile.runs.checks import checked_number, own_array
+from jaxsterile.runs.precision import for_tracing, matmul
 from jaxsterile.runs.results import Result
 
 SHIPPED = Path(str(resources.files(__package__) / "shipped"))
@@ -50,7 +51,7 @@ def emulate(cosmology: Cosmology) -> Theory:
     """What CAMB would predict at one point. Spectra run from l = 2 to 2508."""
     theory = _theory(for_tracing(shipped_emulator()), _checked(cosmology))
     spline = AT_KNOTS.at(MULTIPOLES)
-    return theory | {name: spline @ theory[name] for name in SPECTRA}
+    return theory | {name: matmul(spline, theory[name]) for name in SPECTRA}
 
 
 class CosmologyLikelihood(eqx.Module):
@@ -74,7 +75,7 @@ class CosmologyLikelihood(eqx.Module):
         return f"Cosmological likelihood: {', '.join(parts)}"
 
 
-def load(*names: str) -> CosmologyLikelihood:
+def load(*names: Names) -> CosmologyLikelihood:
     """The named data sets and likelihoods, combined. Their files download on first use."""
     return CosmologyLikelihood(shipped_emulator(), data_sets.load(*names))
 
@@ -89,15 +90,25 @@ def cosmology_provenance(sources: tuple[Source, ...], **settings: Any) -> Proven
 
 
 def _checked(cosmology: Cosmology) -> Cosmology:
-    if not isinstance(cosmology, Cosmology) or any(map(np.ndim, cosmology)):
+    """One point, of floats and tracers. Without tracers it must lie in the emulator's region."""
+    if not isinstance(cosmology, Cosmology):
         raise InputError(f"expected one point, as a Cosmology, but got {cosmology!r}")
-    if not any(isinstance(each, jax.core.Tracer) for each in cosmology):
-        for condition, holds in _conditions(for_tracing(shipped_emulator()), cosmology).items():
-            if not holds:
-                raise InputError(
-                    f"the point is outside the emulator's region, which needs {condition}"
-                )
+    cosmology = Cosmology(*map(_checked_parameter, Cosmology._fields, cosmology))
+    if any(isinstance(each, jax.core.Tracer) for each in cosmology):
+        return cosmology
+    with jax.core.eval_context():  # A fixed point is checked now, even within a caller's `jit`.
+        conditions = _conditions(for_tracing(shipped_emulator()), cosmology)
+    for condition, holds in conditions.items():
+        if not holds:
+            raise InputError(f"the point is outside the emulator's region, which needs {condition}")
     return cosmology
+
+
+def _checked_parameter(name: str, value: Any) -> float | Float[Array, ""]:
+    is_traced = isinstance(value, jax.core.Tracer)
+    if (value if is_traced else own_array(name, value)).ndim:
+        raise InputError(f"{name} must be one number: use jax.vmap for a batch of points")
+    return jnp.asarray(value, float) if is_traced else checked_number(name, value)
 
 
 _conditions = jax.jit(Emulator.conditions)

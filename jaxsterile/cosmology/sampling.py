@@ -9,12 +9,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsterile.cosmology.conditional import conditional_fit
+from jaxsterile.cosmology.data_sets import Names
 from jaxsterile.cosmology.emulator import MOST_DELTA_N_EFF, MOST_OFFSET, MOST_R, heaviest_ev
 from jaxsterile.cosmology.model import cosmology_provenance, load
 from jaxsterile.cosmology.parameters import STANDARD_N_EFF, Cosmology, is_within_priors
 from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.runs.checks import checked_count, checked_level, checked_seed
+from jaxsterile.runs.precision import for_tracing, matmul
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import Result
 
@@ -68,15 +70,15 @@ class CosmologyPosterior(Result, kind="cosmology_posterior"):
 
 
 def posterior(
-    *names: str, samples: int = 2000, seed: int = 0, progress: bool = True
+    *names: Names, samples: int = 2000, seed: int = 0, progress: bool = True
 ) -> CosmologyPosterior:
     """Sample some data sets or likelihoods (default: `current`), to `samples` effective samples."""
     from numpyro.infer.hmc import hmc  # It is slow to import.
 
-    from jaxsterile.bayesian.chains import Chains, faults
+    from jaxsterile.bayesian.chains import Chains, checks_after, faults
 
     samples, seed = checked_count("samples", samples, 400, 200_000), checked_seed(seed)
-    likelihood = load(*names or ["current"])
+    likelihood = for_tracing(load(*names or ["current"]))
     emulator, data = likelihood.emulator, likelihood.data
     with jax.enable_x64(True):
         typical = jax.jit(conditional_fit)(emulator, data, *_TYPICAL_STATE)
@@ -90,7 +92,7 @@ def posterior(
                 jax.nn.log_sigmoid(z[6:]) + jax.nn.log_sigmoid(-z[6:])
             ) + jnp.log(heaviest)
             return emulator.cosmology(
-                centre + root @ z[:6], r, share * heaviest, delta_n
+                centre + matmul(root, z[:6]), r, share * heaviest, delta_n
             ), log_jacobian
 
         def potential(z: Array) -> Array:
@@ -110,7 +112,7 @@ def posterior(
             def once(states: Any, _: None) -> tuple[Any, Any]:
                 states = jax.vmap(step)(states)
                 cosmology = jax.vmap(point)(states.z)[0]
-                offset = jnp.linalg.norm(centre + states.z[:, :6] @ root.T, axis=1)
+                offset = jnp.linalg.norm(centre + matmul(states.z[:, :6], root.T), axis=1)
                 return states, (cosmology, offset, states.diverging)
 
             return jax.lax.scan(once, states, length=_ROUND)
@@ -124,10 +126,12 @@ def posterior(
                 states, _ = jax.block_until_ready(advance_chains(states))
                 advance(_ROUND)
         with progress_bar("Effective samples", samples, show=progress) as advance:
-            shown, most_draws = 0, _MOST_DRAWS_PER_EFFECTIVE * max(samples, _SAMPLES_FOR_R_HAT)
-            for _ in range(-(-most_draws // (_CHAINS * _ROUND))):
-                states, history = advance_chains(states)
-                kept.append(jax.device_get(history))
+            shown = 0
+            most_draws = _MOST_DRAWS_PER_EFFECTIVE * max(samples, _SAMPLES_FOR_R_HAT)
+            for rounds in checks_after(samples, most_draws, _CHAINS * _ROUND):
+                while len(kept) < rounds:
+                    states, history = advance_chains(states)
+                    kept.append(jax.device_get(history))
                 visited, offsets, diverged = jax.tree.map(
                     lambda *each: np.concatenate(each).T, *kept
                 )

@@ -1,11 +1,15 @@
 """The marginal likelihood of a sterile state, and the two tests against short baselines."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
+from jaxtyping import Float
 from matplotlib.axes import Axes
 
 from jaxsterile.bayesian.result import JEFFREYS_SCALE
 from jaxsterile.cosmology import CosmologyTest, MarginalLikelihood
-from jaxsterile.cosmology.comparison import THREE_SIGMA_CHI2
+from jaxsterile.cosmology.comparison import SHOWN_ROWS, THREE_SIGMA_CHI2
 from jaxsterile.cosmology.emulator import (
     MOST_DELTA_N_EFF,
     MOST_M_EFF_EV,
@@ -13,19 +17,22 @@ from jaxsterile.cosmology.emulator import (
     heaviest_ev,
 )
 from jaxsterile.cosmology.parameters import checked_scenario
+from jaxsterile.errors import InputError
 from jaxsterile.plots.plane import add_legend, axes_or_new, name_experiments
 
 _DELTA_N = r"$\Delta N_\mathrm{eff}$"
 _SCENARIOS = {"thermal": ("Thermal", "solid"), "dw": ("Dodelson-Widrow", "dashed")}
 _CONTOUR_CHI2 = (2.30, 6.18, 11.83)
-_SLICES = (0.1, 0.3, 0.6, 1.0)
 _DEEPEST_SHOWN = 12.0
+_FAR_BELOW = -1e3
+_NO_SIGNAL_COLOUR = "#f0dcb4"
 
 
 def marginal_likelihood(
     result: MarginalLikelihood, ax: Axes | None = None, *, scenario: str | None = None
 ) -> Axes:
     """ln L against Delta N_eff and m_eff, or against the physical mass of a `scenario`."""
+    _check_kind(result, MarginalLikelihood)
     delta_n = MOST_DELTA_N_EFF * np.linspace(0, 1, 300) ** 2
     mass = (MOST_THERMAL_MASS_EV if scenario else MOST_M_EFF_EV) * np.linspace(0, 1, 300) ** 2
     values = (
@@ -66,34 +73,62 @@ def marginal_likelihood(
 
 
 def mass_likelihoods(result: CosmologyTest, ax: Axes | None = None) -> Axes:
-    """Cosmology's likelihood of the mass at four Delta N_eff, beside the short-baseline one."""
-    mass, ax = np.geomspace(0.1, MOST_THERMAL_MASS_EV, 300), axes_or_new(ax, height_inches=5.2)
-    for number, delta_n in enumerate(_SLICES):
+    """Cosmology's likelihood of the mass at four Delta N_eff, beside the short-baseline one.
+
+    Bars above the curves show which masses carry the result's two tests.
+    """
+    _check_kind(result, CosmologyTest)
+    ax = axes_or_new(ax, height_inches=5.8)
+    mass = MOST_THERMAL_MASS_EV * np.linspace(0, 1, 400) ** 3
+    peaks = [0.0]
+    for number, delta_n in enumerate(result.delta_n_eff[list(SHOWN_ROWS)]):
         for scenario, (_, style) in _SCENARIOS.items():
             label = f"Delta N_eff = {delta_n:g}" if scenario == "thermal" else None
-            ax.plot(
-                mass,
-                result.marginal.at_mass(mass, delta_n, scenario),
-                f"C{number}",
-                ls=style,
-                label=label,
-            )
+            curve = result.marginal.at_mass(mass, delta_n, scenario)
+            ax.plot(mass, curve, f"C{number}", ls=style, label=label)
+            peaks.append(np.nanmax(curve))
     ax.plot([], [], "k--", label="Dodelson-Widrow")
-    top, own = (
-        max(np.nanmax(line.get_ydata(), initial=0) for line in ax.lines),
-        result.short_baseline,
-    )
-    shape = np.maximum(own.log_likelihood - own.log_likelihood.max(), -1e3)
-    ax.stairs(shape, own.edges_ev, baseline=-1e3, color="0.8", fill=True, label="Short baselines")
-    ax.set(xscale="log", xlim=mass[[0, -1]], ylim=(-_DEEPEST_SHOWN, top + 1), xlabel="$m_s$ [eV]")
-    ax.set_ylabel("ln L, less that of no sterile state")
-    name_experiments(ax, result.provenance)
+
+    own = result.short_baseline
+    shape = np.maximum(-own.delta_chi2 / 2, _FAR_BELOW)
+    fill = partial(ax.stairs, edges=own.edges_ev, baseline=_FAR_BELOW, fill=True)
+    fill(shape, color="0.8", label="Short baselines")
+    if own.has_no_signal.any():
+        without_signal = np.where(own.has_no_signal, shape, _FAR_BELOW)
+        fill(without_signal, color=_NO_SIGNAL_COLOUR, label="Short baselines, no signal")
+
+    # Every curve's peak stays in view, since the lowest may carry the answer.
+    bottom = min(-_DEEPEST_SHOWN, min(peaks) - _DEEPEST_SHOWN / 2)
+    spacing = (max(peaks) - bottom) / 25
+    heights = max(peaks) + spacing * np.arange(len(SHOWN_ROWS), 0, -1)
+    _mark_carrying_masses(result, heights, ax)
+    ax.set_xscale("symlog", linthresh=0.1, linscale=0.4, subs=range(2, 10))
+    ax.xaxis.set_major_formatter("{x:g}")
+    ax.set(xlim=mass[[0, -1]], ylim=(bottom, heights[0] + spacing))
+    ax.set_xlabel("$m_s$ [eV] (linear below 0.1)")
+    ax.set_ylabel("Cosmology: ln L, less that of no sterile state")
+    ax.secondary_yaxis("right").set_ylabel("Short baselines: ln L, less its maximum")
+    name_experiments(ax, result.provenance, label_inches=0.6)
     add_legend(ax)
     return ax
 
 
+def _mark_carrying_masses(
+    result: CosmologyTest, heights: Float[np.ndarray, " shown_rows"], ax: Axes
+) -> None:
+    masses = result.carrying_masses
+    bar: dict[str, Any] = {"lw": 5, "alpha": 0.5, "solid_capstyle": "butt"}
+    for number, (row, height) in enumerate(zip(SHOWN_ROWS, heights, strict=True)):
+        ax.plot([masses.low_ev[row], masses.high_ev[row]], [height, height], f"C{number}", **bar)
+        ax.plot(masses.shared_mass_ev[row], height, f"C{number}o", ms=5, clip_on=False)
+    scenario, _ = _SCENARIOS[result.scenario]
+    ax.plot([], [], "k", label=f"90% of the Bayes factor ({scenario})", **bar)
+    ax.plot([], [], "ko", ms=5, label="Mass of the consistency test")
+
+
 def bayes_factor(result: CosmologyTest, ax: Axes | None = None) -> Axes:
     """The updating Bayes factor, with the Jeffreys scale. Draw several on one `ax` to compare."""
+    _check_kind(result, CosmologyTest)
     ax = _curves(result, result.log_bayes_factor, result.log_bayes_factor_at_edge, ax)
     for threshold, _ in JEFFREYS_SCALE:
         for sign in (-1, 1):
@@ -104,6 +139,7 @@ def bayes_factor(result: CosmologyTest, ax: Axes | None = None) -> Axes:
 
 def consistency(result: CosmologyTest, ax: Axes | None = None) -> Axes:
     """How far cosmology and short baselines disagree on the mass."""
+    _check_kind(result, CosmologyTest)
     ax = _curves(result, result.consistency_delta_chi2, result.consistency_delta_chi2_at_edge, ax)
     for value in (1, 4, THREE_SIGMA_CHI2):
         ax.axhline(value, color="0.85", lw=0.7, zorder=0)
@@ -119,7 +155,21 @@ def _curves(
     if not np.allclose(values, at_edge, atol=0.02):
         label = "If as at the emulator's edge beyond it"
         ax.plot(result.delta_n_eff, at_edge, ":", color=line.get_color(), label=label)
+    if (without_signal := result.carrying_masses.is_mostly_without_signal).any():
+        ax.plot(
+            result.delta_n_eff,
+            np.where(without_signal, values, np.nan),
+            color=_NO_SIGNAL_COLOUR,
+            lw=8,
+            zorder=1,
+            label="From masses with no short-baseline signal",
+        )
     ax.set(xlabel=_DELTA_N, xlim=(0, 1))
     name_experiments(ax, result.provenance)
     add_legend(ax)
     return ax
+
+
+def _check_kind(result: object, wanted: type) -> None:
+    if not isinstance(result, wanted):
+        raise InputError(f"this figure needs a {wanted.__name__}, not a {type(result).__name__}")

@@ -11,6 +11,7 @@ from jaxsterile.cosmology.parameters import Cosmology
 from jaxsterile.cosmology.theory import SPEED_OF_LIGHT_KM_S, Sampling, Theory, at_redshifts
 from jaxsterile.experiments import Source
 from jaxsterile.experiments.files import Release
+from jaxsterile.runs.precision import matmul
 
 _KINDS = ("DM", "DH", "DV", "DA", "H")
 _DR11_SOUND_HORIZON_MPC, _DR12_SOUND_HORIZON_MPC = 149.28, 147.78
@@ -28,12 +29,12 @@ class Distances(Likelihood):
 
     def residuals(self, theory: Theory, cosmology: Cosmology) -> Float[Array, " residuals"]:
         scale = self.fiducial_mpc / theory["r_drag_mpc"]
-        comoving = self.interpolation @ theory["distance_mpc"] * scale
-        hubble = self.interpolation @ theory["hubble"] / scale
+        comoving = matmul(self.interpolation, theory["distance_mpc"]) * scale
+        hubble = matmul(self.interpolation, theory["hubble"]) / scale
         radial = SPEED_OF_LIGHT_KM_S / hubble
         volume = jnp.cbrt(self.redshifts * comoving**2 * radial)
         every_kind = jnp.stack([comoving, radial, volume, comoving / (1 + self.redshifts), hubble])
-        return self.whiten @ (self.data - every_kind[self.kinds, jnp.arange(len(self.data))])
+        return matmul(self.whiten, self.data - every_kind[self.kinds, jnp.arange(len(self.data))])
 
 
 def _distances(

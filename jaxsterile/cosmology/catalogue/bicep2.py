@@ -9,6 +9,7 @@ from jaxsterile.cosmology.parameters import Cosmology
 from jaxsterile.cosmology.theory import Sampling, Theory
 from jaxsterile.experiments import Source
 from jaxsterile.experiments.files import Release
+from jaxsterile.runs.precision import matmul
 
 _BB_AMONG_SIX_SPECTRA = slice(2, None, 6)
 _SERIES_WITHIN = 1e-3
@@ -24,13 +25,13 @@ class BModes(Likelihood):
     whiten: Float[np.ndarray, "bins bins"]
 
     def residuals(self, theory: Theory, cosmology: Cosmology) -> Float[Array, " residuals"]:
-        excess = self.measured / (self.windows @ theory["bb"] + self.noise) - 1
+        excess = self.measured / (matmul(self.windows, theory["bb"]) + self.noise) - 1
         # The root's gradient is 0 / 0 at no excess, where a series takes over.
         is_small = abs(excess) < _SERIES_WITHIN
         safe = jnp.where(is_small, 1.0, excess)
         ratio = jnp.sqrt(2 * (safe - jnp.log1p(safe))) / abs(safe)
         series = 1 - excess / 3 + 7 * excess**2 / 36
-        return self.whiten @ (self.fiducial * excess * jnp.where(is_small, series, ratio))
+        return matmul(self.whiten, self.fiducial * excess * jnp.where(is_small, series, ratio))
 
 
 def _build(sampling: Sampling) -> BModes:

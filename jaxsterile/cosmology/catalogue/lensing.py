@@ -10,6 +10,7 @@ from jaxsterile.cosmology.parameters import Cosmology
 from jaxsterile.cosmology.theory import Sampling, Theory
 from jaxsterile.experiments import Source
 from jaxsterile.experiments.files import Release
+from jaxsterile.runs.precision import matmul
 
 _STEM = "smicadx12_Dec5_ftl_mv2_ndclpp_p_teb_consext8"
 
@@ -21,7 +22,7 @@ class Lensing(Likelihood):
     data: Float[np.ndarray, " bins"]
 
     def residuals(self, theory: Theory, cosmology: Cosmology) -> Float[Array, " residuals"]:
-        return self.data - self.windows @ theory["pp"]
+        return self.data - matmul(self.windows, theory["pp"])
 
 
 def _window(path: Path, sampling: Sampling) -> Float[np.ndarray, " multipoles"]:

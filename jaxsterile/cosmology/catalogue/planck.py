@@ -15,6 +15,7 @@ from jaxsterile.cosmology.parameters import Cosmology
 from jaxsterile.cosmology.theory import Sampling, Theory
 from jaxsterile.experiments import Source
 from jaxsterile.experiments.files import Release
+from jaxsterile.runs.precision import matmul
 
 _PLIK_BINS = {"tt": 215, "te": 199, "ee": 199}
 _PLIK_VERSIONS = {2015: 18, 2018: 22}
@@ -31,9 +32,9 @@ class BinnedSpectra(Likelihood):
     calibration_error: float
 
     def residuals(self, theory: Theory, cosmology: Cosmology) -> Float[Array, " residuals"]:
-        model = self.windows @ jnp.concatenate([theory[name] for name in self.spectra])
+        model = matmul(self.windows, jnp.concatenate([theory[name] for name in self.spectra]))
         shift = 2 * self.calibration_error * model
-        pull = shift @ (self.data - model) / (1 + shift @ shift)
+        pull = matmul(shift, self.data - model) / (1 + matmul(shift, shift))
         return jnp.append(self.data - model - pull * shift, pull)
 
 
@@ -46,7 +47,7 @@ class LogNormalBins(Likelihood):
     sigma: Float[np.ndarray, " bins"]
 
     def residuals(self, theory: Theory, cosmology: Cosmology) -> Float[Array, " residuals"]:
-        means = jnp.concatenate([self.windows[name] @ theory[name] for name in ("tt", "ee")])
+        means = jnp.concatenate([matmul(self.windows[name], theory[name]) for name in ("tt", "ee")])
         # Completing the square takes in the density's factor 1 / x.
         return (jnp.log(means - self.offset) - self.mu) / self.sigma + self.sigma
 
