@@ -55,7 +55,7 @@ class Denoiser(Network):
             condition.logits - (offsets**2 / variances + jnp.log(variances)) / 2
         )
         along = jnp.sum(shares * (_CENTRES + signal * (_VARIANCES - 1) * offsets / variances))
-        extras = [signal, noise, jnp.log(noise + 0.03) / 2, noise * along, shares @ _CENTRES]
+        extras = [signal, noise, jnp.log(noise + 0.03) / 2, noise * along, matmul(shares, _CENTRES)]
         inputs = [
             blurred,
             jnp.tanh(2 * blurred),

@@ -160,9 +160,8 @@ class MatchedFilter(Summary):
         allowed = Sterile(1.0, 10 ** jnp.asarray(self.log10_bounds)[:, 1]).sin2_2theta_ee
         nearest = self._template(x, jnp.clip(amplitude, *jnp.asarray(allowed)))[0]
         misfit = jnp.sum((whitened - nearest) ** 2) + jnp.sum(unmatched**2)
-        misfit /= 1 + LOST_SHARE**2 * (nearest @ nearest) / len(
-            data
-        )  # What the cut rank leaves over.
+        # What the cut rank leaves over.
+        misfit /= 1 + LOST_SHARE**2 * matmul(nearest, nearest) / len(data)
         mixing = self._mixing_warp(frame, x)
         features = [
             *dm2_features(x, spread, width, strength),
@@ -206,16 +205,20 @@ class MatchedFilter(Summary):
             x, amplitude = best.x + best.move, best.amplitude + best.change
             template, along_x, along_a = self._template(x, amplitude)
             residual = whitened - template
-            xx, xa, aa = along_x @ along_x + 1, along_x @ along_a, along_a @ along_a + 1e-6
+            xx = matmul(along_x, along_x) + 1
+            xa = matmul(along_x, along_a)
+            aa = matmul(along_a, along_a) + 1e-6
             curvature = jnp.maximum(xx - xa**2 / aa, 1)
-            move = jnp.clip((along_x - along_a * xa / aa) @ residual / curvature, -reach, reach)
-            wanted = amplitude + (along_a @ residual - xa * move) / aa
+            move = jnp.clip(
+                matmul(along_x - along_a * xa / aa, residual) / curvature, -reach, reach
+            )
+            wanted = amplitude + (matmul(along_a, residual) - xa * move) / aa
             change = jnp.clip(wanted, amplitude / 4, 1) - amplitude
-            move = jnp.clip((along_x @ residual - xa * change) / xx, -reach, reach)
+            move = jnp.clip((matmul(along_x, residual) - xa * change) / xx, -reach, reach)
             move = jnp.clip(x + move, *self.log10_bounds[:, 0]) - x
             tried = _Match(x, amplitude, curvature**-0.5, residual, move, change)
             retry = best._replace(move=best.move / 3, change=best.change / 3)
-            is_better = residual @ residual < best.residual @ best.residual
+            is_better = matmul(residual, residual) < matmul(best.residual, best.residual)
             return jax.tree.map(partial(jnp.where, is_better), tried, retry)
 
         amplitude = jnp.interp(jnp.maximum(sigmas, 0.5), self.responses[node], _AMPLITUDES)
@@ -228,8 +231,8 @@ class MatchedFilter(Summary):
         for _ in range(_AMPLITUDE_STEPS):
             amplitude = jnp.clip(amplitude, 0, 1)
             template, _, slope = self._template(x, amplitude)
-            error = (slope @ slope + 1e-4) ** -0.5
-            amplitude += slope @ (frame.whitened - template) * error**2
+            error = (matmul(slope, slope) + 1e-4) ** -0.5
+            amplitude += matmul(slope, frame.whitened - template) * error**2
         sigmas = jnp.exp(jnp.arcsinh(amplitude / error / 2))  # Always positive.
         top = jnp.minimum(sigmas * error, 1)
         lower = top / (1 + jax.lax.rsqrt(1 + sigmas**2))

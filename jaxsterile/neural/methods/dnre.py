@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxsterile.neural.network import Condition, Head, Network, Sizes, nearness
 from jaxsterile.neural.summary import KNOTS, Place, Scalar
+from jaxsterile.runs.precision import matmul
 
 _RIVALS = 7
 _LATTICES = {2: (2 * KNOTS, 40), 3: (KNOTS, 16, 16)}
@@ -37,7 +38,8 @@ class RatioClassifier(Network):
         inputs = jnp.concatenate(
             [condition.near(u), 4 * unit - 2, jnp.sin(phases), jnp.cos(phases)]
         )
-        return nearness(u) @ condition.logits + 4 * self.head(condition.embedding, inputs)[0]
+        along_dm2 = matmul(nearness(u), condition.logits)
+        return along_dm2 + 4 * self.head(condition.embedding, inputs)[0]
 
     def logit(self, condition: Condition, point: Place, rival: Place) -> Scalar:
         """ln(d / (1 - d))."""
