@@ -176,7 +176,8 @@ def _deviance(x: Bins, mean: Bins) -> Scalar:
     log_ratio = jnp.where(
         is_near,
         jnp.log1p(jnp.where(is_near, excess / mean, 0)),
-        jnp.log(jnp.where(x > 0, x, 1) / mean),
+        # The ratio's second derivative would overflow float32 where the mean vanishes.
+        jnp.log(jnp.where(x > 0, x, 1)) - jnp.log(mean),
     )
     return 2 * jnp.sum(x * log_ratio - excess)
 

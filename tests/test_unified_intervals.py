@@ -1,0 +1,103 @@
+"""Tables IV and X of Feldman and Cousins, "Unified approach to the classical statistical analysis
+of small signals", from trials of an experiment of one bin."""
+
+import jax
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import jaxsterile as js
+from jaxsterile.oscillation import Plane
+
+# 90% intervals. For n = 0 over b = 3 they print 1.08, by a rule of their own that keeps limits from
+# rising with the background. The construction itself gives 0.95.
+TABLE_IV = {
+    0.0: {0: (0, 2.44), 1: (0.11, 4.36), 2: (0.53, 5.91), 3: (1.10, 7.42), 5: (1.84, 9.99)},
+    3.0: {0: (0, 0.95), 1: (0, 1.88), 3: (0, 4.42), 6: (0.15, 8.47), 10: (2.63, 13.50)},
+}
+TABLE_X = {-2.0: (0, 0.40), 0.0: (0, 1.64), 2.0: (0.58, 3.64)}
+BEAM = {"channel": "mue", "baseline_m": 30, "baseline_spread_m": 2, "resolution_constant": 0.07}
+PLANE = Plane("mue")
+
+# 40,000 trials know a probability of 0.1 to 0.0015, which moves these edges by at most 0.03.
+TRIALS, MARGIN = 40_000, 0.1
+
+
+def assert_intervals(experiment, intervals):
+    """Just inside each edge the mean is allowed, and just outside it is not."""
+    probes = [
+        (x, edge + side * MARGIN * inwards, side > 0)
+        for x, edges in intervals.items()
+        for edge, inwards in zip(edges, (1, -1), strict=True)
+        for side in (1, -1)
+        if edge > 0
+    ]
+    data, means, is_inside = map(np.array, zip(*probes, strict=True))
+    full, null = experiment.expected(PLANE.with_amplitude(50.0, np.array([1.0, 0.0])))
+    points = PLANE.with_amplitude(50.0, means / float(full[0] - null[0]))
+    trials = js.run_trials(experiment, points, trials=TRIALS, progress=False)
+    lowest = {x: js.best_fit(experiment, [x]).best.chi2 for x in intervals}
+    observed = experiment.chi2(points, data[:, None]) - np.array([lowest[x] for x in data])
+    critical = trials.critical_values(0.9) + trials.provenance.tie_chi2
+    assert trials.failed_fits == 0
+    np.testing.assert_array_equal(observed <= critical, is_inside)
+
+
+def counter(background):
+    return js.from_arrays(
+        "one", **BEAM, edges_mev=[20, 52], statistics="poisson", events=200, background=background
+    )
+
+
+def test_no_events_over_no_background_give_2_44():
+    assert_intervals(counter(0.0), {0: TABLE_IV[0.0][0]})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("background", TABLE_IV)
+def test_table_iv(background):
+    assert_intervals(counter(background), TABLE_IV[background])
+
+
+@pytest.mark.slow
+def test_table_x():
+    gaussian = js.from_arrays("one", **BEAM, edges_mev=[20, 52], events=200, errors=1.0)
+    assert_intervals(gaussian, TABLE_X)
+
+
+@pytest.mark.parametrize("background", TABLE_IV)
+def test_the_quoted_table_is_the_exact_construction(background):
+    counts, means = np.arange(60), np.arange(0.0025, 15, 0.005)
+    chance = stats.poisson.pmf(counts, means[:, None] + background)
+    rank = np.argsort(-chance / stats.poisson.pmf(counts, np.maximum(counts, background)), axis=1)
+    ranked = np.take_along_axis(chance, rank, axis=1)
+    is_accepted = np.take_along_axis(ranked.cumsum(axis=1) - ranked < 0.9, rank.argsort(), axis=1)
+    for count, interval in TABLE_IV[background].items():
+        assert means[is_accepted[:, count]][[0, -1]] == pytest.approx(interval, abs=0.011)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("float64")
+def test_a_spectrum_without_background_against_closed_forms():
+    """Without background, the best amplitude at any dm2 is that which gives the observed total."""
+    spectrum = js.from_arrays(
+        "dump",
+        **BEAM,
+        edges_mev=np.linspace(20, 52, 9),
+        statistics="poisson",
+        events=200,
+        observed=[0, 0, 1, 0, 2, 0, 0, 0],
+    )
+    assert "lower bound" in str(js.best_fit(spectrum))
+    full = np.asarray(spectrum.expected(PLANE.with_amplitude(np.geomspace(0.01, 100, 2000), 1.0)))
+    generator = np.random.default_rng(0)
+    for shape in full[generator.integers(700, 2000, 30)]:
+        x = generator.poisson(4 * shape / shape.sum())
+        mean = np.minimum(x.sum() / full.sum(axis=1, keepdims=True), 1) * full + 1e-12
+        deviance = 2 * np.sum(mean - x + special.xlogy(x, x / mean), axis=1)
+        assert js.best_fit(spectrum, x).best.chi2 == pytest.approx(deviance.min(), abs=0.05)
+
+    log10 = np.linspace([-2, -3], [2, np.log10(0.5**0.5)], 801)[1::2].T
+    grid = PLANE.point(10 ** log10[0][:, None], 10 ** log10[1])
+    plain_sum = jax.nn.logsumexp(spectrum.log_likelihood(grid)) - np.log(400**2)
+    assert js.ExactPosterior(spectrum).log_evidence() == pytest.approx(float(plain_sum), abs=0.02)
