@@ -9,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxsterile as js
+from jaxsterile.experiments.own.lookup import Lookup
 from jaxsterile.experiments.own.matrices import read_matrix
+from jaxsterile.experiments.own.schema import Numbers
 
 HEADER = ["energy [MeV]", "ratio", "error"]
 CLEAN = "energy [MeV],ratio,error\n1.5,0.98,0.02\n2.5,1.01,0.03\n3.5,1,0.125\n"
@@ -127,11 +129,87 @@ def test_a_matrix_as_a_grid_or_as_labelled_rows(table_of, text):
     np.testing.assert_array_equal(matrix.array, [[4, 1, 0.5], [1, 3, 0], [0.5, 0, 2]])
 
 
+@pytest.mark.parametrize("separator", [",", ";", "\t", " ", "   "])
+@pytest.mark.parametrize("title", ["", "A title of four\n", "# a note\n\n"])
+@pytest.mark.parametrize(
+    "units",
+    [
+        ["MeV", "MeV", "-", "%"],
+        ["[MeV]", "[MeV]", "[-]", "[%]"],
+        ["(MeV)", "(MeV)", "1", "(%)"],
+    ],
+)
+def test_a_row_of_units_gives_the_columns_their_units(table_of, separator, title, units):
+    rows = [
+        ["low", "high", "ratio", "error"],
+        units,
+        ["1", "2", "0.5", "4"],
+        ["2", "inf", "2", "5"],
+    ]
+    table = table_of(title + "\n".join(map(separator.join, rows)))
+    assert [table.column(name).unit for name in rows[0]] == ["MeV", "MeV", "", "%"]
+    assert list(table["high [MeV]"]) == [2, np.inf]
+    errors = table.column("error").values(percent_of=table["ratio"])
+    np.testing.assert_allclose(errors.array, [0.02, 0.1])
+
+
+@pytest.mark.parametrize(
+    ("text", "units"),
+    [
+        ("n,energy,ratio\n,GeV,\n1,2,3\n", ["", "GeV", ""]),
+        ("n\tenergy\tratio\n\t(GeV)\n\n1\t2\t3\n", ["", "GeV", ""]),
+        (",n,energy,ratio\n,,GeV,per fission\n,1,2,3\n", ["", "GeV", "per fission"]),
+        ("n   energy   ratio\n    GeV\n1   2   3\n", ["", "GeV", ""]),
+        ("n   energy   ratio\n       GeV       %\n1   2   3\n", ["", "GeV", "%"]),
+        ("# n energy ratio\n# - GeV events/bin\n1 2 3\n", ["", "GeV", "events/bin"]),
+        ("n energy ratio\n# - [GeV] [a b]\n1 2 3\n", ["", "GeV", "a b"]),
+        ("n,energy,ratio\n-,m,counts\n# a note\n1,2,3\n", ["", "m", "counts"]),
+        ("n energy ratio\n# energies in GeV\n1 2 3\n", ["", "", ""]),
+        ("n,energy,ratio\n-,-,-\n1,2,3\n", ["", "", ""]),
+        ("n,energy,ratio\n(a),2,1\n", ["", "", ""]),
+        ("x,y\nkeV,m\n5,6\n\nn,energy,ratio\n-,GeV,-\n1,2,3\n", ["", "GeV", ""]),
+    ],
+)
+def test_units_with_gaps_in_comments_and_in_later_blocks(table_of, text, units):
+    table = table_of(text)
+    assert [table.column(name).unit for name in ("n", "energy", "ratio")] == units
+    assert list(table["energy"]) == [2]
+
+
+def test_a_header_that_looks_like_units_still_names_its_columns(table_of):
+    for title in ("", "Spectrum\n", "Spectrum,run three\n", "Spectrum,run three,top\n"):
+        assert list(table_of(f"{title}MeV,counts\n1,2\n")["counts"]) == [2]
+
+
+def test_a_labelled_first_row_under_units_is_data(table_of):
+    for header in ("name,x,y", "# name,x,y"):
+        assert list(table_of(f"{header}\n-,MeV,m\n# a note\na,1,2\nb,3,4\n")["y"]) == [2, 4]
+
+
+def test_units_that_are_unclear_are_refused(table_of):
+    with pytest.raises(js.InputError, match="row 2: nothing shows which columns these units"):
+        table_of("energy ratio error\nMeV %\n1 2 3\n")
+    with pytest.raises(js.InputError, match="another unit under its heading: 'GeV'"):
+        _ = table_of("energy [MeV],ratio\nGeV,-\n1,2\n").column("energy").unit
+
+
+def test_a_description_takes_its_units_from_their_row(tmp_path):
+    (tmp_path / "t.csv").write_text("low,high,ratio,error\nGeV,GeV,-,%\n0.3,inf,0.8,5\n")
+    lookup = Lookup(tmp_path / "mine.toml", "", "t.csv")
+    assert lookup.values("low", Numbers(column="low"), kind="energy").array == [300]
+    for high in (Numbers(column="high"), Numbers(values=[np.inf], unit="GeV")):
+        assert lookup.values("high", high, kind="energy", may_be_infinite=True).array == [np.inf]
+        with pytest.raises(js.InputError, match="must be a finite number"):
+            lookup.values("high", high, kind="energy")
+    with pytest.raises(js.InputError, match="is in MeV, but its column 'low' is in GeV"):
+        lookup.values("low", Numbers(column="low"), kind="energy", unit="MeV")
+
+
 def test_hepdatas_yaml(sample):
     table = sample("microboone2021_constrained_nueCC_FC.yaml")
     counts = table.column(r"$\nu_e$CC FC Data")
     assert (counts.values().array.sum(), counts.unit) == (368, "counts per bin")
-    assert [side.values().array[0] for side in counts.errors("stat")] == [1.1478, 0]
+    assert [side.values().array[0] for side in counts.errors("stat")[0]] == [1.1478, 0]
     assert table["Reconstructed Neutrino Energy HIGH"][-1] == 2.6
 
     rows = sample("microboone2021_constrained_nueCC_FC_cov.yaml")
@@ -140,9 +218,9 @@ def test_hepdatas_yaml(sample):
 
     cross_section = sample("triumf_pip_elastic_percent_errors.yaml").column("D(SIG)/DOMEGA")
     values = cross_section.values().array
-    assert cross_section.errors("error")[1].values().array[0] == -0.082
+    assert cross_section.errors("error")[0].down.values().array[0] == -0.082
     np.testing.assert_allclose(
-        cross_section.errors("sys")[0].values(percent_of=values).array, 0.08 * values
+        cross_section.errors("sys")[0].up.values(percent_of=values).array, 0.08 * values
     )
 
 
@@ -152,7 +230,7 @@ def test_hepdatas_csv(sample):
         104
     ] * 3
     last = sample("atlas_zz_qualifiers.csv").column("SIG(fiducial)", block=3)
-    assert [side.values().array[0] for side in (last, *last.errors("sys,lumi"))] == [
+    assert [side.values().array[0] for side in (last, *last.errors("sys,lumi")[0])] == [
         12.7,
         0.5,
         -0.5,

@@ -4,11 +4,12 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
 from jaxsterile.errors import InputError
+from jaxsterile.experiments.own import unit_rows
+from jaxsterile.experiments.own.preamble import Preamble, Rows, TextRow
 from jaxsterile.experiments.own.table import Block, Table
 
 MOST_ROWS = 2_000_000
@@ -19,21 +20,13 @@ _NUMBER = re.compile(
 )
 _MISSING = re.compile(r"|-+|n/?a|none|null|\?|#.*[!?]|#n/a", re.IGNORECASE)
 _COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # Not a spreadsheet's #REF!.
+_COMMENT_MARKS = re.compile(r"^\s*#+")
 _TWO_NUMBERS = re.compile(r"\d\s+[-+.]?\d")
 _DECIMAL_COMMA, _DECIMAL_POINT = re.compile(r"\d,\d"), re.compile(r"\d\.\d")
 _NOT_THOUSANDS = re.compile(r"(?<![\d,])(0|\d{4,}),\d|\d,(\d{1,2}|\d{4,})(?!\d)")
-# A word, a quoted phrase, or either with a unit or a percent sign after it.
-_WORD = re.compile(r'"([^"]*)"|(\S+(?:\s+(?:\[[^\]]*\]|\([^)]*\)|%))?)')
 _LINES_SAMPLED, _CELLS_SAMPLED = 200, 12
 
 Split = Callable[[str], list[str]]
-
-
-@dataclass
-class _Rows:
-    header: list[str]
-    width: int
-    numbers: list[int] = field(default_factory=list)
 
 
 def read_delimited(path: Path, text: str) -> Table:
@@ -50,17 +43,24 @@ def read_delimited(path: Path, text: str) -> Table:
     margin = min((next(i for i, cell in enumerate(cells) if cell) for cells in wide), default=0)
     split: Split = partial(_cells, separator, path, margin)
     width = max(map(len, wide), default=1)
-    found: list[_Rows] = []
-    above: list[list[str]] = []  # The rows of text since the last numbers.
-    comments: list[list[str]] = []
+    found: list[Rows] = []
+    above = Preamble(path, separator)
     is_apart = True
     for number, line in enumerate(lines, 1):
         is_comment = bool(_COMMENT.match(line))
-        cells = split(line.lstrip().lstrip("#") if is_comment else line)
-        if is_comment or not cells:
-            comments += [cells] * bool(cells and not found and _is_text(cells, [], 1))
+        if is_comment:
+            line = _COMMENT_MARKS.sub(lambda marks: marks[0].replace("#", " "), line)
+        cells = split(line.lstrip(" ") if is_comment else line)
+        row = TextRow(number, line, cells, is_comment)
+        if not cells:
             is_apart = True
-        elif found and not above and not (is_apart and _is_text(cells, found[-1].header, 1)):
+        elif above.takes_as_units(row):
+            continue
+        elif is_comment:
+            if not found and _is_text(cells, [], 1):
+                above.add(row)
+            is_apart = True
+        elif found and not above.text and not (is_apart and _is_text(cells, found[-1].header, 1)):
             found[-1].numbers.append(number)
             is_apart = False
             if len(cells) > found[-1].width:
@@ -68,20 +68,19 @@ def read_delimited(path: Path, text: str) -> Table:
                     f"{path}, row {number}, has {len(cells)} cells, "
                     f"but the rows above have {found[-1].width}"
                 )
-        elif _is_text(cells, above[-1] if above else [], width):
-            above.append(cells)
+        elif _is_text(cells, above.cells, width):
+            above.add(row)
         else:
-            # NumPy writes its header as a comment.
-            options = [*above[-1:], *comments[-1:] * (not found)]
-            header = next((each for each in options if _heads(each, cells, separator)), [])
-            if found and found[-1].header and not header:
+            rows = above.rows(number, cells)
+            if found and found[-1].header and not rows.header:
                 raise InputError(
                     f"{path}: the text above row {number} "
                     "interrupts the table. Remove it, start it "
                     "with #, or repeat the header under it"
                 )
-            found.append(_Rows(header, len(header or cells), [number]))
-            above, is_apart = [], False
+            found.append(rows)
+            above = Preamble(path, separator)
+            is_apart = False
     if not found:
         raise InputError(f"{path} has no rows of numbers")
     return Table(path, [_block(path, lines, rows, separator, split) for rows in found])
@@ -108,7 +107,7 @@ def _cells(separator: str, path: Path, margin: int, line: str) -> list[str]:
     """The cells of a line, less any empty ones at its end and in its margin."""
     if separator == " ":
         is_plain = not re.search(r'["\[(%]', line)
-        return line.split() if is_plain else [a or b for a, b in _WORD.findall(line)]
+        return line.split() if is_plain else [a or b for a, b in unit_rows.WORD.findall(line)]
     try:
         cells = [
             cell.strip()
@@ -135,12 +134,7 @@ def _is_text(cells: list[str], header: list[str], width: int) -> bool:
     return not (is_number[0] and 2 * sum(is_number) > len(sample))
 
 
-def _heads(text: list[str], first_row: list[str], separator: str) -> bool:
-    """Whether a row of text heads the numbers below it, whose last cells may be empty."""
-    return len(text) == len(first_row) or (separator != " " and len(text) > len(first_row) > 1)
-
-
-def _block(path: Path, lines: list[str], rows: _Rows, separator: str, split: Split) -> Block:
+def _block(path: Path, lines: list[str], rows: Rows, separator: str, split: Split) -> Block:
     def cells(row: int) -> list[str]:
         found = split(lines[rows.numbers[row] - 1])
         if separator == " " and len(found) < rows.width:  # Nothing shows which cell is missing.
@@ -150,7 +144,7 @@ def _block(path: Path, lines: list[str], rows: _Rows, separator: str, split: Spl
         return found + [""] * (rows.width - len(found))
 
     mark = _decimal_mark(path, {number: lines[number - 1] for number in rows.numbers}, separator)
-    return Block(path, rows.header, rows.width, rows.numbers, cells, mark)
+    return Block(path, rows.header, rows.width, rows.numbers, cells, mark, rows.units)
 
 
 def _decimal_mark(path: Path, lines: dict[int, str], separator: str) -> str:

@@ -1,7 +1,10 @@
 """From a description's keys to numbers, whether typed in or in a table."""
 
 import re
-from dataclasses import dataclass, field
+import tomllib
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +12,15 @@ import numpy as np
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.own import schema
+from jaxsterile.experiments.own.labelled_errors import (
+    errors_left_to,
+    signed_size,
+    warn_of_unlabelled,
+)
 from jaxsterile.experiments.own.matrices import read_matrix
 from jaxsterile.experiments.own.reading import read_table
-from jaxsterile.experiments.own.schema import Numbers
-from jaxsterile.experiments.own.table import Column, Table, check_percent_base
+from jaxsterile.experiments.own.schema import Description, Numbers
+from jaxsterile.experiments.own.table import Column, Table, check_percent_base, plain
 from jaxsterile.experiments.own.values import MOST_BINS, Values
 
 
@@ -27,6 +35,7 @@ class Lookup:
     """Those of a column that are the bins."""
     bins_rise: bool = True
     _tables: dict[str, Table] = field(default_factory=dict)
+    _has_checked_labels: bool = False
 
     def where(self, key: str) -> str:
         """The file, the row and the key."""
@@ -92,7 +101,9 @@ class Lookup:
                     may_be_infinite=may_be_infinite,
                 )
                 if kind and unit and column.unit and column.unit.casefold() != unit.casefold():
-                    raise ValueError(f"is in {unit}, but its column is headed {column.heading!r}")
+                    raise ValueError(
+                        f"is in {unit}, but its column {column.heading!r} is in {column.unit}"
+                    )
                 unit = unit or column.unit
             return values.times(schema.unit_factor(kind, unit or "")) if kind else values
         except InputError:
@@ -120,29 +131,58 @@ class Lookup:
         *,
         is_signed: bool,
     ) -> Values:
-        """An error or a pull's size, which may be the label of HEPData's errors on `owner`."""
-        is_label = not (given.table or given.block)
-        if not (
-            pair := owner.errors(given.column) if owner and given.column and is_label else None
-        ):
+        """An error or a pull's size, which may be the label of HEPData's errors on `owner`.
+
+        Errors with one label add in quadrature. A pull's size, which `is_signed`, is a single one.
+        """
+        if not (owner and (label := _label(given)) and owner.errors(label)):
             return self.values(key, given, percent_of=percent_of)
-        up, down = (side.values(self.rows, percent_of, blank="0") for side in pair)
-        sizes = abs(np.array([up.array, down.array]))
-        differs = ~np.isclose(up.array, -down.array, rtol=1e-6, atol=0)
-        if differs.any() and choice is None:
-            i = int(differs.argmax())
-            raise InputError(
-                f"{up.place(i)}: the errors {up.array[i]:+g} and "
-                f"{down.array[i]:+g} are asymmetric. "
-                'Set asymmetric_errors = "larger" or "mean" in '
-                f"{self.path}, or use Poisson statistics"
+        self._check_labels(owner)
+        all_names = [*self._error_names, *self._pull_names]
+        errors = errors_left_to(owner, label, all_names)
+        if not errors:
+            if is_signed:
+                raise self.fault(key, f"has nothing left: each error {label!r} is named by number")
+            return Values.given(self.where(key), np.zeros(len(percent_of)))
+        each = [signed_size(error, self.rows, percent_of, choice, self.path) for error in errors]
+        sizes = np.array([size.array for size in each])
+        if not is_signed:
+            return replace(each[0], array=np.linalg.norm(sizes, axis=0))
+        if (most := np.count_nonzero(sizes, axis=0).max()) > 1:
+            raise self.fault(
+                key,
+                f"a value has {most} errors labelled {label!r}, and a pull moves with only one. "
+                f'Give each its own pull, by number: "{label}_1", "{label}_2" and so on',
             )
-        sign = np.where(is_signed & (up.array < down.array), -1, 1)
-        return Values(
-            sign * (sizes.mean(axis=0) if choice == "mean" else sizes.max(axis=0)),
-            up.origin,
-            up.place,
-        )
+        return replace(each[0], array=sizes.sum(axis=0))
+
+    @cached_property
+    def _described(self) -> Description:
+        return Description.model_validate(tomllib.loads(self.text))
+
+    @property
+    def _error_names(self) -> list[str]:
+        return [label for each in self._described.data.errors if (label := _label(each))]
+
+    @property
+    def _pull_names(self) -> list[str]:
+        return [label for each in self._described.pulls if (label := _label(each.size))]
+
+    def _check_labels(self, owner: Column) -> None:
+        """Once for a description: no error is counted twice, or overlooked."""
+        if self._has_checked_labels:
+            return
+        self._has_checked_labels = True
+        all_names = [*self._error_names, *self._pull_names]
+        uses = Counter(map(plain, all_names))
+        for name in self._error_names:
+            if uses[plain(name)] > 1 and owner.errors(name):
+                raise self.fault(
+                    "data.errors",
+                    f"{name!r} is named twice, among the errors or as a pull's size, and would "
+                    "count twice. One name counts every error with that label",
+                )
+        warn_of_unlabelled(owner, all_names, self.rows)
 
     def matrix(self, key: str, given: Numbers, rows: int, *, is_symmetric: bool) -> Values:
         """A key's matrix, cut to the rows that are the bins."""
@@ -166,3 +206,8 @@ class Lookup:
         shift = first * is_symmetric
         cut = whole.array[first:last, shift : last if is_symmetric else None]
         return Values(cut, whole.origin, lambda i, j: whole.place(i + first, j + shift))
+
+
+def _label(given: Numbers) -> str | None:
+    """The name that a key gives, if it could be the label of an error on the data."""
+    return None if given.table or given.block else given.column

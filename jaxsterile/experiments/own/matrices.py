@@ -26,7 +26,9 @@ def read_matrix(
             f"{table.path} has {len(table.blocks)} blocks: choose one, or name a column"
         )
     # Two labels of 1 to 3 cells each, and a value, in more rows than a grid would have.
-    if chosen.width in (3, 5, 7) and len(chosen.numbers) > max(rows, chosen.width):
+    is_long = len(chosen.numbers) > max(rows, chosen.width)
+    has_edges = _is_binned(chosen, 0) or _is_binned(chosen, 1)
+    if chosen.width in (3, 5, 7) and (is_long or has_edges):
         return _from_labelled_rows(chosen, chosen.width - 1, is_symmetric, bins_rise)
     return _from_grid(chosen)
 
@@ -56,14 +58,25 @@ def _is_label(block: Block, text: str) -> bool:
     return False
 
 
+def _is_binned(block: Block, index: int) -> bool:
+    """Whether a column is a HEPData variable that its two edges follow."""
+    headings = block.header[index : index + 3]
+    return len(headings) == 3 and headings[1:] == [f"{headings[0]} LOW", f"{headings[0]} HIGH"]
+
+
 def _from_labelled_rows(block: Block, index: int, is_symmetric: bool, bins_rise: bool) -> Values:
     if index % 2 or not index:
         raise InputError(f"{block.path} must have a row's and a column's label before each value")
+    first_label_width = index // 2
+    if index == 4 and _is_binned(block, 0):  # HEPData may bin one of the two variables only.
+        first_label_width = 3
+    elif index == 4 and _is_binned(block, 1):
+        first_label_width = 1
     count = len(block.numbers)
     cells = list(map(block.cells, range(count)))
     i, j = (
         _positions(block, [tuple(row[part]) for row in cells], bins_rise)
-        for part in (slice(index // 2), slice(index // 2, index))
+        for part in (slice(first_label_width), slice(first_label_width, index))
     )
     shape = i.max() + 1, j.max() + 1
     if max(shape) > MOST_BINS:

@@ -6,9 +6,11 @@ from pathlib import Path
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.own.delimited import read_delimited
 from jaxsterile.experiments.own.hepdata import read_hepdata_yaml
+from jaxsterile.experiments.own.hepdata_json import read_hepdata_json
 from jaxsterile.experiments.own.table import Table
 
-_MOST_MEGABYTES, _MOST_YAML_MEGABYTES = 400, 20
+_MOST_MEGABYTES = 400
+_MOST_HEPDATA_MEGABYTES = 20
 
 
 def read_text(path: Path, most_megabytes: float) -> str:
@@ -24,7 +26,10 @@ def read_text(path: Path, most_megabytes: float) -> str:
 
 
 def read_table(path: str | PathLike[str]) -> Table:
-    """Read CSV, TSV or whitespace text, or HEPData's YAML or CSV export."""
-    if (path := Path(path).expanduser()).suffix.lower() in (".yaml", ".yml"):
-        return read_hepdata_yaml(path, read_text(path, _MOST_YAML_MEGABYTES))
+    """Read CSV, TSV or whitespace text, or HEPData's YAML, JSON or CSV export."""
+    path = Path(path).expanduser()
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return read_hepdata_yaml(path, read_text(path, _MOST_HEPDATA_MEGABYTES))
+    if path.suffix.lower() == ".json":
+        return read_hepdata_json(path, read_text(path, _MOST_HEPDATA_MEGABYTES))
     return read_delimited(path, read_text(path, _MOST_MEGABYTES))

@@ -3,18 +3,20 @@
 import difflib
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxsterile.errors import InputError
+from jaxsterile.experiments.own.error_labels import ErrorLabels
 from jaxsterile.experiments.own.values import Values
 
 _UNIT = re.compile(r"\s*\[([^\]]*)\]|\s+\(([^)]*)\)(?=$| LOW$| HIGH$)")
+_ZERO = re.compile(r"[-+]?[0.,]*%?")
 _INFINITY = re.compile(r"\.inf$|\N{INFINITY}", re.IGNORECASE)
-_ERROR_SUFFIXES = (" +", " -")
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,17 +30,16 @@ class Block:
     numbers: Sequence[int]
     cells: Callable[[int], list[str]]
     decimal_mark: str = "."
+    units: Sequence[str] = ()
+    """One for each column, if a row under the header gives them."""
 
     def number(self, text: str, row: int, column: int) -> float:
         """The number in one cell."""
         try:
-            if "_" not in text:
-                spelt = text.replace(self.decimal_mark, ".").replace("\N{MINUS SIGN}", "-")
-                return float(_INFINITY.sub("inf", spelt))
+            return parse_number(text.replace(self.decimal_mark, "."))
         except ValueError:
-            pass
-        found = f"is {text[:40]!r}" if text else "is empty"
-        raise InputError(f"{self.place(row, column)} must be a number, but {found}")
+            found = f"is {text[:40]!r}" if text else "is empty"
+            raise InputError(f"{self.place(row, column)} must be a number, but {found}") from None
 
     def place(self, row: int, column: int) -> str:
         """A cell, in words."""
@@ -46,7 +47,7 @@ class Block:
         return f"{self.path}, row {self.numbers[row]}, column {label}"
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Column:
     """One column of a block. HEPData's errors are the columns `label +` and `label -` after it."""
 
@@ -59,19 +60,35 @@ class Column:
         return self.block.header[self.index]
 
     @property
+    def unit_below(self) -> str:
+        """What the row of units gives it."""
+        return self.block.units[self.index] if self.block.units else ""
+
+    @property
     def unit(self) -> str:
-        """What its heading has in brackets."""
+        """What its heading has in brackets, or the row of units gives it."""
         found = _UNIT.search(self.heading)
-        return (found[1] or found[2] or "").strip() if found else ""
+        in_heading = (found[1] or found[2] or "").strip() if found else ""
+        # Round brackets may hold a remark, as in "energy (prompt)".
+        is_sure = bool(found and found[1])
+        if is_sure and self.unit_below and plain(in_heading) != plain(self.unit_below):
+            raise InputError(
+                f"{self.block.path}, column {self.heading!r}, "
+                f"has another unit under its heading: {self.unit_below!r}"
+            )
+        return self.unit_below or in_heading
 
     @property
     def is_percent(self) -> bool:
-        """Whether its heading has a percent sign for its unit."""
-        return self.heading.rstrip(" )]").endswith("%")
+        """Whether its unit is a percent sign."""
+        return self.heading.rstrip(" )]").endswith("%") or self.unit_below == "%"
 
     def is_named(self, name: str) -> bool:
         """Whether a name is its heading, with or without the unit, in any letter case."""
-        return plain(name) in (plain(self.heading), plain(_UNIT.sub("", self.heading)))
+        names = [self.heading, _UNIT.sub("", self.heading)]
+        if self.unit_below:
+            names.append(f"{self.heading} [{self.unit_below}]")
+        return plain(name) in map(plain, names)
 
     def values(
         self,
@@ -99,20 +116,48 @@ class Column:
             numbers[i] = block.number(text, row, self.index) * scale
         return Values(numbers, origin, lambda i: block.place(rows[i], self.index), may_be_infinite)
 
-    def errors(self, label: str) -> "tuple[Column, Column] | None":
-        """Its upward and downward errors with this label."""
-        found = {}
-        for index in range(self.index + 1, self.block.width):
-            if not (heading := self.block.header[index]).endswith(_ERROR_SUFFIXES):
-                break
-            if plain(heading[:-2]) == plain(label):
-                found[heading[-1]] = Column(self.block, index)
-        return (found["+"], found["-"]) if len(found) == 2 else None
+    def rows_not_zero(self) -> set[int]:
+        """The rows in which it is neither empty nor 0."""
+        return {row for row, text in enumerate(_texts(self)) if not _ZERO.fullmatch(text)}
+
+    def errors(self, name: str) -> "list[ErrorColumns]":
+        """Its errors with a label, or the one that a label and a number name."""
+        if label := self._error_labels.lacking_a_side(plain(name)):
+            raise InputError(
+                f"{self.block.path} needs both the columns '{label} +' and '{label} -'"
+            )
+        return [
+            ErrorColumns(self._beside(places.up), self._beside(places.down))
+            for places in self._error_labels.named(plain(name))
+        ]
+
+    @cached_property
+    def _error_labels(self) -> ErrorLabels:
+        later = range(self.index + 1, self.block.width) if self.block.header else []
+        return ErrorLabels(
+            ((index, plain(self.block.header[index])) for index in later),
+            cache(lambda index: self._beside(index).rows_not_zero()),
+        )
+
+    @cached_property
+    def _split_once(self) -> Block:
+        """Its block, for errors: there may be hundreds, and each reads every row."""
+        return replace(self.block, cells=cache(self.block.cells))
+
+    def _beside(self, index: int) -> "Column":
+        return Column(self._split_once, index)
+
+
+class ErrorColumns(NamedTuple):
+    """The columns `label +` and `label -` of one error."""
+
+    up: Column
+    down: Column
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """The blocks of one file. `table["name"]` is a column's numbers."""
+    """The blocks of one file. `table["name"]` is a column's numbers, with inf for an open end."""
 
     path: Path
     blocks: Sequence[Block]
@@ -136,12 +181,12 @@ class Table:
 
     def column(self, name: str, block: int | None = None) -> Column:
         """The column with this name. Blocks may repeat it only with the same cells."""
-        found = [
-            column
-            for each in self.chosen(block)
-            for index in range(len(each.header))
-            if (column := Column(each, index)).is_named(name)
+        columns = [
+            Column(each, index) for each in self.chosen(block) for index in range(len(each.header))
         ]
+        found = [column for column in columns if column.is_named(name)]
+        if not found:  # A header such as "MeV, counts" under a title looks like a row of units.
+            found = [c for c in columns if c.unit_below and plain(c.unit_below) == plain(name)]
         if not found:
             if not self.headings:
                 first = self.blocks[0]
@@ -169,6 +214,13 @@ def check_percent_base(base: float | np.ndarray, place: str) -> None:
         raise InputError(
             f"{place} is a percentage, which needs observed data or a prediction by bin"
         )
+
+
+def parse_number(text: str) -> float:
+    """A number, or infinity as YAML or people write it."""
+    if "_" in text:  # Python would read 1_0 as 10.
+        raise ValueError(text)
+    return float(_INFINITY.sub("inf", text.replace("\N{MINUS SIGN}", "-")))
 
 
 def plain(name: str) -> str:
