@@ -27,7 +27,7 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Score estimators against the exact posterior."""
-    estimators = [js.Estimator.load(folder.expanduser()) for folder in folders]
+    estimators = [js.Estimator.load(folder) for folder in folders]
     _, model = options.chosen_experiments(experiment, None, estimators[0].provenance)
     prior = None
     for estimator in estimators:

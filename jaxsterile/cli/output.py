@@ -11,14 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jaxsterile.cli.relabelling import relabelled
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.experiments.registry import resolve
 from jaxsterile.frequentist.trials import TRIAL_COUNTS, run_identity
 from jaxsterile.runs.files import held_alone, remove_drafts, written_whole
+from jaxsterile.runs.paths import checked_path
 from jaxsterile.runs.results import FORMAT_VERSION, RESULT_FILE, load_result
-from jaxsterile.runs.store import remove_other_store
+from jaxsterile.runs.seals import DamagedFileError
+from jaxsterile.runs.store import clear_for
 
 _SUMMARY = "summary.json"
 _FIGURE_FORMATS = ("png", "pdf")
@@ -49,13 +52,14 @@ class Output:
     def store(self) -> Path:
         """Where the trials are kept, to resume or extend the run."""
         if self.overwrite:
-            remove_other_store(self.store_folder, run_identity(self.kind, self.provenance))
+            clear_for(self.store_folder, run_identity(self.kind, self.provenance))
         return self.store_folder
 
     def result(self, what: str, compute: Callable[[], Any]) -> Any:
         """The result, printed: the folder's own if it is the same, or else a new one, saved."""
         if result := self._earlier_result():
             print(f"Reusing the {what} in {self.folder}", file=sys.stderr)
+            result = self._under_present_labels(result)
         else:
             print(f"Preparing the {what}", file=sys.stderr)
             result = compute()
@@ -101,18 +105,24 @@ class Output:
         ]
         if self.overwrite or not taken:
             return None
-        try:
-            earlier: Any = load_result(self.folder / RESULT_FILE)
+        earlier: Any = load_result(self.folder / RESULT_FILE) if RESULT_FILE in taken else None
+        if hasattr(earlier, "provenance"):
             if _identity(earlier.kind, earlier.provenance) == self.identity:
                 return earlier
             if self._extends(earlier):
                 return None
-        except (InputError, AttributeError):
-            pass
         raise InputError(
             f"{self.folder} holds {taken[0]} from a different run: "
             "choose another --out, or add --overwrite to replace it"
         )
+
+    def _under_present_labels(self, earlier: Any) -> Any:
+        """A title, a citation or an origin can be edited, and the numbers still hold."""
+        sources = zip(earlier.provenance.sources, self.provenance.sources, strict=False)
+        result = relabelled(earlier, dict(sources))
+        if result is not earlier:
+            result.save(self.folder / RESULT_FILE)
+        return result
 
     def _extends(self, earlier: Any) -> bool:
         old, new = earlier.provenance.settings, self.provenance.settings
@@ -152,7 +162,8 @@ def output_to(
         # Runs that differ only in their numbers of trials get their own folders, but share these.
         store = Path("results", f"trials-{label}-{_hash(run_identity(kind, provenance))[:6]}")
     else:
-        store = (folder := folder.expanduser()) / "trials"
+        folder = checked_path("--out", folder)
+        store = folder / "trials"
     own = folder.resolve(), (folder / RESULT_FILE).resolve()
     if any(each and each.expanduser().resolve() in own for each in inputs):
         raise InputError(f"{folder} holds this command's input: choose another --out")
@@ -165,7 +176,12 @@ def output_to(
     with held_alone(folder / RESULT_FILE):
         remove_drafts(folder)
         patterns = (name if "." in name else f"{name}.p[nd][gf]" for name in files)
-        yield Output(folder, kind, provenance, overwrite, store, tuple(patterns))
+        try:
+            yield Output(folder, kind, provenance, overwrite, store, tuple(patterns))
+        except DamagedFileError as error:
+            if error.path.parent not in (folder, store):
+                raise
+            raise InputError(f"{error}: add --overwrite to replace it") from error
 
 
 def point_to_all_seven(experiment: Experiment, command: str) -> None:

@@ -42,7 +42,7 @@ def command(
         )
         compute: Callable[..., js.Posterior] = partial(js.posterior, method=method)
     else:
-        trained = js.Estimator.load(estimator.expanduser())
+        trained = js.Estimator.load(estimator)
         if method and method.lower() != trained.method:
             raise js.InputError(f"the estimator's method is {trained.method}, not {method!r}")
         names, experiment = options.chosen_experiments(

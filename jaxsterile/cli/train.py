@@ -13,6 +13,7 @@ from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.neural.examples import SUMMARIES
 from jaxsterile.neural.methods import METHODS
 from jaxsterile.neural.training import training_settings
+from jaxsterile.runs.seals import DamagedFileError
 
 
 def command(
@@ -39,7 +40,7 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train a neural posterior estimator. If it is interrupted, the same command resumes it."""
-    file = None if simulations is None else js.Simulations.load(simulations.expanduser())
+    file = None if simulations is None else js.Simulations.load(simulations)
     names, experiment = options.chosen_experiments(
         experiments, gallium_model, file.provenance if file else None
     )
@@ -61,6 +62,8 @@ def command(
     ) as output:
         # Named after the run, so that no other run's is resumed or replaced.
         checkpoint = output.folder / f"checkpoint-{output.identity[:6]}.h5"
+        if overwrite and checkpoint.exists():
+            _remove_if_damaged(checkpoint)
         if checkpoint.exists():
             print(f"Resuming from {checkpoint}", file=sys.stderr)
         result = output.result(
@@ -69,3 +72,11 @@ def command(
         output.write(result, {"loss": (js.plots.loss_curves, result)})
         checkpoint.unlink(missing_ok=True)
     print(f"To see how near it is to the exact posterior, run: jaxsterile compare {output.folder}")
+
+
+def _remove_if_damaged(checkpoint: Path) -> None:
+    """A whole one is of this very run, whose training would come out the same."""
+    try:
+        js.load_result(checkpoint)
+    except DamagedFileError:
+        checkpoint.unlink()

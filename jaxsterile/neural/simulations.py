@@ -2,11 +2,12 @@
 
 import math
 import shutil
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable
 from dataclasses import asdict, dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import h5py
 import jax
@@ -20,13 +21,18 @@ from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.neural.identity import Identity
 from jaxsterile.neural.simulator import Model, Stream, model_chart, thrown
 from jaxsterile.runs.checks import checked_count, checked_seed
-from jaxsterile.runs.files import hdf5_written_whole, held_alone, written_whole
+from jaxsterile.runs.files import bytes_of, hdf5_opened, hdf5_written_whole, held_alone
+from jaxsterile.runs.paths import checked_destination
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import NOT_STORED, Result
+from jaxsterile.runs.seals import seal
 from jaxsterile.runs.workers import in_threads
 
 _CHUNK = 16384
-_MOST_SIMULATIONS, _MOST_NODES = 10**10, 10**6
+_MOST_SIMULATIONS = 10**10
+_MOST_ROWS_READ = 2**62
+_MOST_NODES = 10**6
+_PROGRESS = ("rows_written", "chunk_crc32")
 
 
 class Batch(NamedTuple):
@@ -60,22 +66,32 @@ class Simulations(Result, kind="simulations"):
         return replace(super().from_file(file), path=Path(file.filename).resolve())
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Copy the file."""
-        if Path(path).resolve() != self.path:
-            with written_whole(Path(path)) as draft:
-                shutil.copyfile(self.path, draft)
+        """Copy the file, with this record's titles and citations."""
+        path = checked_destination("path", path, "HDF5")
+        with hdf5_opened(self.path) as file:
+            stored = self._whole(file)
+        sources = self.provenance.sources
+        is_current = list(map(asdict, stored.provenance.sources)) == list(map(asdict, sources))
+        if path.resolve() == self.path and is_current:
+            return
+        stored = self.load(self.path)  # Or else any damage would get a checksum of its own.
+        with hdf5_written_whole(path) as copy, h5py.File(self.path, "r") as file:
+            replace(stored, provenance=replace(stored.provenance, sources=sources)).to_file(copy)
+            for name in file.keys() - copy.keys():
+                file.copy(name, copy)
 
     def part(self, start: int, count: int) -> Self:
         """Some of the rows."""
+        start = checked_count("start", start, -_MOST_ROWS_READ, _MOST_ROWS_READ)
+        count = checked_count("count", count, 1, _MOST_SIMULATIONS)
         return replace(self, first=self.first + start, count=count)
 
     def read(self, start: int, count: int) -> Batch:
         """`count` rows from `start`, beginning again when they run out."""
-        with h5py.File(self.path, "r") as file:
-            if self.from_file(file).provenance != self.provenance:
-                raise InputError(f"{self.path} has been replaced by other simulations")
-            if file.get("rows_written", [len(file["dm2"])])[0] < len(file["dm2"]):
-                raise InputError(f"{self.path} is unfinished: run the same simulation again")
+        start = checked_count("start", start, -_MOST_ROWS_READ, _MOST_ROWS_READ)
+        count = checked_count("count", count, 1, _MOST_SIMULATIONS)
+        with hdf5_opened(self.path) as file:
+            self._whole(file)
             rows = (self.first + np.arange(start, start + count) % self.count) % len(file["dm2"])
             runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
             *parameters, data = (
@@ -83,6 +99,15 @@ class Simulations(Result, kind="simulations"):
                 for name in ("dm2", *self.provenance.chart.mixing_names, "data")
             )
         return Batch(np.log10(parameters).T, data)
+
+    def _whole(self, file: h5py.File) -> Self:
+        """The file's own record, if the file still holds these simulations and is finished."""
+        stored = self.from_file(file)
+        if _run(stored.provenance) != _run(self.provenance):
+            raise InputError(f"{self.path} has been replaced by other simulations")
+        if file.get("rows_written", [stored.count])[0] != stored.count:
+            raise InputError(f"{self.path} is unfinished: run the same simulation again")
+        return stored
 
     def summary(self) -> dict[str, Any]:
         """The figures that `summary.json` holds."""
@@ -133,13 +158,13 @@ def simulate(
     """Write `count` simulations from the prior, or shared among `grid` points each way.
 
     Until it is whole, the file is `path` with `.partial` added. The same call resumes from that.
-    Another run's file is replaced only with `overwrite`.
+    Another run's file, or a damaged one, is replaced only with `overwrite`.
     """
     provenance = simulation_provenance(model, count=count, prior=prior, grid=grid, seed=seed)
-    prior, path = checked_prior(prior, provenance.chart), Path(path)
-    record = Simulations(
-        provenance.settings["count"], Identity.of(model, prior), provenance, path.resolve()
-    )
+    count, grid, seed = (provenance.settings[name] for name in ("count", "grid", "seed"))
+    prior = checked_prior(prior, provenance.chart)
+    path = checked_destination("path", path, "HDF5")
+    record = Simulations(count, Identity.of(model, prior), provenance, path.resolve())
 
     # The nodes take turns in a shuffled order, so that any run of rows covers the range.
     shape = (grid or 0,) * len(prior.ranges)
@@ -156,34 +181,56 @@ def simulate(
         log10 = low + (high - low) * node / (grid - 1)
         return Batch(log10, thrown(model, key, log10))
 
-    if path.is_dir():
-        raise InputError(f"cannot save {path}: it is a folder, so name a file")
     partial = path.with_name(f"{path.name}.partial")
     with held_alone(partial):
-        for existing in (path, partial):
-            if existing.exists() and not _is_same_run(existing, record, model, prior):
-                if not overwrite:
-                    raise InputError(
-                        f"{existing} is from other settings: choose another path, or overwrite it"
-                    )
-                if existing == partial:  # A finished file stays until the new one is whole.
-                    partial.unlink()
-            elif existing == path and path.exists():
-                return record
-        if not partial.exists():
-            _lay_out(record, partial)
-        _fill(record, partial, chunk, progress)
-        partial.replace(path)
+        # A finished file of another run stays until the new one is whole.
+        if not _holds_run(path, record, model, prior, overwrite):
+            if not _holds_run(partial, record, model, prior, overwrite):
+                partial.unlink(missing_ok=True)
+                _lay_out(record, partial)
+            _fill(record, partial, chunk, progress)
+            seal(partial)
+            partial.replace(path)
+        record.save(path)  # A title or a citation may have been edited since the file was begun.
     return record
 
 
-def _is_same_run(path: Path, record: Simulations, model: Model, prior: Prior) -> bool:
+def _run(provenance: Provenance) -> dict[str, Any]:
+    """All that decides the rows."""
+    return {
+        "fingerprint": provenance.fingerprint,
+        "settings": provenance.settings,
+        "versions": [provenance.jaxsterile_version, provenance.jax_version],
+    }
+
+
+def _holds_run(
+    path: Path, record: Simulations, model: Model, prior: Prior, overwrite: bool
+) -> bool:
+    """Whether there is a file of this very run. Any other is refused, unless it may be replaced."""
+    if not path.exists():
+        return False
     try:
-        earlier = Simulations.load(path)
-        earlier.identity.checked(model, prior, str(path))
+        earlier = Result.load(path)
+    except InputError:
+        if overwrite:
+            return False
+        raise
+    if isinstance(earlier, Simulations) and _is_same_run(earlier, record, model, prior):
+        return True
+    if overwrite:
+        return False
+    raise InputError(f"{path} is from other settings: choose another path, or overwrite it")
+
+
+def _is_same_run(earlier: Simulations, record: Simulations, model: Model, prior: Prior) -> bool:
+    try:
+        earlier.identity.checked(model, prior, str(earlier.path))
     except InputError:
         return False
-    return earlier.provenance == record.provenance
+    with hdf5_opened(earlier.path) as file:
+        has_checksums = "chunk_crc32" in file
+    return has_checksums and _run(earlier.provenance) == _run(record.provenance)
 
 
 def _columns(record: Simulations) -> dict[str, np.dtype]:
@@ -197,30 +244,59 @@ def _lay_out(record: Simulations, path: Path) -> None:
     needed = record.count * sum(row.itemsize for row in _columns(record).values())
     if needed > (free := shutil.disk_usage(path.parent).free):
         raise InputError(f"{path} would take {needed / 1e9:.2g} GB; {free / 1e9:.2g} are free")
-    with hdf5_written_whole(path) as file:
+    with hdf5_written_whole(path, unfilled=[*_columns(record), *_PROGRESS]) as file:
         record.to_file(file)
         file["rows_written"] = np.zeros(1, "<i8")
+        file["chunk_crc32"] = np.zeros(math.ceil(record.count / _CHUNK), "<u4")
         for name, row in _columns(record).items():
             # Writing a row makes HDF5 set aside the whole dataset.
             file.create_dataset(name, (record.count, *row.shape), row.base)[-1] = 0
 
 
 def _fill(record: Simulations, path: Path, chunk: Callable[[int], Batch], progress: bool) -> None:
-    """Write the rows that are missing. The count of them follows each chunk."""
-    with h5py.File(path, "r") as file:
-        offsets = {name: file[name].id.get_offset() for name in (*_columns(record), "rows_written")}
-        starts = range(int(file["rows_written"][0]), record.count, _CHUNK)
+    """Write each chunk that does not match its checksum: it is missing, torn or damaged."""
+    columns = _columns(record)
+    with hdf5_opened(path) as file:
+        offsets = {name: bytes_of(file[name]).start for name in (*columns, *_PROGRESS)}
+        starts = [
+            start
+            for start, checksum in zip(
+                range(0, record.count, _CHUNK), file["chunk_crc32"][...], strict=True
+            )
+            # Rows that were never written need not be read.
+            if not checksum
+            or checksum != _crc32(file[name][start : start + _CHUNK] for name in columns)
+        ]
+    done = record.count - sum(min(_CHUNK, record.count - start) for start in starts)
     with (
         path.open("r+b") as raw,
         progress_bar("Simulating", record.count, show=progress) as advance,
     ):
-        advance(starts.start)
+        advance(done)
         for start, batch in zip(starts, in_threads(chunk, starts), strict=True):
-            values = *10**batch.log10.T, batch.data
-            for (name, row), column in zip(_columns(record).items(), values, strict=True):
-                raw.seek(offsets[name] + start * row.itemsize)
-                raw.write(np.ascontiguousarray(column, row.base).data)
-            raw.seek(offsets["rows_written"])
-            raw.write((start + len(batch.data)).to_bytes(8, "little"))
+            values = [*10**batch.log10.T, batch.data]
+            arrays = []
+            for (name, row), column in zip(columns.items(), values, strict=True):
+                arrays.append(np.ascontiguousarray(column, row.base))
+                _write_at(raw, offsets[name], start, arrays[-1])
+            checksum = np.array([_crc32(arrays)], "<u4")
+            _write_at(raw, offsets["chunk_crc32"], start // _CHUNK, checksum)
+            done += len(batch.data)
+            _write_at(raw, offsets["rows_written"], 0, np.array([done], "<i8"))
             raw.flush()
             advance(len(batch.data))
+        # Even if no chunk was missing, a kill may have come before the last count.
+        _write_at(raw, offsets["rows_written"], 0, np.array([done], "<i8"))
+
+
+def _write_at(raw: BinaryIO, offset: int, first_row: int, rows: np.ndarray) -> None:
+    """Write rows into the dataset whose values start at the byte `offset`."""
+    raw.seek(offset + first_row * rows[0].nbytes)
+    raw.write(rows.data)
+
+
+def _crc32(arrays: Iterable[np.ndarray]) -> int:
+    checksum = 0
+    for array in arrays:
+        checksum = zlib.crc32(array.data, checksum)
+    return checksum

@@ -25,6 +25,7 @@ from jaxsterile.neural.simulator import Model, Stream, model_chart, templates_of
 from jaxsterile.neural.stored import Arrays, filled, named_arrays
 from jaxsterile.runs.checks import checked_count, checked_seed
 from jaxsterile.runs.files import held_alone
+from jaxsterile.runs.paths import checked_destination, checked_path
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import Result
 
@@ -66,7 +67,8 @@ def training_settings(
         raise InputError(f"unknown summary {summary!r}: choose from {', '.join(SUMMARIES)}")
     if summary != "plain" and not has_templates:
         raise InputError("the matched filter needs a simulator with templates")
-    if checked_count("rounds", rounds, 0, 1000) and method != "npe":
+    rounds = checked_count("rounds", rounds, 0, 1000)
+    if rounds and method != "npe":
         raise InputError(f"rounds need the method 'npe', not {method!r}")
     if not np.isfinite(Identity.of(model, prior).log_prior).all():
         raise InputError(
@@ -90,7 +92,7 @@ def training_settings(
         "summary": summary,
         "simulations": file,
         "epochs": checked_count("epochs", usual_epochs if epochs is None else epochs, 1, 10**6),
-        "rounds": int(rounds),
+        "rounds": rounds,
         "width": checked_count("width", width, 4, 2048),
         "seed": checked_seed(seed),
     }
@@ -119,8 +121,9 @@ def train(
     saved to the file `checkpoint` as it goes, and the same call resumes from it.
     """
     begun = time.perf_counter()
+    path = None if checkpoint is None else checked_destination("checkpoint", checkpoint, "HDF5")
     if simulations is not None and not isinstance(simulations, Simulations):
-        simulations = Simulations.load(simulations)
+        simulations = Simulations.load(checked_path("simulations", simulations))
     settings = training_settings(
         model,
         method,
@@ -140,15 +143,14 @@ def train(
     if data is not None:
         blank = _blank(model, prior, settings | {"data": target.tolist()})
 
-    path = None if checkpoint is None else Path(checkpoint)
     with jax.enable_x64(False), nullcontext() if path is None else held_alone(path):
         if path is not None and path.exists():
-            state = _resumed(path, model, prior, blank.provenance.settings)
+            state = _resumed(path, model, prior, blank.provenance)
         else:
             state = _fresh(blank, model, prior)
             if path is not None:
                 state.save(path)
-        supply = Supply(model, prior, state.estimator.engine.summary, seed, simulations)
+        supply = Supply(model, prior, state.estimator.engine.summary, settings["seed"], simulations)
         return _continued(state, supply, target, path, begun, progress)
 
 
@@ -232,13 +234,16 @@ def _fresh(blank: Estimator, model: Model, prior: Prior) -> Checkpoint:
     )
 
 
-def _resumed(path: Path, model: Model, prior: Prior, settings: dict[str, Any]) -> Checkpoint:
+def _resumed(path: Path, model: Model, prior: Prior, present: Provenance) -> Checkpoint:
     state, owner = Checkpoint.load(path), f"the checkpoint {path}"
     state.estimator.identity.checked(model, prior, owner)
     earlier = state.estimator.provenance.settings
+    settings = present.settings
     if changed := [name for name in earlier | settings if earlier.get(name) != settings.get(name)]:
         raise InputError(f"{owner} was made with another {changed[0]!r}")
-    return state
+    # A title or a citation may have been edited since.
+    provenance = replace(state.estimator.provenance, sources=present.sources)
+    return replace(state, estimator=replace(state.estimator, provenance=provenance))
 
 
 def _largest_misfit(validation: Examples) -> float:

@@ -1,8 +1,8 @@
 """Tables and compiled code on disk, under a hash of all that decides them."""
 
 import hashlib
+import io
 import os
-import zipfile
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
@@ -12,13 +12,60 @@ from pathlib import Path
 import jax
 import numpy as np
 import pooch
+from jax._src import compilation_cache
 
+from jaxsterile.errors import InputError
 from jaxsterile.runs.files import written_whole
+from jaxsterile.runs.seals import SEAL_BYTES, DamagedFileError, check_seal, seal
 
 _MOST_BYTES = 10**9  # Of tables, and again of compiled code.
 _SHORTEST_COMPILATION_S = 0.1
+_SUFFIX = ".entry"
+_ENDINGS_TO_TRIM = (_SUFFIX, ".npz", "-cache")  # Earlier releases wrote the last two.
 
 Arrays = dict[str, np.ndarray]
+
+
+class Entries:
+    """Bytes by key, in files with checksums. What is damaged or cannot be read is absent."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder  # JAX expects this name of a cache.
+
+    def get(self, key: str) -> bytes | None:
+        """What was put under this key, if it is whole."""
+        path = self._path / f"{key}{_SUFFIX}"
+        try:
+            check_seal(path)
+            value = path.read_bytes()[SEAL_BYTES:]
+        except (OSError, DamagedFileError):
+            return None
+        with suppress(OSError):
+            os.utime(path)
+        return value
+
+    def put(self, key: str, value: bytes) -> None:
+        """Keep a value in place of any other, if the folder can be written."""
+        with suppress(OSError, InputError):
+            self._path.mkdir(parents=True, exist_ok=True)
+            with written_whole(self._path / f"{key}{_SUFFIX}") as draft:
+                draft.write_bytes(bytes(SEAL_BYTES) + value)
+                seal(draft)
+
+    def trim(self) -> None:
+        """Delete the least recent entries that do not fit. Another process may be at it too."""
+        found = {}
+        with suppress(OSError):
+            for path in self._path.iterdir():
+                with suppress(OSError):
+                    if path.name.endswith(_ENDINGS_TO_TRIM) and path.is_file():
+                        found[path] = path.stat()
+        total_bytes = 0
+        for path in sorted(found, key=lambda path: found[path].st_mtime, reverse=True):
+            total_bytes += found[path].st_size
+            if total_bytes > _MOST_BYTES:
+                with suppress(OSError):
+                    path.unlink()
 
 
 def cache_directory() -> Path | None:
@@ -37,9 +84,13 @@ def cache_compiled_code() -> None:
     with suppress(OSError):
         (folder := folder / "code").mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
-            _trim(folder)
+            entries = Entries(folder)
+            entries.trim()
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", _SHORTEST_COMPILATION_S)
+            # JAX's own files can be left half written, and it never replaces a damaged one.
+            # It has no public way to keep them otherwise.
+            compilation_cache._cache = entries  # type: ignore[assignment]
 
 
 def cached(inputs: Iterable[bytes], compute: Callable[[], Arrays]) -> Arrays:
@@ -49,18 +100,14 @@ def cached(inputs: Iterable[bytes], compute: Callable[[], Arrays]) -> Arrays:
     digest = hashlib.sha256(_code_hash())
     for part in inputs:
         digest.update(hashlib.sha256(part).digest())
-    path = folder / "tables" / f"{digest.hexdigest()[:32]}.npz"
-    with suppress(OSError, ValueError, EOFError, zipfile.BadZipFile), path.open("rb") as raw:
-        arrays = dict(np.load(raw))
-        with suppress(OSError):
-            path.touch()
-        return arrays
+    key = digest.hexdigest()[:32]
+    entries = Entries(folder / "tables")
+    if stored := entries.get(key):
+        return dict(np.load(io.BytesIO(stored)))
     arrays = compute()
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _trim(path.parent)
-        with written_whole(path) as draft:
-            np.savez(draft, allow_pickle=False, **arrays)
+    np.savez(buffer := io.BytesIO(), **arrays)  # type: ignore[arg-type]
+    entries.trim()
+    entries.put(key, buffer.getvalue())
     return arrays
 
 
@@ -72,11 +119,3 @@ def _code_hash() -> bytes:
         for source in sorted((Path(__file__).parents[1] / package).rglob("*.py")):
             digest.update(source.read_bytes())
     return digest.digest()
-
-
-def _trim(folder: Path) -> None:
-    """Delete the least recent files that do not fit."""
-    total, files = 0, [(path.stat(), path) for path in folder.iterdir()]
-    for status, path in sorted(files, key=lambda each: -each[0].st_mtime):
-        if (total := total + status.st_size) > _MOST_BYTES:
-            path.unlink()

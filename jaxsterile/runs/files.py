@@ -1,8 +1,10 @@
 """Files that appear whole or not at all, and that one process writes at a time."""
 
+import errno
 import io
+import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,15 +13,17 @@ import h5py
 from filelock import FileLock, Timeout
 
 from jaxsterile.errors import InputError
+from jaxsterile.runs.paths import check_can_be_file
+from jaxsterile.runs.seals import SEAL_BYTES, DamagedFileError, seal
+
+# Causes that lie in a file's contents: HDF5's own errors, and reads at an impossible address.
+_ERRNOS_OF_DAMAGE = (None, errno.EINVAL, errno.EOVERFLOW)
 
 
 @contextmanager
 def written_whole(path: Path) -> Iterator[Path]:
     """Yield a path to write to. It replaces `path` only if the block ends without an error."""
-    if not path.parent.is_dir():
-        raise InputError(f"cannot save {path}: there is no folder {path.parent}")
-    if path.is_dir():
-        raise InputError(f"cannot save {path}: it is a folder, so name a file")
+    check_can_be_file(path)
     draft = path.with_name(f".draft-{uuid.uuid4().hex[:8]}.{path.name}")
     try:
         yield draft
@@ -47,22 +51,54 @@ class _QuietFile(io.FileIO):
 
 
 @contextmanager
-def hdf5_written_whole(path: Path) -> Iterator[h5py.File]:
-    """`written_whole`, for an HDF5 file. A full disk is an ordinary `OSError`."""
-    with written_whole(path) as draft, _QuietFile(draft, "w+") as raw:
-        try:
-            with h5py.File(raw, "w") as file:
-                yield file
-        finally:
-            if raw.failure:
-                raise raw.failure
+def hdf5_written_whole(path: Path, unfilled: Sequence[str] = ()) -> Iterator[h5py.File]:
+    """`written_whole`, for an HDF5 file with a checksum. A full disk is an ordinary `OSError`.
+
+    The checksum leaves out the values of the `unfilled` datasets, which will be written in place.
+    """
+    with written_whole(path) as draft:
+        with _QuietFile(draft, "w+") as raw:
+            try:
+                # From its format 1.8 on, HDF5 checks the little that it reads to open a file.
+                with h5py.File(
+                    raw, "w", libver=("v108", "v110"), userblock_size=SEAL_BYTES
+                ) as file:
+                    yield file
+                    spans = [bytes_of(file[name]) for name in unfilled]
+            finally:
+                if raw.failure:
+                    raise raw.failure
+        seal(draft, spans)
+
+
+def bytes_of(dataset: h5py.Dataset) -> range:
+    """Where in its file a dataset's values lie."""
+    start = dataset.id.get_offset()
+    return range(start, start + dataset.nbytes)
+
+
+@contextmanager
+def hdf5_opened(path: Path) -> Iterator[h5py.File]:
+    """A file to read. Whatever goes wrong with it in the block is named in an `InputError`."""
+    try:
+        with h5py.File(path, "r") as file:
+            yield file
+    except InputError:
+        raise
+    except FileNotFoundError:
+        raise InputError(f"there is no file {path}") from None
+    except BlockingIOError:
+        raise InputError(f"{path} is locked: close it in the program that is writing it") from None
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
+        if isinstance(error, OSError) and error.errno not in _ERRNOS_OF_DAMAGE:
+            raise InputError(f"cannot read {path}: {os.strerror(error.errno or 0)}") from None
+        raise DamagedFileError(path, "it is not a whole jaxsterile result") from error
 
 
 @contextmanager
 def held_alone(path: Path) -> Iterator[None]:
     """Keep other runs from `path`. The system lets go of the lock if the process is killed."""
-    if not path.parent.is_dir():
-        raise InputError(f"cannot save {path}: there is no folder {path.parent}")
+    check_can_be_file(path)
     try:
         lock = FileLock(path.with_name(f".{path.name}.lock")).acquire(blocking=False)
     except Timeout:

@@ -6,7 +6,6 @@ import json
 import types
 import typing
 from os import PathLike
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import h5py
@@ -14,12 +13,16 @@ import numpy as np
 
 from jaxsterile.errors import InputError
 from jaxsterile.runs.disk_array import DiskArray
-from jaxsterile.runs.files import hdf5_written_whole
+from jaxsterile.runs.files import hdf5_opened, hdf5_written_whole
+from jaxsterile.runs.paths import checked_destination, checked_path
+from jaxsterile.runs.seals import DamagedFileError, check_seal
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RESULT_FILE = "result.h5"
 NOT_STORED = {"stored": False}
 """The metadata of a field that files leave out."""
+
+_FORMATS_WITHOUT_CHECKSUM = (1, 2, 3)
 
 
 class Result:
@@ -41,8 +44,8 @@ class Result:
         return str(self)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write an HDF5 file, which appears whole or not at all."""
-        with hdf5_written_whole(Path(path)) as file:
+        """Write an HDF5 file with a checksum, which appears whole or not at all."""
+        with hdf5_written_whole(checked_destination("path", path, "HDF5")) as file:
             self.to_file(file)
 
     def to_file(self, file: h5py.File) -> None:
@@ -58,19 +61,21 @@ class Result:
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
         """Read a file that `save` wrote, or the result in a folder that a command wrote."""
-        path = Path(path, RESULT_FILE) if Path(path).is_dir() else path
-        try:
-            with h5py.File(path, "r") as file:
-                if file.attrs["format_version"] > FORMAT_VERSION:
-                    raise InputError(f"{path} is from a newer jaxsterile: upgrade to read it")
-                stored = cls._kinds[file.attrs["kind"]]
-                if not issubclass(stored, cls):
-                    raise InputError(f"{path} holds a {stored.__name__}, not a {cls.__name__}")
-                return stored.from_file(file)
-        except FileNotFoundError:
-            raise InputError(f"there is no file {path}") from None
-        except (OSError, KeyError) as error:
-            raise InputError(f"{path} is not a whole jaxsterile result") from error
+        path = checked_path("path", path)
+        if path.is_dir():
+            path = path / RESULT_FILE
+        with hdf5_opened(path) as file:
+            if file.userblock_size:
+                check_seal(path)
+            version = file.attrs["format_version"]
+            if not file.userblock_size and version not in _FORMATS_WITHOUT_CHECKSUM:
+                raise DamagedFileError(path, "it has lost its checksum")
+            if version > FORMAT_VERSION:
+                raise InputError(f"{path} is from a newer jaxsterile: upgrade to read it")
+            stored = cls._kinds[file.attrs["kind"]]
+            if not issubclass(stored, cls):
+                raise InputError(f"{path} holds a {stored.__name__}, not a {cls.__name__}")
+            return stored.from_file(file)
 
 
 def load_result(path: str | PathLike[str]) -> Result:

@@ -5,15 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from os import PathLike
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from jaxsterile.errors import InputError
 from jaxsterile.runs.cluster import connected, on_cluster
-from jaxsterile.runs.files import written_whole
-from jaxsterile.runs.store import Log, open_store
+from jaxsterile.runs.paths import checked_path
+from jaxsterile.runs.store import StoreFolder, open_store
 from jaxsterile.runs.workers import in_threads
 
 Store = str | PathLike[str] | None
@@ -42,12 +41,13 @@ class Runner:
     """How the trials of one analysis are run."""
 
     progress: bool = True
-    store: Path | None = None
+    store: StoreFolder | None = None
     client: Any = None
 
     def chunks(self, name: str, job: Job, records: int) -> Iterator[tuple[np.ndarray, float]]:
         """A job's first records in order, with each chunk's seconds. A store knows it by `name`."""
-        log, done = self.store and Log(self.store / f"{name}.log", job.dtype), 0
+        log = self.store.log(name, job.dtype) if self.store else None
+        done = 0
         for chunk, seconds in log.chunks() if log else ():
             yield chunk[: records - done], seconds
             if (done := done + len(chunk)) >= records:
@@ -68,12 +68,7 @@ class Runner:
 
     def once(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         """An array that later trials depend on. A resumed run gets the very same one."""
-        if self.store is None:
-            return compute()
-        if not (path := self.store / f"{name}.npy").exists():
-            with written_whole(path) as draft:
-                np.save(draft, compute())
-        return np.load(path)
+        return self.store.array(name, compute) if self.store else compute()
 
 
 @contextmanager
@@ -92,6 +87,6 @@ def running(
         folder = (
             None
             if store is None
-            else stack.enter_context(open_store(Path(store).expanduser(), identity))
+            else stack.enter_context(open_store(checked_path("store", store), identity))
         )
         yield Runner(progress, folder, client)
