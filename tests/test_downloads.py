@@ -145,7 +145,8 @@ def test_offline_there_is_no_fit_without_the_experiment(server, tmp_path, monkey
         offline = dataclasses.replace(Release.named("prospect"), base_url=address)
         monkeypatch.setattr(Release, "named", lambda name: offline)
         assert main(["fit", "nue", "--out", str(tmp_path / "out")]) == 2
-    (line,) = capsys.readouterr().err.splitlines()
+    # Where an earlier test has set up logging, urllib3's note of its retry comes first.
+    line = capsys.readouterr().err.splitlines()[-1]
     assert "no connection" in line
     assert str(tmp_path / "prospect") in line
     assert not (tmp_path / "out").exists()
