@@ -1,16 +1,18 @@
 """Time and peak memory of `jaxsterile fit` from a cold start, and with ten times the trials.
 
-python benchmarks/command.py
+python benchmarks/command.py ["COMMAND" ...]
 """
 
+import argparse
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-RUNS = (["fit"], ["fit", "nue"], ["fit", "--trials", "10000", "--null-trials", "1000000"])
+COMMANDS = ("fit", "fit nue", "fit --trials 10000 --null-trials 1000000")
 
 
 def measure(arguments: list[str], folder: Path) -> tuple[float, float]:
@@ -26,8 +28,20 @@ def measure(arguments: list[str], folder: Path) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss * unit / 1e9
 
 
-if __name__ == "__main__":
-    for run in RUNS:
+def parse_options() -> argparse.Namespace:
+    """The command line. The defaults are the sizes that the docs quote."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("commands", nargs="*", default=COMMANDS, help="each in quotes")
+    return parser.parse_args()
+
+
+def main(options: argparse.Namespace) -> None:
+    """Print the cost of each command."""
+    for command in options.commands:
         with tempfile.TemporaryDirectory() as scratch:
-            seconds, gigabytes = measure(run, Path(scratch))
-        print(f"jaxsterile {' '.join(run)}: {seconds:.0f} s, {gigabytes:.2f} GB")
+            seconds, gigabytes = measure(shlex.split(command), Path(scratch))
+        print(f"jaxsterile {command}: {seconds:.0f} s, {gigabytes:.2f} GB")
+
+
+if __name__ == "__main__":
+    main(parse_options())

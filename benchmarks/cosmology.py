@@ -4,7 +4,7 @@ pip install ".[camb]"
 python benchmarks/cosmology.py [DATA SETS]
 """
 
-import sys
+import argparse
 import time
 import timeit
 
@@ -24,7 +24,15 @@ def milliseconds(function: jax.stages.Wrapped) -> float:
     )
 
 
-def main(names: list[str]) -> None:
+def parse_options() -> argparse.Namespace:
+    """The command line. The defaults are the sizes that the docs quote."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=["planck2018", "set3"])
+    parser.add_argument("--samples", type=int, default=2000, help="effective ones")
+    return parser.parse_args()
+
+
+def main(options: argparse.Namespace) -> None:
     """Print the timings, and both sets of limits."""
     with jax.enable_x64(True):
         chi2 = js.cosmology.load("current").chi2
@@ -33,12 +41,10 @@ def main(names: list[str]) -> None:
             f"{milliseconds(jax.jit(jax.grad(chi2))):.2f} ms"
         )
     print(f"CAMB {min(timeit.repeat(lambda: run_camb(POINT), number=1, repeat=2)):.2f} s")
-    for name in names:
+    for name in options.names:
         start = time.perf_counter()
-        sampled, table = (
-            js.cosmology.posterior(name, progress=False),
-            js.cosmology.marginal_likelihood(name),
-        )
+        sampled = js.cosmology.posterior(name, samples=options.samples, progress=False)
+        table = js.cosmology.marginal_likelihood(name)
         print(
             f"{sampled}\n{time.perf_counter() - start:.0f} s; the table's limits: {table.limits()}"
         )
@@ -55,4 +61,4 @@ def main(names: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["planck2018", "set3"])
+    main(parse_options())

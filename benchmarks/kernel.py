@@ -30,8 +30,6 @@ from jaxsterile.runs.precision import matmul
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.workers import in_threads
 
-TRIALS = 1000
-ROUNDS = 5
 MISSED_BY = 0.05
 STARTS = (25, 50, 100, 200, 400)
 
@@ -71,9 +69,9 @@ def throwing_rates(experiment: js.Experiment, kernel: Kernel) -> dict[str, float
     return rates
 
 
-def product_rate() -> float:
+def product_rate(size: int | None) -> float:
     """The device's float32 matrix product, in operations a second."""
-    size = 3072 if jax.default_backend() == "cpu" else 16384
+    size = size or (3072 if jax.default_backend() == "cpu" else 16384)
     matrix, product = jnp.ones((size, size), jnp.float32), jax.jit(matmul)
     return 2 * size**3 / min(seconds(lambda: product(matrix, matrix)) for _ in range(6))
 
@@ -85,14 +83,17 @@ def product_operations(kernel: Kernel) -> int:
     return 2 * sum(table.size for table in tables)
 
 
-def against_numpy(experiment: js.Experiment, kernel: Kernel) -> dict[str, object]:
+def against_numpy(
+    experiment: js.Experiment, kernel: Kernel, *, grid: int, trials: int, rounds: int
+) -> dict[str, object]:
     """Both rates, in alternating rounds so that a busy machine slows both alike."""
-    baseline, (dm2, ue4) = NumpyKernel(kernel), grid_points(20)
+    baseline = NumpyKernel(kernel)
+    dm2, ue4 = grid_points(grid)
     prepared = baseline.prepare(dm2, ue4)
     fast = jax.jit(lambda k, t, s: k.delta_chi2(t, jnp.broadcast_to(s, t.shape))[0])
     gaps = []
     for seed, point in enumerate(prepared[::13]):
-        statistics = baseline.throw(point, TRIALS, np.random.default_rng(seed))
+        statistics = baseline.throw(point, trials, np.random.default_rng(seed))
         gaps.append(
             baseline.delta_chi2(statistics, point[0], 128) - fast(kernel, statistics, point[0])
         )
@@ -101,20 +102,20 @@ def against_numpy(experiment: js.Experiment, kernel: Kernel) -> dict[str, object
 
     settings = [(b, t) for b in (64, 128, 256, 1000) for t in {1, os.cpu_count() or 1}]
     best = min(
-        settings, key=lambda each: seconds(lambda: baseline.run(prepared[::7], TRIALS, *each))
+        settings, key=lambda each: seconds(lambda: baseline.run(prepared[::7], trials, *each))
     )
     rates = np.array(
         [
             [
-                len(dm2) * TRIALS / seconds(work)
+                len(dm2) * trials / seconds(work)
                 for work in (
                     lambda: js.run_trials(
-                        experiment, js.Sterile(dm2, ue4), trials=TRIALS, progress=False
+                        experiment, js.Sterile(dm2, ue4), trials=trials, progress=False
                     ),
-                    lambda: baseline.run(prepared, TRIALS, *best),
+                    lambda: baseline.run(prepared, trials, *best),
                 )
             ]
-            for _ in range(ROUNDS)
+            for _ in range(rounds)
         ]
     )
     return {
@@ -156,15 +157,22 @@ def against_minuit(experiment: js.Experiment, kernel: Kernel, trials: int) -> di
     }
 
 
-def main() -> None:
-    """Run everything, and print the figures as JSON."""
+def parse_options() -> argparse.Namespace:
+    """The command line. The defaults are the sizes that the docs quote."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiments", nargs="*", default=["nue"])
-    parser.add_argument("--minuit-trials", type=int, default=200)
-    arguments = parser.parse_args()
+    parser.add_argument("--grid", type=int, default=20, help="points along each axis")
+    parser.add_argument("--trials", type=int, default=1000, help="at each point")
+    parser.add_argument("--rounds", type=int, default=5, help="of timing against NumPy")
+    parser.add_argument("--minuit-trials", type=int, default=200, help="at each number of starts")
+    parser.add_argument("--product-size", type=int, help="rows of the timed matrix product")
+    return parser.parse_args()
 
+
+def main(options: argparse.Namespace) -> None:
+    """Run everything, and print the figures as JSON."""
     os.environ["JAXSTERILE_CACHE"] = "off"  # Building the tables is timed.
-    experiment = js.load(*arguments.experiments)
+    experiment = js.load(*options.experiments)
     figures: dict = {
         "experiments": experiment.names,
         "device": jax.devices()[0].device_kind,
@@ -175,18 +183,21 @@ def main() -> None:
     figures["compile_seconds"] = seconds(
         stream.TrialsJob(throw_and_fit, kernel, 1, np.ones((1, 3)) / 2, 0).prepare
     )
-    js.feldman_cousins(experiment, grid=20)
+    js.feldman_cousins(experiment, grid=options.grid, trials=options.trials)
     unit = 1 if sys.platform == "darwin" else 1024
     figures["peak_memory_gb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
-    figures |= throwing_rates(experiment, kernel) | against_numpy(experiment, kernel)
-    figures["product_gflops"] = (peak := product_rate()) / 1e9
+    figures |= throwing_rates(experiment, kernel)
+    figures |= against_numpy(
+        experiment, kernel, grid=options.grid, trials=options.trials, rounds=options.rounds
+    )
+    figures["product_gflops"] = (peak := product_rate(options.product_size)) / 1e9
     figures["share_of_product_rate"] = (
         figures["fits_per_second"] * product_operations(kernel) / peak
     )
-    figures |= against_minuit(experiment, kernel, arguments.minuit_trials)
+    figures |= against_minuit(experiment, kernel, options.minuit_trials)
     figures["times_iminuit"] = figures["fits_per_second"] / figures["iminuit_fits_per_second"]
     print(json.dumps(figures, indent=2, default=float))
 
 
 if __name__ == "__main__":
-    main()
+    main(parse_options())

@@ -5,7 +5,7 @@ python benchmarks/neural.py [FOLDER]
 A run that the folder already holds is not repeated.
 """
 
-import sys
+import argparse
 import tempfile
 from pathlib import Path
 
@@ -28,15 +28,38 @@ def report(arguments: list[str], folder: Path) -> None:
     print(f"jaxsterile {' '.join(arguments)}: {seconds:.0f} s, {gigabytes:.2f} GB", flush=True)
 
 
-def main(folder: Path) -> None:
+def passed_on(**values: int | None) -> list[str]:
+    """The options that were given. For the others, the command has its own defaults."""
+    return [
+        f"--{name.replace('_', '-')}={value}" for name, value in values.items() if value is not None
+    ]
+
+
+def parse_options() -> argparse.Namespace:
+    """The command line. The defaults are the sizes that the docs quote."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path("results/neural"))
+    parser.add_argument("--experiment", default="nue")
+    parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
+    parser.add_argument("--count", type=int, help="of simulations")
+    parser.add_argument("--epochs", type=int, help="of each training")
+    parser.add_argument("--width", type=int, help="of each network")
+    parser.add_argument("--test-size", type=int, help="of the comparison")
+    return parser.parse_args()
+
+
+def main(options: argparse.Namespace) -> None:
     """Simulate, train and compare."""
+    folder = options.folder
     with tempfile.TemporaryDirectory() as scratch:
-        report(["simulate", "nue"], Path(scratch))
-    for name, options in RUNS.items():
-        report(["train", "nue", *options], folder / name)
-    report(["compare", *(str(folder / name) for name in RUNS)], folder / "comparison")
+        report(["simulate", options.experiment, *passed_on(count=options.count)], Path(scratch))
+    sizes = passed_on(epochs=options.epochs, width=options.width)
+    for name in options.runs:
+        report(["train", options.experiment, *RUNS[name], *sizes], folder / name)
+    trained = [str(folder / name) for name in options.runs]
+    report(["compare", *trained, *passed_on(test_size=options.test_size)], folder / "comparison")
     print(js.load_result(folder / "comparison"))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1] if sys.argv[1:] else "results/neural"))
+    main(parse_options())

@@ -3,6 +3,7 @@
 python benchmarks/posterior.py
 """
 
+import argparse
 import subprocess
 import sys
 import time
@@ -11,29 +12,45 @@ import jax
 
 import jaxsterile as js
 
-_DATA_SETS = 2000
+METHODS = ("exact", "nuts", "smc")
 _COLD_RUN = """
 import jaxsterile as js
-result = js.posterior(js.load("nue"), method="{}", samples=2000, progress=False)
+result = js.posterior(js.load({name!r}), method={method!r}, samples={samples}, progress=False)
 print(result.diagnostics)
 """
 
 
-def data_sets_per_second() -> float:
+def data_sets_per_second(experiment: js.Experiment, count: int) -> float:
     """Normalised log-densities at the truth, for simulations from the prior."""
-    nue = js.load("nue")
-    exact = js.ExactPosterior(nue, progress=False)
-    truth = exact.prior.sample(jax.random.key(0), _DATA_SETS)
-    data = nue.simulate(jax.random.key(1), truth)
+    exact = js.ExactPosterior(experiment, progress=False)
+    truth = exact.prior.sample(jax.random.key(0), count)
+    data = experiment.simulate(jax.random.key(1), truth)
     exact.log_prob(js.Sterile(truth.dm2[:2], truth.ue4[:2]), data[:2])
     start = time.perf_counter()
     exact.log_prob(truth, data)
-    return _DATA_SETS / (time.perf_counter() - start)
+    return count / (time.perf_counter() - start)
+
+
+def parse_options() -> argparse.Namespace:
+    """The command line. The defaults are the sizes that the docs quote."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--experiment", default="nue")
+    parser.add_argument("--data-sets", type=int, default=2000, help="in the batch")
+    parser.add_argument("--samples", type=int, default=2000, help="effective ones")
+    parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
+    return parser.parse_args()
+
+
+def main(options: argparse.Namespace) -> None:
+    """Print the rate, and the time of each method."""
+    rate = data_sets_per_second(js.load(options.experiment), options.data_sets)
+    print(f"exact, in a batch: {rate:.0f} data sets a second", flush=True)
+    for method in options.methods:
+        code = _COLD_RUN.format(name=options.experiment, method=method, samples=options.samples)
+        begun = time.perf_counter()
+        subprocess.run([sys.executable, "-c", code], check=True)
+        print(f"{method}: {time.perf_counter() - begun:.0f} s", flush=True)
 
 
 if __name__ == "__main__":
-    print(f"exact, in a batch: {data_sets_per_second():.0f} data sets a second", flush=True)
-    for method in ("exact", "nuts", "smc"):
-        begun = time.perf_counter()
-        subprocess.run([sys.executable, "-c", _COLD_RUN.format(method)], check=True)
-        print(f"{method}: {time.perf_counter() - begun:.0f} s", flush=True)
+    main(parse_options())

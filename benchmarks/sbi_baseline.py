@@ -7,7 +7,7 @@ They get the raw bins and the package's spline flow and default vector field.
 Their simulations are not timed.
 """
 
-import sys
+import argparse
 import tempfile
 import time
 from pathlib import Path
@@ -27,14 +27,13 @@ from jaxsterile.bayesian.priors import point_at
 from jaxsterile.neural.simulations import Batch
 from jaxsterile.neural.simulator import Stream
 
-_SIMULATIONS = 100_000
-_TESTS = 2000
-_ODE_TESTS = 200  # Its FMPE solves for one density at a time.
 # Draws for the mass inside the prior: a few hundredths of a nat, in a fiftieth of the time.
 _LEAKAGE = {"num_rejection_samples": 200}
 
 
-def log_scores(method: str, seconds: float, training: Batch, tests: Batch) -> np.ndarray:
+def log_scores(
+    method: str, seconds: float, training: Batch, tests: Batch, ode_tests: int
+) -> np.ndarray:
     """Train until the time is up, and give the log-density at each test's truth."""
     torch.manual_seed(0)
     prior = BoxUniform(*torch.tensor(js.Prior.log_uniform().log10_bounds, dtype=torch.float32))
@@ -54,7 +53,7 @@ def log_scores(method: str, seconds: float, training: Batch, tests: Batch) -> np
     if method == "npe":
         return network.log_prob(true_theta[None], test_x)[0].detach().numpy()
     posterior = trainer.build_posterior(network)
-    pairs = zip(true_theta[:_ODE_TESTS], test_x, strict=False)
+    pairs = zip(true_theta[:ode_tests], test_x, strict=False)
     return np.array(
         [
             float(posterior.log_prob(at[None], x=data[None], leakage_correction_params=_LEAKAGE))
@@ -63,18 +62,33 @@ def log_scores(method: str, seconds: float, training: Batch, tests: Batch) -> np
     )
 
 
-def main(folder: Path) -> None:
+def parse_options() -> argparse.Namespace:
+    """The command line. The defaults are the sizes that the docs quote."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path("results/neural"))
+    parser.add_argument("--experiment", default="nue")
+    parser.add_argument("--simulations", type=int, default=100_000, help="to train on")
+    parser.add_argument("--tests", type=int, default=2000, help="of NPE")
+    parser.add_argument(
+        "--ode-tests", type=int, default=200, help="of FMPE, which solves for one at a time"
+    )
+    return parser.parse_args()
+
+
+def main(options: argparse.Namespace) -> None:
     """Print the gap of each."""
-    nue, prior = js.load("nue"), js.Prior.log_uniform()
-    training = Batch.from_prior(nue, prior, Stream.TRAINING.key(0), _SIMULATIONS)
-    tests = Batch.from_prior(nue, prior, jax.random.split(Stream.TEST.key(0), 4)[0], _TESTS)
-    exact = js.ExactPosterior(nue).log_prob(point_at(tests.log10), tests.data)
+    experiment = js.load(options.experiment)
+    prior = js.Prior.log_uniform()
+    training = Batch.from_prior(experiment, prior, Stream.TRAINING.key(0), options.simulations)
+    test_key = jax.random.split(Stream.TEST.key(0), 4)[0]
+    tests = Batch.from_prior(experiment, prior, test_key, options.tests)
+    exact = js.ExactPosterior(experiment).log_prob(point_at(tests.log10), tests.data)
     for method in ("npe", "fmpe"):
-        seconds = js.Estimator.load(folder / method).train_seconds
-        scores = log_scores(method, seconds, training, tests)
+        seconds = js.Estimator.load(options.folder / method).train_seconds
+        scores = log_scores(method, seconds, training, tests, options.ode_tests)
         gaps = exact[: len(scores)] - scores
         print(f"sbi's {method}: gap {gaps.mean():.2f} +- {stats.sem(gaps):.2f}", flush=True)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1] if sys.argv[1:] else "results/neural"))
+    main(parse_options())

@@ -5,6 +5,7 @@ python benchmarks/scaling.py
 Each case runs in a new process. The part on workers needs Linux.
 """
 
+import argparse
 import json
 import os
 import resource
@@ -19,20 +20,24 @@ import numpy as np
 import jaxsterile as js
 from jaxsterile.kernel import compile_kernel
 
-DEFAULT_TRIALS = 1000
+WARM_UP_TRIALS = 1024
 
 
-def trials(factor: int) -> dict[str, float]:
+def trials(factor: int, options: argparse.Namespace) -> dict[str, float]:
     """The default grid of `best`, into a store."""
     with tempfile.TemporaryDirectory() as store:
         result = js.feldman_cousins(
-            js.load("best"), trials=factor * DEFAULT_TRIALS, store=store, progress=False
+            js.load("best"),
+            grid=options.store_grid,
+            trials=factor * options.trials,
+            store=store,
+            progress=False,
         )
         result.critical_values(0.95)
     return {"fitting_seconds": result.trials.seconds}
 
 
-def bins(count: int) -> dict[str, float]:
+def bins(count: int, options: argparse.Namespace) -> dict[str, float]:
     """A reactor detector of ten segments, whose spectra are cut ever finer."""
     start, edges = time.perf_counter(), np.linspace(1, 7, count // 10 + 1)
     experiment = js.from_arrays(
@@ -51,7 +56,9 @@ def bins(count: int) -> dict[str, float]:
     loaded = time.perf_counter()
     compile_kernel(experiment)
     built = time.perf_counter()
-    result = js.feldman_cousins(experiment, grid=20, progress=False)
+    result = js.feldman_cousins(
+        experiment, grid=options.grid, trials=options.trials, progress=False
+    )
     return {
         "loading_seconds": loaded - start,
         "table_seconds": built - loaded,
@@ -59,17 +66,19 @@ def bins(count: int) -> dict[str, float]:
     }
 
 
-def start_up(_: int) -> dict[str, float]:
-    """From nothing to the first trials of `nue`."""
+def start_up(_: int, options: argparse.Namespace) -> dict[str, float]:
+    """From nothing to the first trials."""
     js.cache_compiled_code()
-    js.run_trials(js.load("nue"), progress=False)
+    js.run_trials(js.load(options.experiment), progress=False)
     return {}
 
 
-def workers(count: int) -> dict[str, float]:
-    """Two million fits of `nue`: on one pinned core, or on workers that have a core each."""
+def workers(count: int, options: argparse.Namespace) -> dict[str, float]:
+    """Fits on one pinned core, or on workers that have a core each."""
     with ExitStack() as stack:
-        client, nue, cores = None, js.load("nue"), sorted(os.sched_getaffinity(0))
+        client = None
+        experiment = js.load(options.experiment)
+        cores = sorted(os.sched_getaffinity(0))
         if count > 1:
             from distributed import Client, LocalCluster
 
@@ -80,41 +89,70 @@ def workers(count: int) -> dict[str, float]:
             for core, address in zip(cores, client.nthreads(), strict=False):
                 client.run(os.sched_setaffinity, 0, {core}, workers=[address])
         # The first run lets every worker compile.
-        for trials in (1024, 5120):
-            run = js.feldman_cousins(nue, grid=20, trials=trials, client=client, progress=False)
+        for trials in (WARM_UP_TRIALS, options.worker_trials):
+            run = js.feldman_cousins(
+                experiment, grid=options.grid, trials=trials, client=client, progress=False
+            )
     return {"fits_per_second": run.trials.total / run.trials.seconds}
 
 
-def main() -> None:
-    """Run every case."""
+CASES = {"start_up": start_up, "trials": trials, "bins": bins, "workers": workers}
+
+
+def parse_options() -> argparse.Namespace:
+    """The command line. The defaults are the sizes that the docs quote."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", nargs="?", choices=CASES, help="run only this, in this process")
+    parser.add_argument("size", nargs="?", type=int, default=1, help="of that case")
+    parser.add_argument("--experiment", default="nue", help="for the start-up and the workers")
+    parser.add_argument("--trials", type=int, default=1000, help="at each point")
+    parser.add_argument(
+        "--factors", nargs="+", type=int, default=[1, 10, 100], help="on the stored trials"
+    )
+    parser.add_argument(
+        "--store-grid", type=int, help="points along each axis, for the stored trials"
+    )
+    parser.add_argument(
+        "--grid", type=int, default=20, help="the same, for the bins and the workers"
+    )
+    parser.add_argument("--bins", nargs="+", type=int, default=[300, 3000], help="multiples of 10")
+    parser.add_argument("--worker-trials", type=int, default=5120, help="at each point")
+    return parser.parse_args()
+
+
+def run_one(options: argparse.Namespace) -> None:
+    """Print the figures of one case as JSON."""
+    figures = CASES[options.case](options.size, options)
+    unit = 1 if sys.platform == "darwin" else 1024
+    figures["peak_gb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+    print(json.dumps({name: round(value, 2) for name, value in figures.items()}))
+
+
+def run_all(options: argparse.Namespace) -> None:
+    """Run every case in a new process, with the same options."""
     cases = [
         ("start_up", 0),
         ("start_up", 1),
-        *(("trials", n) for n in (1, 10, 100)),
-        ("bins", 300),
-        ("bins", 3000),
+        *(("trials", factor) for factor in options.factors),
+        *(("bins", count) for count in options.bins),
         ("workers", 1),
         ("workers", 2),
     ]
     with tempfile.TemporaryDirectory() as cache:
         for name, size in cases:
-            pinned = ["taskset", "-c", str(min(os.sched_getaffinity(0)))] * (
-                (name, size) == ("workers", 1)
-            )
+            command = [sys.executable, __file__, name, str(size), *sys.argv[1:]]
+            if (name, size) == ("workers", 1):
+                command = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *command]
             start = time.perf_counter()
             figures = subprocess.check_output(
-                [*pinned, sys.executable, __file__, name, str(size)],
-                env=os.environ | {"JAXSTERILE_CACHE": cache},
-                text=True,
+                command, env=os.environ | {"JAXSTERILE_CACHE": cache}, text=True
             )
             print(name, size, f"{time.perf_counter() - start:.1f} s", figures.strip(), flush=True)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        figures = globals()[sys.argv[1]](int(sys.argv[2]))
-        unit = 1 if sys.platform == "darwin" else 1024
-        figures["peak_gb"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
-        print(json.dumps({name: round(value, 2) for name, value in figures.items()}))
+    chosen = parse_options()
+    if chosen.case:
+        run_one(chosen)
     else:
-        main()
+        run_all(chosen)

@@ -17,13 +17,14 @@ from threadpoolctl import threadpool_limits
 import jaxsterile as js
 from jaxsterile.oscillation import LOG_DM2_RANGE
 
-TRIALS = 16_384
-STARTS = 50
+PRIOR_POINTS = 64
 START_ANGLES = ((0.15, 0.07), (np.pi / 2 - 0.15, 0.2))  # Small and large |U_e4|, in turn.
 MISSED_BY = 0.1
 
 
-def minuit_minima(experiment: js.Experiment, data: np.ndarray) -> tuple[np.ndarray, float]:
+def minuit_minima(
+    experiment: js.Experiment, data: np.ndarray, start_count: int
+) -> tuple[np.ndarray, float]:
     """The lowest chi2 that MIGRAD finds in each data set, and the seconds that each took."""
 
     def chi2(at: jax.Array, x: jax.Array) -> jax.Array:
@@ -36,7 +37,7 @@ def minuit_minima(experiment: js.Experiment, data: np.ndarray) -> tuple[np.ndarr
         minuit.strategy, minuit.tol = 0, 5  # It stops 0.01 from the minimum.
         return minuit.migrad(iterate=1).fval
 
-    starts = [(u, *START_ANGLES[k % 2]) for k, u in enumerate(even_starts(STARTS))]
+    starts = [(u, *START_ANGLES[k % 2]) for k, u in enumerate(even_starts(start_count))]
     with jax.enable_x64(True), threadpool_limits(1):
         compiled = jax.jit(chi2).lower(np.ones(3), data[0]).compile()
         begun = time.perf_counter()
@@ -44,27 +45,36 @@ def minuit_minima(experiment: js.Experiment, data: np.ndarray) -> tuple[np.ndarr
     return np.array(lowest), (time.perf_counter() - begun) / len(data)
 
 
-def main() -> None:
-    """Print the figures as JSON."""
+def parse_options() -> argparse.Namespace:
+    """The command line. The defaults are the sizes that the docs quote."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--minuit-trials", type=int, default=10)
-    count = parser.parse_args().minuit_trials
+    parser.add_argument("--experiment", default="all")
+    parser.add_argument("--trials", type=int, default=16_384, help="for each rate")
+    parser.add_argument("--minuit-trials", type=int, default=10, help="data sets that iminuit fits")
+    parser.add_argument("--starts", type=int, default=50, help="of iminuit, in each")
+    return parser.parse_args()
 
-    everything = js.load("all")
+
+def main(options: argparse.Namespace) -> None:
+    """Print the figures as JSON."""
+    count = options.minuit_trials
+    everything = js.load(options.experiment)
     best = js.best_fit(everything).point
     anywhere = js.Prior.log_uniform()
-    anywhere = js.Prior(anywhere.log_density, chart=js.Volume()).sample(jax.random.key(0), 64)
+    anywhere = js.Prior(anywhere.log_density, chart=js.Volume()).sample(
+        jax.random.key(0), PRIOR_POINTS
+    )
     rates = {}
     for name, point in {"null": js.NULL, "best_fit": best, "prior": anywhere}.items():
-        found = js.run_trials(everything, point, trials=TRIALS // np.size(point.dm2))
+        found = js.run_trials(everything, point, trials=options.trials // np.size(point.dm2))
         rates[name] = found.total / found.seconds
 
     data = np.array([everything.simulate(jax.random.key(k), best) for k in range(count)], float)
-    lowest, seconds = minuit_minima(everything, data)
+    lowest, seconds = minuit_minima(everything, data, options.starts)
     missed = lowest - [js.best_fit(everything, x).best.chi2 for x in data] > MISSED_BY
     figures = {
         "fits_per_second": rates,
-        "iminuit_starts": STARTS,
+        "iminuit_starts": options.starts,
         "iminuit_missed": f"{missed.sum()} of {count}",
         "iminuit_fits_per_second": 1 / seconds,
         "times_iminuit": rates["best_fit"] * seconds,
@@ -73,4 +83,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(parse_options())

@@ -7,7 +7,7 @@ The runs go in batches, each placed by an emulator fitted to the ones before. Ev
 the folder, so the script resumes. It takes about an hour of one core.
 """
 
-import sys
+import argparse
 from pathlib import Path
 
 import jax
@@ -24,7 +24,6 @@ from jaxsterile.runs.files import written_whole
 from jaxsterile.runs.progress import progress_bar
 
 DEFAULT_FOLDER = Path("results/camb_runs")
-BATCH, BATCHES = 128, 10
 TENSORS_EVERY = 9
 LARGEST_TENSOR_E_OVER_B = 1.0  # At l = 2, where sound runs have 0.5 to 0.75.
 WIDENING = 1.5  # Of the data sets' conditional widths.
@@ -34,9 +33,9 @@ ZONES = {"none": 0.06, "posteriors": 0.4, "band": 0.26, "everywhere": 0.28}
 Run = tuple[Cosmology, Theory, Theory]
 
 
-def sterile_states(batch: int) -> tuple[np.ndarray, np.ndarray]:
+def sterile_states(batch: int, size: int) -> tuple[np.ndarray, np.ndarray]:
     """m_eff and Delta N_eff of a batch."""
-    zone, across, up = qmc.Sobol(3, seed=batch).random(BATCH).T
+    zone, across, up = qmc.Sobol(3, seed=batch).random(size).T
     zone = np.cumsum(list(ZONES.values())).searchsorted(zone)
     delta_n = np.choose(zone, [0 * across, 1.5 * across**2 + 5e-4, across, 2 * across**1.5 + 5e-4])
     heaviest = np.minimum(effective_mass_ev(emulator.MOST_THERMAL_MASS_EV, delta_n), 3.0)
@@ -46,13 +45,13 @@ def sterile_states(batch: int) -> tuple[np.ndarray, np.ndarray]:
     return np.choose(zone, masses), delta_n
 
 
-def first_guesses(generator: np.random.Generator) -> list[Cosmology]:
+def first_guesses(size: int, generator: np.random.Generator) -> list[Cosmology]:
     """Rough ridges, for before there is an emulator."""
-    m_eff, delta_n = sterile_states(0)
+    m_eff, delta_n = sterile_states(0, size)
     slow = m_eff / (m_eff + 5 * delta_n + 1e-9)
     radiation = delta_n * (1 - slow)
-    tau = generator.uniform(0.035, 0.11, BATCH)
-    noise = generator.normal(size=(5, BATCH)) * [[3e-4], [2e-3], [5e-4], [0.01], [7e-3]]
+    tau = generator.uniform(0.035, 0.11, size)
+    noise = generator.normal(size=(5, size)) * [[3e-4], [2e-3], [5e-4], [0.01], [7e-3]]
     return list(
         map(
             Cosmology,
@@ -62,18 +61,20 @@ def first_guesses(generator: np.random.Generator) -> list[Cosmology]:
             tau,
             2.932 + 2 * tau + 0.04 * radiation + noise[3],
             0.968 + 0.033 * radiation + noise[4],
-            np.zeros(BATCH),
+            np.zeros(size),
             m_eff,
             delta_n,
         )
     )
 
 
-def along_ridges(batch: int, model: Emulator, generator: np.random.Generator) -> list[Cosmology]:
+def along_ridges(
+    batch: int, size: int, model: Emulator, generator: np.random.Generator
+) -> list[Cosmology]:
     """Points about the conditional best fits of the data sets, which take turns."""
     sets, fit = [data_sets.load(name) for name in data_sets.DATA_SETS], jax.jit(conditional_fit)
     points = []
-    for number, state in enumerate(zip(*sterile_states(batch), strict=True)):
+    for number, state in enumerate(zip(*sterile_states(batch, size), strict=True)):
         parabola = fit(model, sets[number % len(sets)], *state)
         centre, covariance = np.array(parabola.best), WIDENING**2 * np.array(parabola.covariance)
         if not np.linalg.norm(centre) < emulator.MOST_OFFSET:  # An early fit, far from its runs.
@@ -84,21 +85,23 @@ def along_ridges(batch: int, model: Emulator, generator: np.random.Generator) ->
     return points
 
 
-def design(batch: int, folder: Path) -> list[Cosmology]:
+def design(batch: int, size: int, folder: Path) -> list[Cosmology]:
     """Where a batch is run."""
     if not (path := folder / f"design_{batch}.npy").exists():
         generator = np.random.default_rng(batch)
         if batch == 0:
-            points = np.array(first_guesses(generator))
+            points = np.array(first_guesses(size, generator))
         else:
-            runs = stored_runs(folder, batch * BATCH)
+            runs = stored_runs(folder, batch * size)
             model = Emulator.through(*zip(*runs, strict=True), np.ones(len(runs)))
-            points = np.array(along_ridges(batch, model, generator))
+            points = np.array(along_ridges(batch, size, model, generator))
         every = 4 if batch == 0 else TENSORS_EVERY
         points[::every, 6] = 0.01 + 0.99 * generator.uniform(size=len(points[::every])) ** 2
         with written_whole(path) as draft:
             np.save(draft, points)
-    return [Cosmology(*row) for row in np.load(path).tolist()]
+    if len(points := np.load(path)) != size:
+        raise SystemExit(f"{folder} has batches of {len(points)} runs, not {size}")
+    return [Cosmology(*row) for row in points.tolist()]
 
 
 def stored_runs(folder: Path, count: int) -> list[Run]:
@@ -118,12 +121,21 @@ def stored_runs(folder: Path, count: int) -> list[Run]:
     return runs
 
 
-def main(folder: Path) -> None:
+def runs_parser(description: str | None) -> argparse.ArgumentParser:
+    """The options that say where the runs are, and how many."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folder", nargs="?", type=Path, default=DEFAULT_FOLDER)
+    parser.add_argument("--batch-size", type=int, default=128, help="a power of 2, from 16")
+    parser.add_argument("--batches", type=int, default=10)
+    return parser
+
+
+def main(folder: Path, size: int, batches: int) -> None:
     """Make every run that the folder lacks."""
     folder.mkdir(parents=True, exist_ok=True)
-    with progress_bar("Running CAMB", BATCH * BATCHES) as advance:
-        for batch in range(BATCHES):
-            for number, point in enumerate(design(batch, folder), start=batch * BATCH):
+    with progress_bar("Running CAMB", size * batches) as advance:
+        for batch in range(batches):
+            for number, point in enumerate(design(batch, size, folder), start=batch * size):
                 if not (path := folder / f"run_{number}.npz").exists():
                     scalar, tensor = run_camb(point)
                     arrays = {f"scalar_{name}": values for name, values in scalar.items()}
@@ -134,5 +146,6 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    options = runs_parser(__doc__).parse_args()
     with jax.enable_x64(True):
-        main(Path(sys.argv[1]) if sys.argv[1:] else DEFAULT_FOLDER)
+        main(options.folder, options.batch_size, options.batches)

@@ -3,9 +3,10 @@
 chi2(point) - chi2(null) is linear in the whitened data, so this is a ridge regression. The result
 reproduces the map. It is not STEREO's measurement.
 
-    python scripts/derive_stereo.py
+    python scripts/derive_stereo.py [--out FILE]
 """
 
+import argparse
 from pathlib import Path
 
 import jax
@@ -45,7 +46,10 @@ def derive() -> tuple[np.ndarray, float]:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    shipped = Path(stereo.__file__).with_name(stereo.RATIOS_FILE)
+    parser.add_argument("--out", type=Path, default=shipped, help="in place of the package's file")
+    output = parser.parse_args().out
     ratios, rms = derive()
-    output = Path(stereo.__file__).with_name(stereo.RATIOS_FILE)
     np.savetxt(output, ratios.reshape(6, -1), fmt="%.6f", delimiter=",", header=HEADER)
     print(f"Wrote {output}: {rms:.3f} rms from the official map")

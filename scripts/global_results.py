@@ -3,25 +3,44 @@
 python scripts/global_results.py
 """
 
+import argparse
+
 import jaxsterile as js
 from jaxsterile.frequentist import WilksPValue
 from jaxsterile.frequentist.sides import pg_degrees_of_freedom, side_trials
 from jaxsterile.frequentist.trials import Campaign
 from jaxsterile.runs.runner import Runner
 
-APPEARANCE = {
-    "LSND's bins": "appearance",
-    "LSND's bins, no MicroBooNE": "lsnd+karmen+miniboone",
-    "LSND's table": "lsnd_table+karmen+miniboone+microboone",
-    "LSND's table, no MicroBooNE": "lsnd_table+karmen+miniboone",
+LABELS = {
+    "appearance": "LSND's bins",
+    "lsnd+karmen+miniboone": "LSND's bins, no MicroBooNE",
+    "lsnd_table+karmen+miniboone+microboone": "LSND's table",
+    "lsnd_table+karmen+miniboone": "LSND's table, no MicroBooNE",
 }
 
-if __name__ == "__main__":
+
+def parse_options() -> argparse.Namespace:
+    """The command line. The defaults are the sizes that the docs quote."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--disappearance", default="nue+numu")
+    parser.add_argument(
+        "--appearance", nargs="+", default=list(LABELS), help="each is fitted in turn"
+    )
+    parser.add_argument(
+        "--by-trials", default="lsnd+karmen+miniboone", help="the one that also gets trials"
+    )
+    parser.add_argument("--trials", type=int, default=30_000, help="of the PG statistic")
+    return parser.parse_args()
+
+
+def main(options: argparse.Namespace) -> None:
+    """Fit each side alone and both together."""
     js.cache_compiled_code()
-    disappearance = js.load("nue+numu")
+    disappearance = js.load(options.disappearance)
     right = js.best_fit(disappearance)
-    print(f"nue+numu: null less best {right.delta_chi2_null:.1f} at {right.place}")
-    for label, names in APPEARANCE.items():
+    print(f"{options.disappearance}: null less best {right.delta_chi2_null:.1f} at {right.place}")
+    for names in options.appearance:
+        label = LABELS.get(names, names)
         appearance = js.load(names)
         everything = js.combine(appearance, disappearance)
         left, joint = js.best_fit(appearance), js.best_fit(everything)
@@ -33,9 +52,13 @@ if __name__ == "__main__":
             f"{joint.place}\n  PG {pg:.1f} for {freed} dof: {WilksPValue.of(pg, freed)}",
             flush=True,
         )
-        if names == "lsnd+karmen+miniboone":
+        if names == options.by_trials:
             campaign = Campaign(Runner(), seed=0)
             thrown = side_trials(
-                campaign, appearance, disappearance, everything, joint.point, 30_000
+                campaign, appearance, disappearance, everything, joint.point, options.trials
             )
             print(f"  by trials: {thrown.pg.p_value(pg)}", flush=True)
+
+
+if __name__ == "__main__":
+    main(parse_options())

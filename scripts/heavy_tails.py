@@ -5,6 +5,8 @@ python scripts/heavy_tails.py
 The distortion is invented for this example. The Gaussian posterior takes it for an oscillation.
 """
 
+import argparse
+
 import jax
 import jax.numpy as jnp
 
@@ -24,6 +26,21 @@ def distorted_danss() -> js.Simulator:
     return js.Simulator(function, name="distorted DANSS", templates=danss)
 
 
-if __name__ == "__main__":
+def parse_options() -> argparse.Namespace:
+    """The command line. The defaults are the sizes that the docs quote."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--epochs", type=int, help="of the training")
+    parser.add_argument("--width", type=int, default=128, help="of the network")
+    parser.add_argument("--test-size", type=int, default=2000, help="of the comparison")
+    return parser.parse_args()
+
+
+def main(options: argparse.Namespace) -> None:
+    """Train a flow, and score it beside the Gaussian posterior."""
     simulator = distorted_danss()
-    print(js.compare(simulator, [js.train(simulator, "npe")]))
+    estimator = js.train(simulator, "npe", epochs=options.epochs, width=options.width)
+    print(js.compare(simulator, [estimator], test_size=options.test_size))
+
+
+if __name__ == "__main__":
+    main(parse_options())

@@ -6,6 +6,7 @@ python scripts/posterior_figures.py [FOLDER]
 Each fit's trials are kept in the folder, so a second run only draws.
 """
 
+import argparse
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,12 +20,26 @@ CLASSES = ("reactor", "gallium", "karmen_lsnd")
 SINGLES = ("stereo", "prospect", "danss", "neos", "sage_gallex", "best", "karmen_lsnd")
 
 
-def stored_fit(name: str, folder: Path) -> js.Fit:
-    """The default fit of an experiment, computed once."""
+def figures_parser(description: str | None, folder: str) -> argparse.ArgumentParser:
+    """The options that say which experiments are drawn, and how they are fitted."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path(folder))
+    parser.add_argument("--experiment", default="nue", help="the global fit")
+    parser.add_argument("--classes", nargs="+", default=CLASSES)
+    parser.add_argument("--singles", nargs="+", default=SINGLES)
+    parser.add_argument("--trials", type=int, help="at each point of an exact fit")
+    parser.add_argument("--grid", type=int, help="points along each axis of an exact fit")
+    return parser
+
+
+def stored_fit(name: str, options: argparse.Namespace) -> js.Fit:
+    """The fit of an experiment, computed once for each size."""
     experiment = js.load(name)
-    path = folder / f"fit-{name}-{experiment.fingerprint}.h5"
+    given = {"trials": options.trials, "grid": options.grid}
+    sizes = "".join(f"-{key}{value}" for key, value in given.items() if value is not None)
+    path = options.folder / f"fit-{name}-{experiment.fingerprint}{sizes}.h5"
     if not path.exists():
-        js.fit(experiment, null_trials=1000).save(path)
+        js.fit(experiment, trials=options.trials, grid=options.grid, null_trials=1000).save(path)
     return js.Fit.load(path)
 
 
@@ -42,17 +57,17 @@ def save_panels(names: Sequence[str], draw: Callable[[str, Axes], object], path:
     plt.close(figure)
 
 
-def main(folder: Path) -> None:
+def main(options: argparse.Namespace) -> None:
     """Write the three figures."""
-    folder.mkdir(parents=True, exist_ok=True)
+    options.folder.mkdir(parents=True, exist_ok=True)
 
     def draw(name: str, ax: Axes) -> None:
         js.plots.credible_regions(js.posterior(js.load(name)), ax)
-        js.plots.outline(stored_fit(name, folder), ax, level=0.95)
+        js.plots.outline(stored_fit(name, options), ax, level=0.95)
 
-    for number, names in ((7, ["nue"]), (4, CLASSES), (10, SINGLES)):
-        save_panels(names, draw, folder / f"figure_{number}")
+    for number, names in ((7, [options.experiment]), (4, options.classes), (10, options.singles)):
+        save_panels(names, draw, options.folder / f"figure_{number}")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1] if sys.argv[1:] else "results/posterior_figures"))
+    main(figures_parser(__doc__, "results/posterior_figures").parse_args())

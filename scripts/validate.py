@@ -3,6 +3,8 @@
 python scripts/validate.py
 """
 
+import argparse
+
 import brute_force
 import jax
 import jax.numpy as jnp
@@ -69,27 +71,49 @@ def stereo_critical_values(stride: int, trials: int) -> tuple[np.ndarray, np.nda
     return ours.ravel(), official.ravel()
 
 
-def main() -> None:
+def parse_options() -> argparse.Namespace:
+    """The command line. The defaults are the sizes that the docs quote."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--experiment", default="nue")
+    parser.add_argument(
+        "--kernel-trials", type=int, default=5000, help="against brute force, in each range"
+    )
+    parser.add_argument("--grid", type=int, help="points along each axis of the construction")
+    parser.add_argument("--trials", type=int, help="at each of them")
+    parser.add_argument("--coverage-trials", type=int, default=20_000, help="at each chosen point")
+    parser.add_argument("--random-trials", type=int, default=10_000, help="at each random point")
+    parser.add_argument(
+        "--stereo-stride", type=int, default=1, help="between the nodes of STEREO's map"
+    )
+    parser.add_argument("--stereo-trials", type=int, default=2000, help="at each node")
+    return parser.parse_args()
+
+
+def main(options: argparse.Namespace) -> None:
     """Print every comparison."""
-    nue = js.load("nue")
-    for name, errors in kernel_errors(nue, 5000).items():
+    experiment = js.load(options.experiment)
+    for name, errors in kernel_errors(experiment, options.kernel_trials).items():
         within, worst = np.mean(abs(errors) < 0.05), abs(errors).max()
         print(f"{name}: {within:.2%} within 0.05 of brute force; worst {worst:.3f}")
 
-    construction = js.feldman_cousins(nue)
+    construction = js.feldman_cousins(experiment, grid=options.grid, trials=options.trials)
     for dm2, ue4 in zip(COVERAGE_POINTS.dm2, COVERAGE_POINTS.ue4, strict=True):
-        by_trials, by_wilks = coverage(nue, construction, js.Sterile(dm2, ue4), 20_000)
+        by_trials, by_wilks = coverage(
+            experiment, construction, js.Sterile(dm2, ue4), options.coverage_trials
+        )
         print(f"90% coverage at ({dm2}, {ue4}): trials {by_trials:.1%}, Wilks {by_wilks:.1%}")
 
     anywhere = js.Prior.log_uniform().sample(jax.random.key(3), 100)
-    fresh = np.asarray(js.run_trials(nue, anywhere, trials=10_000, seed=1).delta_chi2)
+    fresh = np.asarray(
+        js.run_trials(experiment, anywhere, trials=options.random_trials, seed=1).delta_chi2
+    )
     covered = np.mean(fresh <= construction.critical_values(0.9, at=anywhere)[:, None], axis=1)
     print(
         f"at 100 random points: mean {covered.mean():.1%}, standard deviation {covered.std():.1%}, "
         f"from {covered.min():.1%} to {covered.max():.1%}"
     )
 
-    ours, official = stereo_critical_values(1, 2000)
+    ours, official = stereo_critical_values(options.stereo_stride, options.stereo_trials)
     print(
         f"STEREO's critical values: median |difference| {np.median(abs(ours - official)):.2f}, "
         f"median difference {np.median(ours - official):.2f}, "
@@ -98,4 +122,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(parse_options())

@@ -3,7 +3,7 @@
 python scripts/validate_global.py [releases | kernel | coverage | posterior]
 """
 
-import sys
+import argparse
 from collections.abc import Callable
 
 import brute_force_3d
@@ -26,6 +26,8 @@ from jaxsterile.runs.workers import in_threaded_chunks
 
 BEST_FIT = (13.4, 0.321, 0.0627)
 COVERAGE_POINTS = [BEST_FIT, (1.3, 0.1, 0.1), (0.3, 0.02, 0.02)]
+CHECKS = ("releases", "kernel", "coverage", "posterior")
+MINOS_DM2 = (0.02, 0.05, 0.1, 0.5, 1, 3, 10, 30, 100)
 CURVE_NODES, NODE_TRIALS = 10, 512
 
 
@@ -114,7 +116,7 @@ def _objective(kernel: Kernel, row: jax.Array, data: jax.Array) -> jax.Array:
 
 
 def coverage(
-    experiment: js.Experiment, row: tuple, plane: Plane, trials: int
+    experiment: js.Experiment, row: tuple, plane: Plane, trials: int, node_trials: int = NODE_TRIALS
 ) -> tuple[float, float]:
     """How often the 90% regions by trials and by Wilks hold the true dm2 and amplitude.
 
@@ -138,7 +140,7 @@ def coverage(
     # Trials depend on their point, so equal ones are parted by a trifle.
     dm2 = row[0] * (1 + 1e-6 * np.arange(CURVE_NODES))
     nodes = js.Sterile(dm2, *(each[middles] for each in mixings))
-    thrown = plane_trials(Campaign(Runner(False), 0), "", experiment, plane, nodes, NODE_TRIALS)
+    thrown = plane_trials(Campaign(Runner(False), 0), "", experiment, plane, nodes, node_trials)
     critical = critical_value(thrown.delta_chi2[...], 0.9) + thrown.provenance.tie_chi2
     covered = sum(np.sum(statistic[group] <= c) for group, c in zip(groups, critical, strict=True))
     return covered / trials, float(np.mean(statistic <= js.frequentist.wilks_critical_value(0.9)))
@@ -156,27 +158,55 @@ def on_a_lattice(
     return float(special.logsumexp(log_mass)), special.softmax(log_mass)
 
 
-def main(checks: list[str]) -> None:
+def parse_options() -> argparse.Namespace:
+    """The command line. The defaults are the sizes that the docs quote."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checks", nargs="*", default=CHECKS, help=", ".join(CHECKS))
+    parser.add_argument("--experiment", default="all")
+    parser.add_argument(
+        "--stride", type=int, default=1, help="between the nodes of MiniBooNE's surface"
+    )
+    parser.add_argument("--minos-dm2", nargs="+", type=float, default=MINOS_DM2, help="in eV^2")
+    parser.add_argument(
+        "--kernel-trials", type=int, default=256, help="against brute force, of each kind"
+    )
+    parser.add_argument(
+        "--coverage-trials", type=int, default=4096, help="at each point, in each plane"
+    )
+    parser.add_argument(
+        "--node-trials", type=int, default=NODE_TRIALS, help="for each critical value"
+    )
+    parser.add_argument("--samples", type=int, default=4000, help="of each posterior")
+    options = parser.parse_args()
+    if unknown := set(options.checks) - set(CHECKS):
+        parser.error(f"unknown checks {sorted(unknown)}: choose from {', '.join(CHECKS)}")
+    return options
+
+
+def main(options: argparse.Namespace) -> None:
     """Print the named comparisons, or all of them."""
-    everything = js.load("all")
+    checks = options.checks
+    everything = js.load(options.experiment)
     if "releases" in checks:
-        errors = miniboone_against_its_surface()
+        errors = miniboone_against_its_surface(options.stride)
         print(f"MiniBooNE: rms {np.sqrt(np.mean(errors**2)):.3f} over {len(errors)} nodes")
-        ratios = {m: np.divide(*minos_limits(m)) for m in (0.02, 0.05, 0.1, 0.5, 1, 3, 10, 30, 100)}
+        ratios = {m: np.divide(*minos_limits(m)) for m in options.minos_dm2}
         print("MINOS, our limit over the official:", {m: round(r, 3) for m, r in ratios.items()})
         print("With ln det V:", {m: round(loosening_by_log_det(m), 2) for m in (1, 10, 100)})
     if "kernel" in checks:
-        errors = np.split(kernel_errors(everything, truths(256)), 3)
+        errors = np.split(kernel_errors(everything, truths(options.kernel_trials)), 3)
         for name, each in zip(("null", "best fit", "prior"), errors, strict=True):
             print(f"{name}: {np.mean(abs(each) < 0.1):.1%} within 0.1; worst {abs(each).max():.2f}")
     for row in COVERAGE_POINTS if "coverage" in checks else []:
         for channel in CHANNELS:
-            by_trials, by_wilks = coverage(everything, row, Plane(channel), 4096)
+            by_trials, by_wilks = coverage(
+                everything, row, Plane(channel), options.coverage_trials, options.node_trials
+            )
             print(f"90% coverage at {row} in {channel}: {by_trials:.1%}, Wilks {by_wilks:.1%}")
     for method in ("exact", "smc") if "posterior" in checks else []:
-        print(js.posterior(everything, method=method))
+        print(js.posterior(everything, method=method, samples=options.samples))
 
 
 if __name__ == "__main__":
     js.cache_compiled_code()
-    main(sys.argv[1:] or ["releases", "kernel", "coverage", "posterior"])
+    main(parse_options())

@@ -3,6 +3,8 @@
 python scripts/validate_limits.py
 """
 
+import argparse
+
 import jax
 import numpy as np
 import toy_brute_force
@@ -49,28 +51,47 @@ def toy_errors(bins: int, trials: int) -> np.ndarray:
     )
 
 
-def main() -> None:
+def parse_options() -> argparse.Namespace:
+    """The command line. The defaults are the sizes that the docs quote."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--limits", nargs="+", choices=REFERENCE_LIMITS, default=list(REFERENCE_LIMITS)
+    )
+    parser.add_argument("--grid", type=int, help="points along each axis of a limit")
+    parser.add_argument("--trials", type=int, help="at each of them")
+    parser.add_argument("--tails", nargs="+", default=["gallium", "nue"])
+    parser.add_argument("--plain-trials", type=int, default=6_000_000, help="for each tail")
+    parser.add_argument("--weighted-trials", type=int, default=100_000, help="at each depth of it")
+    parser.add_argument("--toy-bins", nargs="+", type=int, default=[20, 100])
+    parser.add_argument("--toy-trials", type=int, default=200, help="against brute force")
+    return parser.parse_args()
+
+
+def main(options: argparse.Namespace) -> None:
     """Print every comparison."""
-    for name, (level, reference) in REFERENCE_LIMITS.items():
+    for name in options.limits:
+        level, reference = REFERENCE_LIMITS[name]
         ratios = gaussian_ratios(experiment := js.load(name))
-        result = js.sensitivity(experiment, level=level)
+        result = js.sensitivity(experiment, level=level, grid=options.grid, trials=options.trials)
         limit = result.exclusion("cls", "observed").upper_limit
         by_trials = np.interp(list(reference), result.dm2, limit) / list(reference.values())
         print(f"{name} over the reference: Gaussian {ratios.round(3)}, trials {by_trials.round(3)}")
 
-    for name in ("gallium", "nue"):
-        plain = js.run_trials(experiment := js.load(name), trials=6_000_000)
+    for name in options.tails:
+        plain = js.run_trials(experiment := js.load(name), trials=options.plain_trials)
         for sigma in (3, 4):
             critical = float(plain.critical_values(1 - 2 * stats.norm.sf(sigma)))
-            weighted = js.tail_trials(experiment, critical, seed=1).p_value()
+            weighted = js.tail_trials(
+                experiment, critical, trials=options.weighted_trials, seed=1
+            ).p_value()
             print(
                 f"{name} at {critical:.2f}\n  {plain.p_value(critical)}\n  {weighted}", flush=True
             )
 
-    for bins in (20, 100):
-        errors = toy_errors(bins, 200)
+    for bins in options.toy_bins:
+        errors = toy_errors(bins, options.toy_trials)
         print(f"{bins} bins: {errors.min():+.3f} to {errors.max():+.3f} from brute force")
 
 
 if __name__ == "__main__":
-    main()
+    main(parse_options())

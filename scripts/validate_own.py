@@ -3,6 +3,7 @@
 python scripts/validate_own.py
 """
 
+import argparse
 from dataclasses import replace
 from pathlib import Path
 
@@ -79,12 +80,22 @@ def errors(experiment: js.Experiment, trials: int) -> tuple[np.ndarray, np.ndarr
     return reached - lowest, delta_chi2 - (tested - reached), int(np.sum(~converged))
 
 
-if __name__ == "__main__":
-    for name, experiment in cases().items():
-        missed, misjudged, failed = errors(experiment, 500)
+def main() -> None:
+    """Print a line for each case."""
+    experiments = cases()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=experiments, default=list(experiments))
+    parser.add_argument("--trials", type=int, default=500, help="of each case")
+    options = parser.parse_args()
+    for name in options.cases:
+        missed, misjudged, failed = errors(experiments[name], options.trials)
         print(
             f"{name}: {np.mean(missed < 0.05):.1%} within 0.05 of "
             f"the grid (worst {missed.max():.3f}); "
             f"values within {abs(misjudged).max():.3f}; {failed} did not converge",
             flush=True,
         )
+
+
+if __name__ == "__main__":
+    main()

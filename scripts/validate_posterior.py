@@ -3,6 +3,8 @@
 python scripts/validate_posterior.py
 """
 
+import argparse
+
 import jax
 import numpy as np
 from scipy import signal, stats
@@ -59,18 +61,34 @@ def change_on_doubling(experiment: js.Experiment, count: int) -> np.ndarray:
     return abs(finer.log_prob(truth, data) - usual.log_prob(truth, data))
 
 
-def main() -> None:
-    """Print every comparison."""
-    nue = js.load("nue")
-    change = change_on_doubling(nue, 2000)
-    print(f"doubling the resolution: mean {change.mean():.2g}, largest {change.max():.2g}")
-    print("p of uniform ranks:", rank_p_values(js.ExactPosterior(nue), 2000))
+def parse_options() -> argparse.Namespace:
+    """The command line. The defaults are the sizes that the docs quote."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--experiment", default="nue")
+    parser.add_argument(
+        "--parts", nargs="*", default=["reactor", "gallium", "karmen_lsnd"], help="sampled too"
+    )
+    parser.add_argument(
+        "--simulations", type=int, default=2000, help="for the resolution and the ranks"
+    )
+    parser.add_argument("--samples", type=int, default=4000, help="of each posterior")
+    return parser.parse_args()
 
-    cases = {name: (js.load(name), None) for name in ("nue", "reactor", "gallium", "karmen_lsnd")}
-    cases["sharp signal"] = nue, nue.simulate(jax.random.key(0), SHARP_SIGNAL)
+
+def main(options: argparse.Namespace) -> None:
+    """Print every comparison."""
+    whole = js.load(options.experiment)
+    change = change_on_doubling(whole, options.simulations)
+    print(f"doubling the resolution: mean {change.mean():.2g}, largest {change.max():.2g}")
+    print("p of uniform ranks:", rank_p_values(js.ExactPosterior(whole), options.simulations))
+
+    cases = {name: (js.load(name), None) for name in (options.experiment, *options.parts)}
+    cases["sharp signal"] = whole, whole.simulate(jax.random.key(0), SHARP_SIGNAL)
     print("| data | islands | P(dm2 > 10) | ln B | nuts, worst | smc, worst | smc's ln B |")
     for name, case in cases.items():
-        exact, nuts, smc = (js.posterior(*case, method=m) for m in ("exact", "nuts", "smc"))
+        exact, nuts, smc = (
+            js.posterior(*case, method=m, samples=options.samples) for m in ("exact", "nuts", "smc")
+        )
         edges = island_edges(exact)
         truth = island_probabilities(exact, edges)
         worst = [abs(island_probabilities(each, edges) - truth).max() for each in (nuts, smc)]
@@ -82,4 +100,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(parse_options())

@@ -5,7 +5,8 @@ python scripts/wilks_figures.py [FOLDER]
 The trials are kept in the folder, so an interrupted run goes on where it stopped.
 """
 
-import sys
+import argparse
+import itertools
 from pathlib import Path
 
 import jax
@@ -25,7 +26,6 @@ M = np.r_[np.geomspace(0.01, 3, 120, endpoint=False), np.arange(3, 100.01, 0.1)]
 AMPLITUDES = np.r_[0, np.geomspace(1e-3, 1, 40)]
 SMALL_MIXINGS = js.Sterile.from_amplitude(0.0, AMPLITUDES).ue4
 REGIONS = {0.99: "#0072b2", 0.95: "#009e73", 0.9: "#d55e00"}
-REALISATIONS = 20
 
 
 def save(figure: Figure, path: Path) -> None:
@@ -162,14 +162,35 @@ def allowed_regions(data: np.ndarray, critical_90: float, folder: Path) -> None:
     save(figure, folder / "figure_15")
 
 
-def main(folder: Path) -> None:
+def parse_options() -> argparse.Namespace:
+    """The command line. The defaults are the sizes that the docs quote."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=Path("results/wilks"))
+    parser.add_argument(
+        "--trials", type=int, default=100_000, help="of each study, without oscillation"
+    )
+    parser.add_argument("--grid", type=int, default=25, help="points along each axis of a study")
+    parser.add_argument("--more-bins", type=int, default=100, help="of the larger toys")
+    parser.add_argument(
+        "--realisations", type=int, default=20, help="in figures 13 and 14, up to 20"
+    )
+    return parser.parse_args()
+
+
+def main(options: argparse.Namespace) -> None:
     """Run the four studies, and draw everything."""
+    folder = options.folder
     folder.mkdir(parents=True, exist_ok=True)
     studies = {}
-    for model, bins in (("linear", 20), ("linear", 100), ("oscillatory", 20), ("oscillatory", 100)):
-        studies[model, bins] = js.wilks(js.toy(model, bins), store=folder / f"{model}_{bins}")
+    for model, bins in itertools.product(("linear", "oscillatory"), (20, options.more_bins)):
+        studies[model, bins] = js.wilks(
+            js.toy(model, bins),
+            trials=options.trials,
+            grid=options.grid,
+            store=folder / f"{model}_{bins}",
+        )
         print(studies[model, bins], flush=True)
-    both_sizes = [("oscillatory", 20), ("oscillatory", 100)]
+    both_sizes = [("oscillatory", 20), ("oscillatory", options.more_bins)]
     for number, (toys, names) in {
         4: ([("linear", 20)], ["global"]),
         5: ([("linear", 20)], ["disappearance", "appearance"]),
@@ -184,7 +205,7 @@ def main(folder: Path) -> None:
             js.plots.distribution(studies[key], name, ax)
         save(figure, folder / f"figure_{number}")
 
-    null = js.Sterile(np.ones(REALISATIONS), 0.0)
+    null = js.Sterile(np.ones(options.realisations), 0.0)
     data = np.asarray(js.toy("oscillatory").simulate(jax.random.key(0), null), float)
     responses(folder / "figure_2")
     single_fits(data[0], folder)
@@ -192,4 +213,4 @@ def main(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1] if sys.argv[1:] else "results/wilks"))
+    main(parse_options())
