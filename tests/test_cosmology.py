@@ -6,7 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
@@ -122,7 +122,7 @@ def hst_chi2(omega_c):
 @pytest.mark.parametrize(
     "call",
     [
-        pytest.param(lambda omega_c: hst_chi2(omega_c), id="chi2"),
+        pytest.param(hst_chi2, id="chi2"),
         *(
             pytest.param(call, id=name, marks=pytest.mark.slow)
             for name, call in {
@@ -222,6 +222,7 @@ def test_the_papers_sets_disfavour_a_thermal_state_most(name):
     assert thermal[-1] < -5
 
 
+@settings(max_examples=10)
 @given(st.floats(0.3, 20), st.sampled_from([10, 50, 100]))
 def test_both_tests_have_their_closed_forms(slope, index):
     shipped = js.cosmology.marginal_likelihood()

@@ -117,10 +117,8 @@ def posterior(
 
             return jax.lax.scan(once, states, length=_ROUND)
 
-        states, kept = (
-            jax.jit(jax.vmap(begin))(jax.random.split(jax.random.PRNGKey(seed), _CHAINS)),
-            [],
-        )
+        states = jax.jit(jax.vmap(begin))(jax.random.split(jax.random.PRNGKey(seed), _CHAINS))
+        kept: list[tuple[Cosmology, np.ndarray, np.ndarray]] = []
         with progress_bar("Warming up NUTS", _WARM_UP, show=progress) as advance:
             for _ in range(_WARM_UP // _ROUND):
                 states, _ = jax.block_until_ready(advance_chains(states))
