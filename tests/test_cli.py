@@ -38,6 +38,7 @@ def test_fit_writes_reuses_and_protects_its_result(tmp_path, capsys, small_fit):
     assert not (tmp_path / "old.png").exists()
 
 
+@pytest.mark.slow
 def test_default_fit_needs_no_download_and_points_to_all_seven(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("JAXSTERILE_DATA", str(tmp_path / "empty"))

@@ -37,14 +37,21 @@ def estimator(request):
     return js.train(TOY, request.param, epochs=24, width=48, progress=False)
 
 
-@pytest.fixture(scope="module")
-def grid(estimator):
-    """Cell centres over the prior, the estimator's log-density there, and a cell's area."""
+def cells():
+    """Cell centres over the prior, and a cell's area."""
     edges = np.linspace(*js.Prior.log_uniform().log10_bounds, 65).T
     centres = np.stack(np.meshgrid(*(edges[:, 1:] + edges[:, :-1]) / 2, indexing="ij"), -1)
-    return centres, estimator.log_prob(point_at(centres), DATA), np.diff(edges)[:, 0].prod()
+    return centres, np.diff(edges)[:, 0].prod()
 
 
+@pytest.fixture(scope="module")
+def grid(estimator):
+    """`cells`, with the estimator's log-density between the two."""
+    centres, area = cells()
+    return centres, estimator.log_prob(point_at(centres), DATA), area
+
+
+@pytest.mark.slow
 def test_density_is_normalised_and_near_the_truth(estimator, grid):
     centres, log_prob, area = grid
     assert np.exp(log_prob).sum() * area == pytest.approx(1, abs=0.02)
@@ -53,6 +60,7 @@ def test_density_is_normalised_and_near_the_truth(estimator, grid):
     assert estimator.validation_loss[-1] < estimator.validation_loss[0]
 
 
+@pytest.mark.slow
 def test_draws_follow_the_density(estimator, grid):
     centres, log_prob, _ = grid
     # A score model's SDE and ODE agree only for a perfect score, which has its own test.
@@ -91,11 +99,13 @@ def test_a_perfect_score_gives_the_right_draws_and_density():
     )
 
 
+@pytest.mark.slow
 def test_map_is_at_a_mode(estimator):
     peak = log10_of(estimator.map(DATA))
     assert np.all(abs(abs(peak) - abs(DATA)) < SIGMA)
 
 
+@pytest.mark.slow
 def test_a_density_is_its_own_whatever_the_batch_precision_or_file(estimator, grid, tmp_path):
     centres, log_prob, _ = grid
     estimator.save(tmp_path / "estimator.h5")
@@ -107,9 +117,10 @@ def test_a_density_is_its_own_whatever_the_batch_precision_or_file(estimator, gr
     assert np.all(estimator.log_prob(outside, DATA) == -np.inf)
 
 
-def test_format_1_opens(estimator, grid):
-    stored = js.Estimator.load(FIXTURES / f"{estimator.method}_v1.h5")
+@pytest.mark.parametrize("method", METHODS)
+def test_format_1_opens(method):
+    stored = js.Estimator.load(FIXTURES / f"{method}_v1.h5")
     stored.check(TOY)
-    centres, _, area = grid
+    centres, area = cells()
     truth = true_log_prob(centres)
     assert np.sum(np.exp(truth) * (truth - stored.log_prob(point_at(centres), DATA))) * area < 0.5

@@ -65,6 +65,7 @@ def test_priors_are_equal_by_their_values():
     assert priors[0] == priors[2] != priors[1]
 
 
+@pytest.mark.slow
 def test_real_data_agree_with_brute_force(exact):
     points, log_mass = brute_force(exact.experiment, None)
     assert exact.log_bayes_factor() == pytest.approx(special.logsumexp(log_mass), abs=0.01)
@@ -90,10 +91,12 @@ def test_a_peak_a_thousandth_of_the_prior_wide_is_resolved(exact):
     assert exact.log_prob(exact.map(data), data) > exact.log_prob(node, data) - 0.005
 
 
+@pytest.mark.slow
 def test_doubling_the_resolution_changes_little(exact):
     assert validate_posterior.change_on_doubling(exact.experiment, 60).mean() < 0.01
 
 
+@pytest.mark.slow
 def test_ranks_of_the_truth_are_uniform(exact):
     assert min(validate_posterior.rank_p_values(exact, 400, draws=39).values()) > 1e-3
 

@@ -13,6 +13,7 @@ from jaxsterile.frequentist.neyman import grid_axes
 from jaxsterile.frequentist.significance import critical_value
 
 
+@pytest.mark.slow
 def test_trials_cover_between_the_nodes_and_wilks_does_not(load):
     nue, (dm2, ue4), trials, fresh = load("nue"), grid_axes(50), 4000, 5000
     # The error of the fresh count, and that of a critical value from one node.
@@ -26,6 +27,7 @@ def test_trials_cover_between_the_nodes_and_wilks_does_not(load):
         assert by_wilks < 0.9 - 10 * error
 
 
+@pytest.mark.slow
 def test_stereo_critical_values_follow_the_collaborations(need_release):
     need_release("stereo_maps")
     ours, official = validate.stereo_critical_values(stride=4, trials=1000)
@@ -103,7 +105,7 @@ def test_a_level_beyond_the_trials_is_refused(small_fit):
     "settings",
     [
         {"trials": 0},
-        {"trials": 1e3},
+        {"trials": 100.5},
         {"grid": 1},
         {"grid": 10**6},
         {"seed": -1},

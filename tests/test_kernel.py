@@ -10,13 +10,14 @@ from jaxsterile.kernel import stream
 from jaxsterile.runs.random import poisson_counts, standard_normals, threefry
 
 
-@pytest.mark.parametrize(("name", "trials"), [("nue", 340), ("gallium", 340)])
-def test_agrees_with_brute_force(load, name, trials):
-    errors = np.concatenate(list(validate.kernel_errors(load(name), trials).values()))
+@pytest.mark.parametrize("name", [pytest.param("nue", marks=pytest.mark.slow), "gallium"])
+def test_agrees_with_brute_force(load, name):
+    errors = np.concatenate(list(validate.kernel_errors(load(name), 340).values()))
     assert np.mean(abs(errors) < 0.05) >= 0.999
 
 
 @pytest.mark.parametrize("point", [js.Sterile(1.0, 1e-3), js.Sterile(25.0, 0.7)])
+@pytest.mark.slow
 def test_reduced_throws_are_distributed_as_full_pseudoexperiments(load, point):
     nue, trials = load("nue"), 20_000
     points = js.Sterile(np.full(trials, point.dm2), np.full(trials, point.ue4))
@@ -27,6 +28,7 @@ def test_reduced_throws_are_distributed_as_full_pseudoexperiments(load, point):
     assert stats.ks_2samp(full, reduced).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_a_strong_signal_follows_wilks(load):
     trials = js.run_trials(load("nue"), js.Sterile(1.3, 0.4), trials=20_000)
     assert trials.failed_fits == 0

@@ -49,6 +49,7 @@ def npe(folder):
     return js.Estimator.load(folder / "npe")
 
 
+@pytest.mark.slow
 def test_simulations_follow_the_prior_and_the_likelihood(folder):
     danss = js.load("danss")
     with h5py.File(folder / "simulations" / "result.h5") as file:
@@ -72,6 +73,7 @@ def test_a_grid_gives_every_node_its_share_and_trains_as_the_prior(tmp_path):
         file.read(0, 10)
 
 
+@pytest.mark.slow
 def test_compare_passes_a_trained_estimator_and_fails_the_prior(folder, capsys):
     assert main(["compare", str(folder / "npe"), "--test-size", "300", "--out", str(folder)]) == 0
     assert "FAILS" in capsys.readouterr().out.split("\nprior")[1]
@@ -87,6 +89,7 @@ def test_compare_passes_a_trained_estimator_and_fails_the_prior(folder, capsys):
     assert js.load_result(folder).summary()["estimators"]["npe"] == npe
 
 
+@pytest.mark.slow
 def test_the_posterior_command_takes_the_estimators_own_experiments(folder, tmp_path, capsys):
     command = ["posterior", "--estimator", str(folder / "npe"), "--out", str(tmp_path)]
     for extra, message in (
@@ -103,6 +106,7 @@ def test_the_posterior_command_takes_the_estimators_own_experiments(folder, tmp_
     assert summary["map"]["dm2"] == pytest.approx(1.34, abs=0.1)
 
 
+@pytest.mark.slow
 def test_data_far_from_the_simulations_are_flagged(npe):
     danss = js.load("danss")
     strange = np.asarray(danss.observed) * (1 + 0.1 * (np.arange(danss.n_bins) % 2))
@@ -121,6 +125,7 @@ def test_a_signal_beyond_a_narrow_prior_is_a_misfit():
     assert inside < stats.chi2(23).isf(1e-4) < beyond / 3
 
 
+@pytest.mark.slow
 def test_a_network_learns_heavy_tails_that_fool_the_gaussian_posterior():
     simulator = distorted_danss()
     estimator = js.train(simulator, epochs=12, **SMALL)
@@ -130,6 +135,7 @@ def test_a_network_learns_heavy_tails_that_fool_the_gaussian_posterior():
     assert rows["npe"]["faults"] == []
 
 
+@pytest.mark.slow
 def test_network_trials_cover(npe, folder):
     danss = js.load("danss")
     dnre = js.train(danss, "dnre", simulations=folder / "simulations", epochs=6, **SMALL)
@@ -146,6 +152,7 @@ def test_network_trials_cover(npe, folder):
     assert np.mean(fresh <= critical) == pytest.approx(0.9, abs=4 * np.sqrt(0.09 * 3 / 2000))
 
 
+@pytest.mark.slow
 def test_rounds_keep_the_posterior_and_do_not_square_it():
     estimator = js.train(TOY, epochs=24, rounds=4, data=DATA, **SMALL)
     drawn = log10_of(estimator.sample(jax.random.key(0), 4096, DATA))
@@ -171,6 +178,34 @@ def test_cross_validation_never_trains_on_its_test_fold(tmp_path, monkeypatch):
     table = js.cross_validate(TOY, "npe", file, test_size=100)
     assert table["log_score"]["mean"] == pytest.approx(-2.433, abs=1e-3)
     assert [(len(a), len(b - a)) for a, b in zip(trained, tested, strict=True)] == [(9600, 100)] * 5
+
+
+def reads_both(key, point):
+    return jnp.log10(jnp.array([point.dm2, point.ue4 + 1e-9, point.umu4 + 1e-9]))
+
+
+def test_a_simulator_says_which_parameters_it_reads(tmp_path):
+    with pytest.raises(js.InputError, match="reads umu4, which would always be 0"):
+        js.Simulator(reads_both)
+    with pytest.raises(js.InputError, match="reads ue4, which would always be 0"):
+        js.Simulator(reads_both, parameters=["dm2", "umu4"])
+    with pytest.raises(js.InputError, match="dm2 with ue4, umu4 or both"):
+        js.Simulator(reads_both, parameters=["dm2", "theta"])
+    both = js.Simulator(reads_both, parameters=["dm2", "ue4", "umu4"])
+    log10, data = js.simulate(both, tmp_path / "both.h5", 100, progress=False).read(0, 100)
+    np.testing.assert_allclose(data, log10, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mixings", [["umu4"], ["ue4", "umu4"]])
+def test_a_network_learns_the_muon_mixing_of_a_simulator(mixings):
+    def measure(key, point):
+        fields = jnp.array([getattr(point, name) for name in ("dm2", *mixings)])
+        return jnp.log10(fields) + 0.1 * jax.random.normal(key, fields.shape)
+
+    simulator = js.Simulator(measure, parameters=["dm2", *mixings])
+    drawn = js.train(simulator, epochs=32, **SMALL).sample(0, 2000, [0, *[-1.5] * len(mixings)])
+    assert stats.norm.fit(np.log10(drawn.umu4)) == pytest.approx((-1.5, 0.1), abs=0.03)
 
 
 def test_distances_between_draws_have_their_closed_forms():
@@ -217,6 +252,7 @@ def test_format_1_opens():
         (lambda _: js.train(TOY, summary="matched_filter"), "with templates"),
         (lambda _: js.train(js.Simulator(lambda key, p: jnp.eye(2))), "one flat array"),
         (lambda _: js.train(js.Simulator(lambda key, p: jnp.log(p.dm2 - 1)[None])), "NaN or inf"),
+        (lambda _: js.train(js.Simulator(lambda key, p: 1e-38 * p.ue4[None])), "too small"),
         (lambda _: js.train(TOY, prior=js.Prior(lambda p: jnp.log(1.0 * (p.dm2 > 1)))), "zero in"),
         (lambda _: js.simulate(TOY, "unused.h5", 1001, grid=10), "multiple"),
         (lambda e: e.check(js.Simulator(lambda k, p: 2 * two_modes(k, p), "two modes")), "version"),

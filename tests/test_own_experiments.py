@@ -53,6 +53,7 @@ def test_karmen_reproduces_its_published_limit():
 
 
 @pytest.mark.usefixtures("float64")
+@pytest.mark.slow
 def test_counts_with_a_pull_against_a_direct_minimum_and_integral():
     counts, background = np.array([30.0, 0.0, 12.0]), np.array([20.0, 2.0, 9.0])
     mine = js.from_arrays(
@@ -98,6 +99,7 @@ def test_counts_with_a_pull_against_a_direct_minimum_and_integral():
 
 
 @pytest.mark.parametrize("name", ["few counts", "many counts, pulls"])
+@pytest.mark.slow
 def test_the_kernel_finds_the_minimum_of_counts(name):
     missed, misjudged, failed = validate_own.errors(validate_own.cases()[name], 48)
     assert missed.max() < 0.1
@@ -105,6 +107,7 @@ def test_the_kernel_finds_the_minimum_of_counts(name):
     assert not failed
 
 
+@pytest.mark.slow
 def test_a_muon_experiment_is_the_electron_one_with_the_mixings_swapped(tmp_path):
     muons, electrons = (
         js.from_arrays("mine", **MUONS | {"channel": c}, errors=0.02) for c in ("mumu", "ee")
@@ -233,9 +236,9 @@ WITH_MATRIX = ("danss.toml", 'errors = "error"', 'covariance = "matrix.txt"')
             r"row 4, column 'observed' is a Poisson count, and cannot be negative",
         ),
         (
-            ("karmen_counts.tsv", "0.155556", "0"),
+            ("karmen_counts.tsv", "0.155556", "-0.1"),
             None,
-            r"row 11, column 'background' must leave some events",
+            r"row 11, column 'background' cannot be negative",
         ),
         (("karmen.toml", '"3.2%"', "3.2"), None, r"pulls 1.size is a fraction"),
         (WITH_MATRIX, np.eye(23) / 100, "is 23 x 23, but 24 bins need 24 x 24"),

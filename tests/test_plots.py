@@ -3,6 +3,7 @@ import dataclasses
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from test_covariances import ERRORS, beam
 
 import jaxsterile as js
 from jaxsterile.experiments.limits import load_limit
@@ -38,9 +39,32 @@ def test_spectrum_draws_the_data(small_fit):
         js.plots.spectrum(js.load("best"), small_fit, "best")
 
 
+def test_spectrum_refuses_another_experiment_of_the_same_name():
+    result = js.best_fit(beam(errors=ERRORS))
+    assert js.plots.spectrum(beam(errors=ERRORS), result, "BEAM").containers
+    for other in (beam(errors=2 * ERRORS), beam(errors=ERRORS, baseline_m=400)):
+        with pytest.raises(js.InputError, match="another version of beam"):
+            js.plots.spectrum(other, result, "beam")
+
+
+def test_a_partial_scan_is_drawn_from_the_global_minimum():
+    gallium = js.load("gallium")
+    partial = js.scan(gallium, dm2=[5, 10, 20], mixing=np.geomspace(0.01, 0.4, 60))
+    weak = js.scan(gallium, dm2=[5, 10, 20], mixing=np.geomspace(0.01, 0.1, 5))
+    assert weak.delta_chi2.min() > 20
+    assert not js.plots.scan(weak, levels=0.9).collections[0].get_paths()[0].vertices.size
+    (region,) = js.plots.scan(partial, levels=0.9).collections[0].get_paths()
+    edge = js.Sterile.from_amplitude(*region.vertices[region.vertices[:, 0].argmin()][::-1])
+    assert gallium.chi2(edge) - js.best_fit(gallium).best.chi2 == pytest.approx(4.605, abs=0.05)
+    with pytest.raises(js.InputError, match="stored without the global minimum"):
+        js.plots.scan(dataclasses.replace(weak, global_minimum=None))
+
+
 def test_stereos_stand_in_is_never_drawn_as_data(small_fit):
     stereo = js.load("stereo")
-    provenance = dataclasses.replace(small_fit.provenance, sources=stereo.sources)
+    provenance = dataclasses.replace(
+        small_fit.provenance, sources=stereo.sources, fingerprint=stereo.fingerprint
+    )
     data = np.asarray(stereo.observed)
     minima = dataclasses.replace(small_fit.best_fit, data=data, provenance=provenance)
     figure = js.plots.spectra_figure(stereo, minima, "stereo")

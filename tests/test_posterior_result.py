@@ -31,6 +31,7 @@ def test_marginals_and_quantiles_agree(small_posterior, parameter):
     np.testing.assert_allclose(np.interp(quantiles, edges, below), shares, atol=0.004)
 
 
+@pytest.mark.slow
 def test_reweighting_equals_computing_afresh(small_posterior):
     afresh = js.posterior(js.load("gallium"), prior="flat_amplitude")
     reweighted = small_posterior.reweighted("flat_amplitude")

@@ -85,6 +85,7 @@ def test_the_log_determinant_is_always_in_the_likelihood_and_in_chi2_as_publishe
 
 
 @pytest.mark.parametrize("name", ["miniboone", "minos"])
+@pytest.mark.slow
 def test_gaussian_cls_excludes_only_what_can_be_seen(load, name):
     experiment = load(name)
     points = experiment.space.chart.with_amplitude(np.array([[1.0]]), np.array([1e-7, 0.2]))
@@ -102,6 +103,7 @@ def test_icecube_is_its_own_table(load):
     assert icecube.chi2(js.NULL) == pytest.approx(4.9357, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_maps_join_fits_scans_and_posteriors(load):
     both = load("lsnd_table", "karmen")
     found, scanned = js.best_fit(both), js.scan(both, progress=False)

@@ -12,6 +12,7 @@ import jaxsterile as js
 from jaxsterile.cli import main
 
 
+@pytest.mark.slow
 def test_weighted_trials_agree_with_plain_ones_at_3_and_4_sigma():
     gallium = js.load("gallium")
     plain = js.run_trials(gallium, trials=1_500_000)
@@ -40,6 +41,7 @@ def test_weights_that_fail_their_checks_give_no_p_value(small_fit):
     assert "not used: the mean weight" in str(broken)
 
 
+@pytest.mark.slow
 def test_tension_against_separate_fits_of_whole_pseudoexperiments(tmp_path):
     assert main(["tension", "danss", "gallium", "--trials", "3000", "--out", str(tmp_path)]) == 0
     summary, result = json.loads((tmp_path / "summary.json").read_text()), js.load_result(tmp_path)

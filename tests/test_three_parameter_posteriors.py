@@ -10,6 +10,8 @@ import jaxsterile as js
 from jaxsterile.bayesian.priors import checked_prior, point_at
 from jaxsterile.neural.simulations import Batch
 
+pytestmark = pytest.mark.slow
+
 NODES = 100
 
 

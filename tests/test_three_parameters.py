@@ -22,6 +22,7 @@ def varying(load):
     return load("danss", "miniboone", "microboone", "minos")
 
 
+@pytest.mark.slow
 def test_varying_covariances_agree_with_brute_force(varying):
     errors = validate_global.kernel_errors(varying, validate_global.truths(10))
     # These experiments constrain little, so their minima are many and nearly equal.
@@ -29,6 +30,7 @@ def test_varying_covariances_agree_with_brute_force(varying):
     assert np.median(abs(errors)) < 0.005
 
 
+@pytest.mark.slow
 def test_throws_and_weights_follow_the_experiments_own_likelihood(varying):
     kernel, point = compile_kernel(varying), js.Sterile(*TRUTH)
     normals = np.random.default_rng(0).normal(size=(1000, kernel.random_numbers))
@@ -45,6 +47,7 @@ def test_throws_and_weights_follow_the_experiments_own_likelihood(varying):
 
 
 @pytest.mark.parametrize("channel", CHANNELS)
+@pytest.mark.slow
 def test_a_scan_is_the_minimum_over_the_third_parameter(channel):
     experiment, plane = js.load(*CHEAP), Plane(channel)
     found = js.scan(experiment, dm2=[0.3, 7.0], mixing=[0.01, 0.05, 0.3], plane=channel)
@@ -63,11 +66,13 @@ def test_a_scan_is_the_minimum_over_the_third_parameter(channel):
     np.testing.assert_allclose(found.chi2, chi2.min(axis=-1), atol=0.02, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_profiled_construction_covers():
     by_trials, _ = validate_global.coverage(js.load(*CHEAP), TRUTH, Plane("mue"), 4096)
     assert by_trials == pytest.approx(0.9, abs=0.03)  # 5 errors of both sets of trials.
 
 
+@pytest.mark.slow
 def test_the_command_draws_three_planes(tmp_path):
     effort = ["--trials", "64", "--grid", "3", "--null-trials", "128"]
     assert (

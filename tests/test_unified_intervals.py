@@ -65,6 +65,18 @@ def test_table_x():
     assert_intervals(gaussian, TABLE_X)
 
 
+@pytest.mark.slow
+def test_cls_without_background_is_2_30_events():
+    one = counter(0.0)
+    result = js.sensitivity(one, level=0.9, trials=2000, grid=2, progress=False)
+    row = result.dm2.searchsorted(50)
+    events = one.expected(
+        PLANE.with_amplitude(result.dm2[row], result.exclusion("cls").upper_limit[row])
+    )
+    assert events == pytest.approx(np.log(10), abs=0.1)
+    assert str(result.exclusion("cls_gaussian")) == "no limit in this range"
+
+
 @pytest.mark.parametrize("background", TABLE_IV)
 def test_the_quoted_table_is_the_exact_construction(background):
     counts, means = np.arange(60), np.arange(0.0025, 15, 0.005)
@@ -88,7 +100,9 @@ def test_a_spectrum_without_background_against_closed_forms():
         events=200,
         observed=[0, 0, 1, 0, 2, 0, 0, 0],
     )
-    assert "lower bound" in str(js.best_fit(spectrum))
+    fit = js.fit(spectrum, trials=50, grid=2, null_trials=1000, progress=False)
+    assert fit.p_value.is_bound
+    assert "lower bound" in str(fit)
     full = np.asarray(spectrum.expected(PLANE.with_amplitude(np.geomspace(0.01, 100, 2000), 1.0)))
     generator = np.random.default_rng(0)
     for shape in full[generator.integers(700, 2000, 30)]:

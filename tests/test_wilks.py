@@ -18,6 +18,7 @@ TRIALS = 4000
 KS_LIMIT = 1.95 / TRIALS**0.5  # Exceeded once in a thousand.
 
 
+@pytest.mark.slow
 def test_the_linear_toy_follows_wilks(tmp_path):
     assert main(["wilks", "--toy", "Linear", "--trials", str(TRIALS), "--out", str(tmp_path)]) == 0
     summary = json.loads((tmp_path / "summary.json").read_text())
@@ -28,6 +29,7 @@ def test_the_linear_toy_follows_wilks(tmp_path):
     assert summary["failed_fits"] == 0
 
 
+@pytest.mark.slow
 def test_the_oscillatory_toy_does_not_and_its_minima_are_the_global_ones():
     toy, generator = js.toy("oscillatory"), np.random.default_rng(0)
     mixings = np.exp(generator.uniform(np.log(0.003), 0, (2, TRIALS)))

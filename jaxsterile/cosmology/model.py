@@ -21,7 +21,7 @@ from jaxsterile.cosmology.parameters import Cosmology
 from jaxsterile.cosmology.theory import AT_KNOTS, MULTIPOLES, SPECTRA, Theory
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Source
-from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.experiments.provenance import Provenance, device_name
 from jaxsterile.runs.checks import checked_number, own_array
 from jaxsterile.runs.precision import for_tracing, matmul
 from jaxsterile.runs.results import Result
@@ -86,7 +86,10 @@ def cosmology_provenance(sources: tuple[Source, ...], **settings: Any) -> Proven
     digest.update(shipped_emulator().weights.astype("<f4").tobytes())
     versions = version("jaxsterile"), version("jax")
     parameters = list(Cosmology._fields)
-    return Provenance(sources, digest.hexdigest()[:16], True, settings, *versions, [], parameters)
+    fingerprint = digest.hexdigest()[:16]
+    return Provenance(
+        sources, fingerprint, True, settings, *versions, [], parameters, device=device_name()
+    )
 
 
 def _checked(cosmology: Cosmology) -> Cosmology:

@@ -17,6 +17,7 @@ from scipy import special
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
+from jaxsterile.experiments.poisson import PoissonBlock
 from jaxsterile.experiments.provenance import Provenance, one_data_set, simulable
 from jaxsterile.experiments.units import rescaled
 from jaxsterile.experiments.varying import VaryingBlock
@@ -270,8 +271,13 @@ def _asimov(experiment: Experiment) -> Float[np.ndarray, " bins"]:
 def gaussian_log_cls(
     experiment: Experiment, points: Sterile, data: np.ndarray | None
 ) -> Float[np.ndarray, "curves dm2 amplitudes"]:
-    """As in Qian et al., "The Gaussian CLs method for searches of new physics"."""
+    """As in Qian et al., "The Gaussian CLs method for searches of new physics".
+
+    Without background the statistic is nothing like normal, and the method excludes nothing.
+    """
     rows, shape = flat_points(points)
+    if any(isinstance(b, PoissonBlock) and b.lacks_background for b in experiment.blocks):
+        return np.zeros((len(BANDS) + (data is not None), *shape))
     null = _asimov(experiment)
 
     def on_own_asimov(at: np.ndarray) -> jax.Array:

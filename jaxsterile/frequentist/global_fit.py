@@ -4,9 +4,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import ArrayLike
+from jaxtyping import ArrayLike, Float
 
 from jaxsterile.experiments import Experiment
+from jaxsterile.experiments.poisson import PoissonBlock
 from jaxsterile.experiments.provenance import Provenance, one_data_set, simulable
 from jaxsterile.frequentist import tail
 from jaxsterile.frequentist.goodness import GoodnessOfFit
@@ -90,6 +91,14 @@ class Fit(Regions, kind="fit"):
         return "\n".join([str(self.best_fit), "", *(f"{k:17}{v}" for k, v in rows.items())])
 
 
+def _can_occur_without_oscillation(
+    experiment: Experiment, data: Float[np.ndarray, " bins"]
+) -> bool:
+    """If not, p is 0, and weighted trials would measure only the floor under Poisson means."""
+    counting = (block for block in experiment.blocks if isinstance(block, PoissonBlock))
+    return not any(data[block.bins][block.null_shape == 0].any() for block in counting)
+
+
 def fit_provenance(
     experiment: Experiment,
     data: ArrayLike | None = None,
@@ -145,7 +154,8 @@ def fit(
         )
         null = campaign.delta_chi2("null", experiment, NULL, null_trials)
         observed, weighted = minima.delta_chi2_null, None
-        if null.p_value(observed).k < min(_FEWEST_PLAIN_TRIALS_IN_TAIL, null_trials / 100):
+        is_far = null.p_value(observed).k < min(_FEWEST_PLAIN_TRIALS_IN_TAIL, null_trials / 100)
+        if is_far and _can_occur_without_oscillation(experiment, minima.data):
             most = tail.MOST_TRIALS if experiment.is_tabulable_plane else _MOST_SLOW_WEIGHTED
             count = int(np.clip(null_trials, tail.FEWEST_TRIALS, most))
             weighted = weighted_trials(campaign, experiment, observed, count)

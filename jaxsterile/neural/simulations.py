@@ -19,7 +19,7 @@ from jaxsterile.bayesian.result import prior_settings
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.neural.identity import Identity
-from jaxsterile.neural.simulator import Model, Stream, model_chart, thrown
+from jaxsterile.neural.simulator import Model, Stream, data_type, model_chart, thrown
 from jaxsterile.runs.checks import checked_count, checked_seed
 from jaxsterile.runs.files import bytes_of, hdf5_opened, hdf5_written_whole, held_alone
 from jaxsterile.runs.paths import checked_destination
@@ -236,7 +236,8 @@ def _is_same_run(earlier: Simulations, record: Simulations, model: Model, prior:
 def _columns(record: Simulations) -> dict[str, np.dtype]:
     """The datasets, with the type of one row of each."""
     parameters = dict.fromkeys(["dm2", *record.provenance.chart.mixing_names], np.dtype("<f8"))
-    return parameters | {"data": np.dtype(("<f4", (record.identity.n_bins,)))}
+    identity = record.identity
+    return parameters | {"data": np.dtype((data_type(identity.units), (identity.n_bins,)))}
 
 
 def _lay_out(record: Simulations, path: Path) -> None:

@@ -24,6 +24,7 @@ PIECE = 1024
 
 _CHANNEL_OF: dict[str, Channel] = {"ue4": "ee", "umu4": "mumu"}
 _PROBES = 64
+_SMALLEST_DATA = 1e-28
 
 
 @dataclass(frozen=True, eq=False)
@@ -192,5 +193,10 @@ def thrown(
         raise InputError(
             f"the simulator returned NaN or inf at dm2 = {dm2:.4g}, mixing = "
             + " and ".join(f"{mixing:.4g}" for mixing in mixings)
+        )
+    if isinstance(model, Simulator) and len(data) >= PIECE and abs(data).max() < _SMALLEST_DATA:
+        raise InputError(
+            "the simulator returns only zeros, or numbers that are too small for float32: "
+            "use a unit nearer to the size of the data"
         )
     return data

@@ -21,7 +21,7 @@ from jaxsterile.neural.identity import Identity
 from jaxsterile.neural.inference import Engine
 from jaxsterile.neural.methods import checked_method, network_class
 from jaxsterile.neural.simulations import Simulations
-from jaxsterile.neural.simulator import Model, Stream, model_chart, templates_of
+from jaxsterile.neural.simulator import Model, Stream, data_type, model_chart, templates_of
 from jaxsterile.neural.stored import Arrays, filled, named_arrays
 from jaxsterile.runs.checks import checked_count, checked_seed
 from jaxsterile.runs.files import held_alone
@@ -211,9 +211,9 @@ def _continued(
 
 def _blank(model: Model, prior: Prior, settings: dict[str, Any]) -> Estimator:
     templates, nothing = templates_of(model), np.zeros(0)
-    observed = (
-        np.asarray(templates.observed, np.float32) if templates and templates.has_data else nothing
-    )
+    observed = nothing
+    if templates and templates.has_data:
+        observed = templates.own_data(None).astype(data_type(templates.units))
     identity, provenance = (
         Identity.of(model, prior),
         replace(Provenance.of(model), settings=settings),

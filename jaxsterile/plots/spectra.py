@@ -1,6 +1,7 @@
 """An experiment's data against no oscillation and the best fit."""
 
 import math
+import textwrap
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +19,8 @@ from jaxsterile.frequentist import BestFit, Fit
 from jaxsterile.oscillation import NULL, Sterile
 from jaxsterile.plots.plane import axes_or_new
 from jaxsterile.runs.compiling import jit_for_one_run
+
+_LETTERS_AN_INCH = 16  # Of the notes under a figure.
 
 
 def spectrum(
@@ -106,7 +109,10 @@ def spectra_figure(experiment: Experiment, result: Fit | BestFit, name: str) -> 
     notes += ["Pulls are fitted, and are not in the error bars."] if measurement.pulls else []
     notes += ["Error bars include correlated systematic errors."] if measurement.varying else []
     notes += [] if source.is_measured else ["Only the predictions are drawn."]
-    figure.supxlabel("\n".join(filter(None, notes)), fontsize=8, parse_math=False)
+    lines = [
+        line for note in notes for line in textwrap.wrap(note, int(_LETTERS_AN_INCH * size[0]))
+    ]
+    figure.supxlabel("\n".join(lines), fontsize=8, parse_math=False)
     return figure
 
 

@@ -52,7 +52,7 @@ def checked_number(name: str, value: float) -> float:
 
 def checked_level(level: float) -> float:
     """A confidence or credibility level, as a fraction."""
-    if isinstance(level, str) or not 0 < checked_number("a level", level) < 1:
+    if isinstance(level, str) or np.ndim(level) or not 0 < own_array("a level", level) < 1:
         raise InputError(f"a level is a fraction between 0 and 1, such as 0.95, not {level!r}")
     return float(level)
 

@@ -43,8 +43,7 @@ from jaxsterile.oscillation import CHANNELS, AveragedOscillation, Channel, LogHi
 _UNSEEN_SHARE = 1e-12
 _ABSURD_ERROR = 3.0  # Times the largest value that a bin has or can have.
 _NO_BACKGROUND = (
-    "Events in bins without background cannot occur without oscillation: "
-    "the evidence against that is a lower bound."
+    "Some bins have no background. With an event there, any significance is a lower bound."
 )
 
 Mask = Bool[np.ndarray, " bins"]
@@ -108,7 +107,7 @@ class Declaration:
         if far is not None:
             prediction = Ratio(prediction, Rate(np.ones_like(signal), far, self.channel))
         return Measurement(
-            self._source(null, observed),
+            self._source(null[~is_empty]),
             self._panels(),
             observed / unit,
             covariance,
@@ -124,12 +123,10 @@ class Declaration:
         """Whether the data are more than a ratio."""
         return self.prediction is not None or self.events is not None
 
-    def _source(self, null: PerBin, observed: PerBin) -> Source:
-        if self.observed is None:
-            return replace(self.source, origin="planned")
-        if self.is_poisson and observed[null == 0].any():
-            return replace(self.source, caveat=_NO_BACKGROUND)
-        return self.source
+    def _source(self, null: PerBin) -> Source:
+        origin = "planned" if self.observed is None else self.source.origin
+        caveat = _NO_BACKGROUND if self.is_poisson and not null.all() else ""
+        return replace(self.source, origin=origin, caveat=caveat)
 
     def _fault(self, message: str) -> InputError:
         return InputError(f"{self.where}: {message}")
