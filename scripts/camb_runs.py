@@ -8,10 +8,12 @@ the folder, so the script resumes. It takes about an hour of one core.
 """
 
 import argparse
+from contextlib import suppress
 from pathlib import Path
 
 import jax
 import numpy as np
+from camb import CAMBError
 from scipy.stats import qmc
 
 from jaxsterile.cosmology import data_sets, emulator
@@ -25,6 +27,7 @@ from jaxsterile.runs.progress import progress_bar
 
 DEFAULT_FOLDER = Path("results/camb_runs")
 TENSORS_EVERY = 9
+RETRIES = 3
 LARGEST_TENSOR_E_OVER_B = 1.0  # At l = 2, where sound runs have 0.5 to 0.75.
 WIDENING = 1.5  # Of the data sets' conditional widths.
 # The share of the runs in each zone of the sterile plane.
@@ -121,6 +124,14 @@ def stored_runs(folder: Path, count: int) -> list[Run]:
     return runs
 
 
+def run_with_retries(point: Cosmology) -> tuple[Theory, Theory]:
+    """CAMB's solver for tensors now and then fails at a point at which it otherwise succeeds."""
+    for _ in range(RETRIES):
+        with suppress(CAMBError):
+            return run_camb(point)
+    return run_camb(point)
+
+
 def runs_parser(description: str | None) -> argparse.ArgumentParser:
     """The options that say where the runs are, and how many."""
     parser = argparse.ArgumentParser(description=description)
@@ -137,7 +148,7 @@ def main(folder: Path, size: int, batches: int) -> None:
         for batch in range(batches):
             for number, point in enumerate(design(batch, size, folder), start=batch * size):
                 if not (path := folder / f"run_{number}.npz").exists():
-                    scalar, tensor = run_camb(point)
+                    scalar, tensor = run_with_retries(point)
                     arrays = {f"scalar_{name}": values for name, values in scalar.items()}
                     arrays |= {f"tensor_{name}": values for name, values in tensor.items()}
                     with written_whole(path) as draft:

@@ -213,7 +213,7 @@ def finished(tmp_path_factory, need_release, load):
         for name in run.experiments:
             load(name)
         if run.has_cosmology:
-            for entry in data_sets.resolve(*data_sets.DATA_SETS):
+            for entry in data_sets.entries().values():
                 if entry.release:
                     need_release(entry.release)
 
