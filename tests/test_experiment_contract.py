@@ -158,7 +158,7 @@ def test_simulate_is_differentiable_and_the_same_in_either_precision():
         (np.ones((24, 1)), "24 bins"),
         (np.r_[np.ones(23), np.nan], "bin 23 of danss is nan"),
         (np.zeros(24), "positive rate"),
-        ("data.csv", "array of 24 numbers"),
+        ("data.csv", "must be real numbers"),
     ],
 )
 def test_bad_data_are_refused(data, message):

@@ -48,7 +48,7 @@ def test_amplitude_round_trip(amplitude):
         ((np.nan, 0.1), "dm2"),
         ((2000, 0.1), "dm2"),
         ((1, 1.1), "ue4"),
-        ((1, "big"), "must be a number"),
+        ((1, "big"), "must be real numbers"),
         ((1, 0.8, 0.8), r"ue4\^2 \+ umu4\^2"),
         ((np.ones(2), np.zeros(3)), "shapes"),
     ],

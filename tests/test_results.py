@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from test_inputs import in_unit
 
 import jaxsterile as js
+from jaxsterile.bayesian.priors import point_at
 from jaxsterile.runs.disk_array import DiskArray
 from jaxsterile.runs.files import written_whole
 
@@ -47,6 +49,21 @@ def test_format_2_opens():
     assert wilks.summary()["global"]["critical_90"] == pytest.approx(9.3, abs=1.5)
     assert limits.exclusion("cls").summary()["strongest_limit"] == pytest.approx(0.021, rel=0.1)
     assert cosmology.summary()["limits_95"]["n_eff"] == pytest.approx(3.45, abs=0.01)
+
+
+def test_format_4_opens():
+    best, scan, npe, simulations = (
+        js.load_result(FIXTURES / f"{kind}_v4.h5")
+        for kind in ("best_fit", "scan", "npe", "simulations")
+    )
+    assert (best.goodness_of_fit.dof, best.stand_ins) == (4, ["stereo"])
+    assert best.provenance.device == "cpu"
+    assert scan.delta_chi2.min() == pytest.approx(scan.chi2.min() - best.best.chi2)
+    tiny = in_unit(1e-45)
+    npe.check(tiny)
+    assert npe.is_familiar(tiny.observed)
+    log10, data = simulations.read(0, 32)
+    assert tiny.chi2(point_at(log10, tiny.space.chart), data).mean() == pytest.approx(6, abs=2.5)
 
 
 def test_format_3_opens():
