@@ -28,6 +28,8 @@ def test_varying_covariances_agree_with_brute_force(varying):
     # These experiments constrain little, so their minima are many and nearly equal.
     assert np.mean(abs(errors) < 0.1) >= 0.9
     assert np.median(abs(errors)) < 0.005
+    # A search may end in the wrong one of them, but in no poor one, and it may overstate nothing.
+    assert -2.0 < errors.min() <= errors.max() < 0.05
 
 
 @pytest.mark.slow
