@@ -1,12 +1,10 @@
 """An experiment from a TOML description beside its tables."""
 
 import re
-import tomllib
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.measurement import Measurement, Source
@@ -34,7 +32,7 @@ _MOST_MEGABYTES = 2
 def read_description(path: Path) -> Measurement:
     """The measurement that a file describes."""
     lookup = Lookup(path, read_text(path, _MOST_MEGABYTES))
-    described = _validated(lookup)
+    described = lookup.described
     lookup.usual_table, geometry, data = described.table, described.geometry, described.data
     if rows := described.bins.rows:
         if not 1 <= rows[0] <= rows[1]:
@@ -126,25 +124,6 @@ def read_description(path: Path) -> Measurement:
         free_normalisation=data.free_normalisation,
         is_normalised_ratio=geometry.normalised_ratio,
     ).measurement()
-
-
-def _validated(lookup: Lookup) -> Description:
-    try:
-        return Description.model_validate(tomllib.loads(lookup.text))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{lookup.path} is not valid TOML: {error}") from None
-    except ValidationError as errors:
-        first = errors.errors()[0]
-        key, message = ".".join(map(str, first["loc"])), first["msg"].removeprefix("Value error, ")
-        if unknown := re.match(r"has the unknown key '(\w+)'", message):
-            key = f"{key}.{unknown[1]}".lstrip(".")
-            message = message.replace(unknown[0], "unknown key")
-        if key == "format_version":
-            message = "is from a newer jaxsterile: upgrade to read it"
-        message = (
-            "is missing" if first["type"] == "missing" else message.replace("Input should", "must")
-        )
-        raise lookup.fault(key, message) from None
 
 
 def _edges(lookup: Lookup, bins: BinsSection) -> tuple[Values, Values]:

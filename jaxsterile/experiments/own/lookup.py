@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.own import schema
@@ -36,6 +37,31 @@ class Lookup:
     bins_rise: bool = True
     _tables: dict[str, Table] = field(default_factory=dict)
     _has_checked_labels: bool = False
+
+    @cached_property
+    def described(self) -> Description:
+        """The text's keys, checked."""
+        try:
+            return Description.model_validate(tomllib.loads(self.text))
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
+            raise InputError(f"{self.path} is not valid TOML: {error}") from None
+        except ValidationError as errors:
+            first = errors.errors()[0]
+            key, message = (
+                ".".join(map(str, first["loc"])),
+                first["msg"].removeprefix("Value error, "),
+            )
+            if unknown := re.match(r"has the unknown key '(\w+)'", message):
+                key = f"{key}.{unknown[1]}".lstrip(".")
+                message = message.replace(unknown[0], "unknown key")
+            if key == "format_version":
+                message = "is from a newer jaxsterile: upgrade to read it"
+            message = (
+                "is missing"
+                if first["type"] == "missing"
+                else message.replace("Input should", "must")
+            )
+            raise self.fault(key, message) from None
 
     def where(self, key: str) -> str:
         """The file, the row and the key."""
@@ -156,17 +182,13 @@ class Lookup:
             )
         return replace(each[0], array=sizes.sum(axis=0))
 
-    @cached_property
-    def _described(self) -> Description:
-        return Description.model_validate(tomllib.loads(self.text))
-
     @property
     def _error_names(self) -> list[str]:
-        return [label for each in self._described.data.errors if (label := _label(each))]
+        return [label for each in self.described.data.errors if (label := _label(each))]
 
     @property
     def _pull_names(self) -> list[str]:
-        return [label for each in self._described.pulls if (label := _label(each.size))]
+        return [label for each in self.described.pulls if (label := _label(each.size))]
 
     def _check_labels(self, owner: Column) -> None:
         """Once for a description: no error is counted twice, or overlooked."""
