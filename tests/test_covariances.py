@@ -112,6 +112,7 @@ def test_baselines_may_be_normalised_at_each_energy():
 
 
 COUNTS = {"statistics": "poisson", "prediction": 1e3, "observed": np.rint(1e3 * RATIOS)}
+UNEVEN = np.array([0.0124, 0.0146, 0.0135, 0.0114, 0.0156, 0.0105])
 INDEFINITE = 0.03**2 * (np.eye(6) + 2 * np.eye(6)[::-1])
 
 
@@ -124,6 +125,9 @@ INDEFINITE = 0.03**2 * (np.eye(6) + 2 * np.eye(6)[::-1])
             {"errors": ERRORS, "covariance": np.diag(ERRORS**2) + np.outer(SHIFT, SHIFT)},
             "counted twice",
         ),
+        ({"errors": UNEVEN.round(3), "covariance": np.diag(UNEVEN**2)}, "counted twice"),
+        ({"errors": 0.1, "covariance": 1e-5 * np.eye(6) + 3e-4 * np.eye(6)[::-1]}, "not positive"),
+        ({"errors": 5}, "errors in percent"),
         (COUNTS | {"covariance": 1e3 * np.eye(6) + 400}, "variances of the counts"),
         ({"errors": 0.05, "covariance": INDEFINITE}, "not positive definite"),
         ({"covariance": INDEFINITE, "free_normalisation": True}, "not positive definite"),
@@ -144,9 +148,16 @@ def test_what_would_give_a_wrong_number_is_refused(given, message):
 
 
 def test_a_normalisation_error_may_equal_the_other_errors():
-    residual, matrix = RATIOS - survival(), np.full((6, 6), 0.03**2)
-    expected = residual @ np.linalg.solve(matrix + 0.03**2 * np.eye(6), residual)
-    assert beam(errors=0.03, covariance=matrix).chi2(POINT) == pytest.approx(expected)
+    residual, matrix = RATIOS - survival(), np.outer(ERRORS, ERRORS)
+    expected = residual @ np.linalg.solve(matrix + np.diag(ERRORS**2), residual)
+    assert beam(errors=ERRORS, covariance=matrix).chi2(POINT) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("errors", ["statistical", 0.01**0.5])
+def test_a_weak_experiment_is_no_mistake(errors):
+    weak = beam(observed=None, prediction=0.01, errors=errors)
+    expected = np.sum(0.01 * (1 - survival()) ** 2)
+    assert weak.chi2(POINT, weak.expected(js.NULL)) == pytest.approx(expected)
 
 
 EVENTS = {"observed": [9, 12, 7, 3, 1, 0], "prediction": [10, 11, 8, 3, 0.5, 0]}

@@ -275,8 +275,11 @@ def test_an_error_with_one_side_only_is_refused(sizes):
 @every_format
 def test_errors_without_a_label_are_not_left_out_in_silence(sizes, name):
     table = document([error(0.05, "stat")], [error(0.03), error(0.04)])
-    with pytest.warns(UnusedErrorsWarning, match='without a label.*add "error"'):
+    with pytest.raises(js.InputError, match='without a label.*add "error"'):
         sizes(name, table, ["stat"])
+    beside = document([error(0.05, "stat"), error(0.01)], [error(0.05, "stat")])
+    with pytest.warns(UnusedErrorsWarning, match='without a label.*add "error"'):
+        sizes(name, beside, ["stat"])
     with warnings.catch_warnings(action="error"):
         np.testing.assert_allclose(sizes(name, table, ["stat", "error"]), [[0.05, 0.05]])
 

@@ -212,6 +212,9 @@ def test_every_analysis_takes_floats_for_counts():
         (lambda danss: js.sensitivity(danss, level="95%"), "a level is a fraction"),
         (lambda danss: js.sensitivity(danss, level=95), "a level is a fraction"),
         (lambda danss: js.tail_trials(danss, None), "must be real numbers"),
+        (lambda danss: js.read_table(None), "path"),
+        (lambda danss: js.plots.scan(danss), "expected a Scan"),
+        (lambda danss: js.load("best", gallium_model=None), "unknown gallium model"),
         (lambda danss: js.Sterile(1.0, None), "must be real numbers"),
     ],
 )

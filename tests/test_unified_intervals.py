@@ -43,9 +43,14 @@ def assert_intervals(experiment, intervals):
     np.testing.assert_array_equal(observed <= critical, is_inside)
 
 
-def counter(background):
+def counter(background, events=200):
     return js.from_arrays(
-        "one", **BEAM, edges_mev=[20, 52], statistics="poisson", events=200, background=background
+        "one",
+        **BEAM,
+        edges_mev=[20, 52],
+        statistics="poisson",
+        events=events,
+        background=background,
     )
 
 
@@ -60,21 +65,36 @@ def test_table_iv(background):
 
 
 @pytest.mark.slow
+def test_fits_along_the_flat_valley_of_one_bin_converge():
+    one = counter(0.0, events=1000)
+    points = PLANE.with_amplitude(1.37, np.array([0.001, 0.003, 0.01]))
+    assert js.run_trials(one, points, trials=4096, progress=False).failed_fits == 0
+
+
+@pytest.mark.slow
 def test_table_x():
     gaussian = js.from_arrays("one", **BEAM, edges_mev=[20, 52], events=200, errors=1.0)
     assert_intervals(gaussian, TABLE_X)
 
 
 @pytest.mark.slow
-def test_cls_without_background_is_2_30_events():
+def test_the_limits_that_are_drawn_for_no_events():
     one = counter(0.0)
-    result = js.sensitivity(one, level=0.9, trials=2000, grid=2, progress=False)
-    row = result.dm2.searchsorted(50)
-    events = one.expected(
-        PLANE.with_amplitude(result.dm2[row], result.exclusion("cls").upper_limit[row])
-    )
-    assert events == pytest.approx(np.log(10), abs=0.1)
-    assert str(result.exclusion("cls_gaussian")) == "no limit in this range"
+    result = js.sensitivity(one, [0], level=0.9, trials=500, progress=False)
+    rows = result.dm2 > 0.2
+    full = one.expected(PLANE.with_amplitude(result.dm2[rows], 1.0))[:, 0]
+    for curve in ("median", "observed"):
+        events = {m: result.exclusion(m, curve).upper_limit[rows] * full for m in result.methods}
+        assert np.median(events["cls"]) == pytest.approx(np.log(10), abs=0.1)
+        for method in ("feldman_cousins", "raster"):
+            np.testing.assert_allclose(events[method], 2.44, rtol=0.12)
+    assert result.failed_fits == 0
+
+    fit = js.fit(one, [0], trials=200, grid=20, null_trials=200, progress=False)
+    excluded = np.asarray(one.expected(fit.scan.points))[~fit.allowed(0.9)]
+    assert excluded.min() == pytest.approx(2.44, rel=0.06)
+    assert "Gaussian CLs does not apply" in str(result)
+    assert "cls_gaussian" not in result.summary()["methods"]
 
 
 @pytest.mark.parametrize("background", TABLE_IV)

@@ -52,7 +52,8 @@ def command(
         )
         plots: Any = js.plots
         figures = {
-            name: (overlaid, partial(plots.sensitivity, method=name), result) for name in METHODS
+            name: (overlaid, partial(plots.sensitivity, method=name), result)
+            for name in result.methods
         }
         figures["limits"] = (overlaid, plots.limits, result)
         output.write(result, figures, {"contours.csv": result.save_contours})

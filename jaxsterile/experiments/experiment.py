@@ -136,6 +136,11 @@ class Experiment(eqx.Module):
         return len(self.space.channels) == 1 and self.tabulable_names == self.names
 
     @property
+    def lacks_background(self) -> bool:
+        """Whether some bin of counts has events only with oscillation."""
+        return any(isinstance(b, PoissonBlock) and b.lacks_background for b in self.blocks)
+
+    @property
     def random_numbers(self) -> int:
         """How many standard normal numbers `realise` takes."""
         return sum(block.random_numbers for block in self.blocks)

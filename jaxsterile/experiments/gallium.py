@@ -71,7 +71,7 @@ class Exposure:
 def cross_section_model(name: str) -> CrossSection:
     """The model of that name."""
     try:
-        return MODELS[name.lower()]
+        return MODELS[str(name).lower()]
     except KeyError:
         choices = ", ".join(MODELS)
         raise InputError(f"unknown gallium model {name!r}: choose from {choices}") from None

@@ -34,6 +34,22 @@ def exact_misfit(experiment: Experiment, data: Float[np.ndarray, " bins"], point
         return float(_misfit(for_tracing(experiment), point, experiment.rescaled_data(data)))
 
 
+def exact_log_chance(
+    experiment: Experiment, data: Float[np.ndarray, " bins"], point: Sterile
+) -> Float[np.ndarray, "..."]:
+    """The log-probability of these very counts, which bounds their p-value from below.
+
+    It is -inf for data that are not all counts.
+    """
+    rows, shape = flat_points(point)
+    is_counted = all(each.covariance is None for each in experiment.measurements)
+    if not is_counted or not np.allclose(data, counts := np.rint(data), rtol=0, atol=1e-6):
+        return np.full(shape, -np.inf)
+    return in_threaded_chunks(
+        lambda at: experiment.log_likelihood(Sterile(*at.T), counts), rows, x64=True
+    ).reshape(shape)
+
+
 @jit_for_one_run
 def _misfit(experiment: Experiment, point: Sterile, data: Float[Array, " bins"]) -> Array:
     return jnp.array([b.misfit(point, data[b.bins]) for b in experiment.blocks]).sum()

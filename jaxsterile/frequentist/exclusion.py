@@ -17,11 +17,10 @@ from scipy import special
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.poisson import PoissonBlock
 from jaxsterile.experiments.provenance import Provenance, one_data_set, simulable
 from jaxsterile.experiments.units import rescaled
 from jaxsterile.experiments.varying import VaryingBlock
-from jaxsterile.frequentist.chi2 import exact_chi2
+from jaxsterile.frequentist.chi2 import exact_chi2, exact_log_chance
 from jaxsterile.frequentist.contours import Exclusion
 from jaxsterile.frequentist.limit_rows import BANDS, RowsJob
 from jaxsterile.frequentist.minima import check_some_point_is_near
@@ -79,9 +78,14 @@ class Sensitivity(Result, kind="sensitivity"):
         channel = self.provenance.settings.get("plane")
         return Plane(channel) if channel else self.provenance.plane
 
+    @property
+    def methods(self) -> list[str]:
+        """Those that apply. Gaussian CLs does not where some bin has no background."""
+        return [method for method in METHODS if method in self.margins]
+
     def exclusion(self, method: str = "feldman_cousins", curve: str = "median") -> Exclusion:
         """One excluded region, with its `upper_limit` and its `lines`."""
-        for kind, name, known in (("method", method, METHODS), ("curve", curve, self.curves)):
+        for kind, name, known in (("method", method, self.methods), ("curve", curve, self.curves)):
             if name not in known:
                 raise InputError(f"there is no {kind} {name!r}: choose from {', '.join(known)}")
         return Exclusion(self.dm2, self.amplitude, self.margins[method][self.curves.index(curve)])
@@ -94,7 +98,7 @@ class Sensitivity(Result, kind="sensitivity"):
             writer = csv.writer(file)
             header = ["method", "curve", "level", "piece", "closed", "dm2_ev2", amplitude_name]
             writer.writerow([*header, "format_version"])
-            for method in METHODS:
+            for method in self.methods:
                 for curve in self.curves:
                     for piece, line in enumerate(self.exclusion(method, curve).lines):
                         start = [method, curve, self.level, piece, int(line.is_closed)]
@@ -111,7 +115,7 @@ class Sensitivity(Result, kind="sensitivity"):
             "amplitude": self.plane.amplitude_name,
             "methods": {
                 method: {curve: self.exclusion(method, curve).summary() for curve in self.curves}
-                for method in METHODS
+                for method in self.methods
             },
             "failed_fits": self.failed_fits,
             "provenance": asdict(self.provenance),
@@ -123,6 +127,9 @@ class Sensitivity(Result, kind="sensitivity"):
             f"for dm2 from {self.dm2[0]:g} to {self.dm2[-1]:g} eV^2"
         ]
         for method, title in METHODS.items():
+            if method not in self.methods:
+                lines.append(f"{title} does not apply: some bins have no background")
+                continue
             lines += [title, f"  expected  {self.exclusion(method)}"]
             if "observed" in self.curves:
                 lines.append(f"  observed  {self.exclusion(method, 'observed')}")
@@ -243,12 +250,14 @@ def _margins(
     delta_chi2, raster, log_cls = (
         rows[name].swapaxes(0, 1)[:curves] for name in ("delta_chi2", "raster", "log_cls")
     )
+    most = _chance_margins(experiment, points, data, level)
     margins = {
-        "feldman_cousins": delta_chi2 - critical,
+        "feldman_cousins": np.minimum(delta_chi2 - critical, most),
         "cls": np.log1p(-level) - log_cls,
-        "cls_gaussian": np.log1p(-level) - gaussian_log_cls(experiment, points, data),
-        "raster": raster,
+        "raster": np.minimum(raster, most),
     }
+    if not experiment.lacks_background:
+        margins["cls_gaussian"] = np.log1p(-level) - gaussian_log_cls(experiment, points, data)
     return margins, thrown.failed_fits + int(rows["failed_fits"].sum())
 
 
@@ -268,16 +277,26 @@ def _asimov(experiment: Experiment) -> Float[np.ndarray, " bins"]:
         return np.asarray(experiment.expected(NULL))
 
 
+def _chance_margins(
+    experiment: Experiment, points: Sterile, data: np.ndarray | None, level: float
+) -> Float[np.ndarray, "curves dm2 amplitudes"]:
+    """The most that a margin can be, since the p-value of counts is at least their probability.
+
+    It holds where few counts make critical values jump between their nodes. No expected limit is
+    stronger than that of no events at all.
+    """
+    of_nothing = exact_log_chance(experiment, np.zeros(experiment.n_bins), points)
+    log_chances = [of_nothing] * len(BANDS)
+    if data is not None:
+        log_chances.append(exact_log_chance(experiment, data, points))
+    return 2 * (np.log1p(-level) - np.array(log_chances))
+
+
 def gaussian_log_cls(
     experiment: Experiment, points: Sterile, data: np.ndarray | None
 ) -> Float[np.ndarray, "curves dm2 amplitudes"]:
-    """As in Qian et al., "The Gaussian CLs method for searches of new physics".
-
-    Without background the statistic is nothing like normal, and the method excludes nothing.
-    """
+    """As in Qian et al., "The Gaussian CLs method for searches of new physics"."""
     rows, shape = flat_points(points)
-    if any(isinstance(b, PoissonBlock) and b.lacks_background for b in experiment.blocks):
-        return np.zeros((len(BANDS) + (data is not None), *shape))
     null = _asimov(experiment)
 
     def on_own_asimov(at: np.ndarray) -> jax.Array:

@@ -9,9 +9,10 @@ from jaxtyping import ArrayLike, Bool, Float
 
 from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance, checked_experiment, one_data_set
+from jaxsterile.experiments.experiment import checked_experiment
+from jaxsterile.experiments.provenance import Provenance, one_data_set
 from jaxsterile.experiments.units import rescaled
-from jaxsterile.frequentist.chi2 import exact_chi2, exact_misfit
+from jaxsterile.frequentist.chi2 import exact_chi2, exact_log_chance, exact_misfit
 from jaxsterile.frequentist.goodness import GoodnessOfFit, is_hopeless, names_with_absolute_chi2
 from jaxsterile.frequentist.significance import WilksPValue
 from jaxsterile.kernel import Fits, compile_kernel
@@ -74,6 +75,8 @@ class BestFit(Result, kind="best_fit"):
     """None if every experiment is a stand-in, and in results of formats 1 to 3."""
     stand_ins: list[str] = field(default_factory=list)
     """The experiments that `goodness_of_fit` leaves out."""
+    chance: float = 0.0
+    """The probability of these very data at the best fit. Only counts have any."""
 
     @property
     def point(self) -> Sterile:
@@ -199,6 +202,7 @@ def global_minimum(experiment: Experiment, data: ArrayLike | None) -> BestFit:
         provenance,
         GoodnessOfFit.of(experiment, data, best.point),
         [name for name in experiment.names if name not in absolute],
+        float(np.exp(exact_log_chance(experiment, data, best.point))),
     )
 
 

@@ -52,7 +52,10 @@ class Regions(Result, kind="regions"):
             return np.full_like(self.scan.chi2, wilks_critical_value(level))
         if method != "trials":
             raise InputError(f"method must be 'trials' or 'wilks', not {method!r}")
-        return self.feldman_cousins.critical_values(level, at=self.scan.points)
+        critical = self.feldman_cousins.critical_values(level, at=self.scan.points)
+        # Few counts make critical values jump between the nodes. Whatever they are, no point is
+        # excluded at which the data themselves have a probability over 1 - level.
+        return np.maximum(critical, 2 * np.log(max(self.best_fit.chance / (1 - level), 1)))
 
     def allowed(self, level: float, method: Method = "trials") -> Bool[np.ndarray, "dm2 mixing"]:
         """Which points of the scan lie in the confidence region."""

@@ -83,6 +83,11 @@ class DirectKernel(TabulatedKernel):
     def _tolerance(self) -> Tolerance:
         return super()._tolerance._replace(chi2=max(super()._tolerance.chi2, 0.5), share=0.08)
 
+    @property
+    def _largest_fall(self) -> float:
+        # Without background chi2 has a pole at no mixing, which Newton's method leaves very slowly.
+        return 0.75 if self.experiment.lacks_background else 1.0
+
     def _expand(self, statistics: Statistics, log_dm2: Batch, amplitude: Batch) -> Quadratic:
         value, slopes, bends = self._expand_jointly(statistics, 0, [log_dm2, amplitude])
         return Quadratic(value, slopes[0], slopes[1], bends[0][0], bends[0][1], bends[1][1])

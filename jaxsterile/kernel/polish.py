@@ -49,8 +49,12 @@ def polish(
     wanted: Bool[Array, "batch count"],
     *,
     has_long_valleys: bool,
+    largest_fall: float,
 ) -> Fits:
-    """Descend from the wanted candidates. The others end with an infinite objective."""
+    """Descend from the wanted candidates. The others end with an infinite objective.
+
+    `largest_fall` is the share of the amplitude that one step may take away.
+    """
     zeros = jnp.zeros_like(candidates.log_dm2)
     start = _Search(
         log_dm2=candidates.log_dm2,
@@ -64,7 +68,7 @@ def polish(
     )
 
     def step(data: Array, search: _Search) -> _Search:
-        stepped = _step(search, expand(data, search.log_dm2, search.amplitude))
+        stepped = _step(search, expand(data, search.log_dm2, search.amplitude), largest_fall)
         return _along_valley(search, stepped) if has_long_valleys else stepped
 
     done = in_queue(step, statistics, start)
@@ -85,10 +89,10 @@ def _along_valley(before: _Search, after: _Search) -> _Search:
     )
 
 
-def _step(search: _Search, at: Quadratic) -> _Search:
+def _step(search: _Search, at: Quadratic, largest_fall: float) -> _Search:
     """One Newton step in ln dm2 along the valley floor, on which the amplitude is at its best."""
     daa = jnp.maximum(at.daa, 1e-6)
-    lowest = jnp.maximum(-search.amplitude, -LARGEST_AMPLITUDE_STEP)
+    lowest = jnp.maximum(-largest_fall * search.amplitude, -LARGEST_AMPLITUDE_STEP)
     highest = jnp.minimum(1 - search.amplitude, LARGEST_AMPLITUDE_STEP)
 
     def amplitude_step(du: Array | float) -> Array:

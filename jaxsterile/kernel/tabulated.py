@@ -122,6 +122,10 @@ class TabulatedKernel(Kernel):
             return _JOINT_TOLERANCE
         return TOLERANCE if self.screen.skews is None else _COUNTING_TOLERANCE
 
+    @property
+    def _largest_fall(self) -> float:
+        return 1.0
+
     def _candidates(self, statistics: Statistics, count: int) -> Candidates:
         assert self.screen is not None
         return self.screen.candidates(self.split(statistics), count)
@@ -131,7 +135,14 @@ class TabulatedKernel(Kernel):
     ) -> Fits:
         if len(self.parts) == 1:
             is_rough = self._tolerance != TOLERANCE
-            return polish(self._expand, statistics, candidates, wanted, has_long_valleys=is_rough)
+            return polish(
+                self._expand,
+                statistics,
+                candidates,
+                wanted,
+                has_long_valleys=is_rough,
+                largest_fall=self._largest_fall,
+            )
         return polish_jointly(self._expand_jointly, statistics, candidates, wanted)
 
     def _expand(self, statistics: Statistics, log_dm2: Batch, amplitude: Batch) -> Quadratic:

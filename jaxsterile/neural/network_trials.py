@@ -10,7 +10,8 @@ from jaxtyping import Array, ArrayLike, Bool, Float
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import Provenance, checked_experiment
+from jaxsterile.experiments.experiment import checked_experiment
+from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.frequentist import FeldmanCousins, Scan, feldman_cousins
 from jaxsterile.frequentist.neyman import grid_axes
 from jaxsterile.frequentist.scanning import dense_axes

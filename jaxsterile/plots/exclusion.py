@@ -65,8 +65,9 @@ def limits(result: Sensitivity, ax: Axes | None = None, *, curve: str | None = N
     curve = curve or ("observed" if "observed" in result.curves else "median")
     ax = _plane(result, ax)
     for (method, title), (colour, style) in zip(METHODS.items(), _METHOD_STYLES, strict=True):
-        label = f"{title}, {percent(result.level)}"
-        _draw(ax, result.exclusion(method, curve), label, color=colour, ls=style)
+        if method in result.methods:
+            label = f"{title}, {percent(result.level)}"
+            _draw(ax, result.exclusion(method, curve), label, color=colour, ls=style)
     add_legend(ax, f"{curve.capitalize()} limits")
     return ax
 

@@ -10,6 +10,7 @@ from matplotlib.collections import QuadMesh
 from matplotlib.patches import Polygon
 from scipy import stats
 
+from jaxsterile.errors import InputError
 from jaxsterile.frequentist import FeldmanCousins, Fit, Regions, Scan, Trials, wilks_critical_value
 from jaxsterile.frequentist.regions import USUAL_LEVELS, Method
 from jaxsterile.neural import NetworkFit
@@ -74,6 +75,8 @@ def scan(result: Scan, ax: Axes | None = None, *, levels: Sequence[float] = USUA
 
     They are measured from the global minimum, which a partial scan may not hold.
     """
+    if not isinstance(result, Scan):
+        raise InputError(f"expected a Scan, as jaxsterile.scan gives, not {type(result).__name__}")
     levels, delta_chi2 = checked_levels(levels), result.delta_chi2
     set_up_plane(ax := axes_or_new(ax), result.plane)
     shades = colormaps["Oranges"](np.linspace(0.6, 0.2, len(levels)))

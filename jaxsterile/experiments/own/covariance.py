@@ -14,7 +14,9 @@ _LARGEST_ASYMMETRY = 0.0101
 # Rounding to two digits moves the eigenvalues of n correlations by less than this times sqrt(n).
 _ROUNDED_EIGENVALUE = 0.03
 _SMALLEST_EIGENVALUE = 1e-12
-_SAME_VARIANCE = 0.02  # Relative. It is the rounding of an error with three digits.
+# How far rounding an error to three digits, and to two, can move its square.
+_FINE_ROUNDING, _COARSE_ROUNDING = 0.02, 0.11
+_UNPRINTED_VARIANCE = 0.01  # Of the total. One this small may have been rounded to 0.
 _SMALLEST_MODE = 1e-10
 
 Matrix = Float[np.ndarray, "bins bins"]
@@ -48,7 +50,12 @@ def checked_correlation(matrix: Values, bins: int) -> Matrix:
 
 def check_semi_definite(matrix: Values, array: Matrix, total_variances: PerBin) -> None:
     """Refuse one part of a total covariance if it is more negative than rounding can make it."""
-    if _lowest_eigenvalue(array, total_variances) < -_ROUNDED_EIGENVALUE * len(array) ** 0.5:
+    largest_errors = np.sqrt(np.diag(array) + _UNPRINTED_VARIANCE * total_variances)
+    has_impossible_correlation = (
+        abs(array) > (1 + _COARSE_ROUNDING) * np.outer(largest_errors, largest_errors)
+    ).any()
+    lowest_allowed = -_ROUNDED_EIGENVALUE * len(array) ** 0.5
+    if has_impossible_correlation or _lowest_eigenvalue(array, total_variances) < lowest_allowed:
         _refuse_as_indefinite(matrix, array)
 
 
@@ -62,8 +69,9 @@ def check_not_counted_twice(
     matrix: Values, covariance: Matrix, variances: Sequence[tuple[str, PerBin]]
 ) -> None:
     """Refuse a covariance that already holds one of the named variances that it would add to."""
-    if (covariance == covariance[0, 0]).all():  # A normalisation error may equal any other.
-        return
+    errors = np.sqrt(np.diag(covariance))
+    if (abs(covariance) >= (1 - _COARSE_ROUNDING) * np.outer(errors, errors)).all():
+        return  # One fully correlated error, such as a normalisation, may equal any other.
     for name, variance in variances:
         if _holds(covariance, variance):
             matrix.refuse(
@@ -86,13 +94,17 @@ def _holds(covariance: Matrix, variance: PerBin) -> bool:
         return False
     errors = np.sqrt(variance[is_used])
     relative = covariance[np.ix_(is_used, is_used)] / np.outer(errors, errors)
-    if (abs(np.diag(relative) - 1) < _SAME_VARIANCE).all():
+    misses = abs(np.diag(relative) - 1)
+    if misses.max() < _COARSE_ROUNDING and np.median(misses) < _COARSE_ROUNDING / 2:
         return True
-    if np.diag(relative).min() < 1 - _SAME_VARIANCE:
+    if np.diag(relative).min() < 1 - _COARSE_ROUNDING:
         return False
     # Over systematics of low rank, the variance is all that is left in the other directions.
-    lowest = linalg.eigvalsh(relative)[: max(len(relative) // 4, 2)]
-    return bool((abs(lowest - 1) < _SAME_VARIANCE).all())
+    misses, bins = abs(linalg.eigvalsh(relative) - 1), len(relative)
+    return bool(
+        (misses[: max(bins // 4, 2)] < _FINE_ROUNDING).all()
+        or (misses[: max(bins // 2, 3)] < _COARSE_ROUNDING).all()
+    )
 
 
 def _symmetrised(matrix: Values, bins: int) -> Matrix:

@@ -35,13 +35,14 @@ from jaxsterile.experiments.own.pulls import (
     check_poisson_pulls,
     pulls_of_covariance,
 )
-from jaxsterile.experiments.own.shapes import FIXED, fixed_sum, normalisation_groups, shape_only
+from jaxsterile.experiments.own.shapes import is_normalised, normalisation_groups, shape_only
 from jaxsterile.experiments.own.values import Values
 from jaxsterile.experiments.units import unit_for
 from jaxsterile.oscillation import CHANNELS, AveragedOscillation, Channel, LogHistogram
 
 _UNSEEN_SHARE = 1e-12
-_ABSURD_ERROR = 3.0  # Times the largest value that a bin has or can have.
+# Times the largest value that a bin has or can have. An experiment of a given size may be weak.
+_ABSURD_ERROR, _ABSURD_ERROR_OF_A_SIZE = 3.0, 100.0
 _NO_BACKGROUND = (
     "Some bins have no background. With an event there, any significance is a lower bound."
 )
@@ -96,8 +97,8 @@ class Declaration:
 
         unit = 1.0
         if covariance is not None:
-            largest = np.maximum(signal + background, abs(observed))
-            self._check_total(covariance[np.ix_(~is_empty, ~is_empty)], largest, null, is_empty)
+            self._check_sizes(np.maximum(signal + background, abs(observed)), is_empty)
+            self._check_total(covariance[np.ix_(~is_empty, ~is_empty)], null[~is_empty])
             unit = unit_for(np.sqrt(np.diag(covariance)[~is_empty]))
             covariance = covariance / unit**2
 
@@ -305,16 +306,28 @@ class Declaration:
             ),
         ]
 
-    def _check_total(self, total: Matrix, largest: PerBin, null: PerBin, is_empty: Mask) -> None:
-        """Check the whole covariance of the bins that are not empty."""
-        if (np.sqrt(np.diag(total)) > _ABSURD_ERROR * largest[~is_empty]).all():
+    def _check_sizes(self, largest: PerBin, is_empty: Mask) -> None:
+        """Refuse errors that dwarf the largest value of every bin. They would hide any signal."""
+        if self.covariance is not None:
+            errors = np.sqrt(np.diag(self.covariance.array))
+            if (errors > _ABSURD_ERROR * largest)[~is_empty].all():
+                self.covariance.refuse(
+                    "makes every bin's error many times its prediction and its data. "
+                    "Is it an inverse or a fractional one?"
+                )
+        factor = _ABSURD_ERROR_OF_A_SIZE if self._has_size else _ABSURD_ERROR
+        is_given = self.errors != "statistical"
+        if is_given and (self._errors(largest) > factor * largest)[~is_empty].all():
             raise self._fault(
-                "every bin's error is many times its prediction and its data. Is the covariance "
-                "an inverse or a fractional one, or are the errors in percent or another unit?"
+                "every bin's error is many times its prediction and its data. "
+                "Are the errors in percent, or in another unit?"
             )
+
+    def _check_total(self, total: Matrix, null: PerBin) -> None:
+        """Check the whole covariance of the bins that are not empty."""
         if (matrix := self.covariance or self.correlation) is None:
             return
-        if not self.free_normalisation and fixed_sum(total, null[~is_empty], FIXED) is not None:
+        if not self.free_normalisation and is_normalised(total, null):
             matrix.refuse(
                 "leaves the total rate no error, as that of a normalised shape does: "
                 "set free_normalisation"

@@ -9,12 +9,14 @@ import numpy as np
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.measurement import Measurement, Source
 from jaxsterile.experiments.own.beam import Bins, Extent, Flux, Resolution, ResponseMatrix
+from jaxsterile.experiments.own.column_units import check_percentages, check_same_scale
 from jaxsterile.experiments.own.declaration import Declaration
 from jaxsterile.experiments.own.lookup import Lookup
 from jaxsterile.experiments.own.pulls import Shift
 from jaxsterile.experiments.own.reading import read_text
 from jaxsterile.experiments.own.schema import (
     BinsSection,
+    DataSection,
     Description,
     GeometrySection,
     Numbers,
@@ -52,6 +54,7 @@ def read_description(path: Path) -> Measurement:
     measured = data.observed or data.prediction
     owner = lookup.column("data.observed", measured) if measured and measured.column else None
     background = optional("data.background", data.background)
+    _check_units(lookup, data, owner)
     lookup.bins_rise = bool((np.diff(bins.low) > 0).all())
     # What a percentage is of: the data, or else all that is expected without oscillation.
     falls_with_distance = geometry.reference_baseline and not geometry.normalised_ratio
@@ -124,6 +127,25 @@ def read_description(path: Path) -> Measurement:
         free_normalisation=data.free_normalisation,
         is_normalised_ratio=geometry.normalised_ratio,
     ).measurement()
+
+
+def _check_units(lookup: Lookup, data: DataSection, owner: Column | None) -> None:
+    def columns(key: str, *given: Numbers | None) -> list[Column]:
+        return [lookup.column(key, each) for each in given if each and each.column]
+
+    own_columns = [
+        each
+        for each in data.errors
+        if each.column
+        and each.column.lower() != "statistical"
+        and not (owner and owner.errors(each.column))
+    ]
+    errors = columns("data.errors", *own_columns)
+    check_percentages(owner, errors)
+    check_same_scale(owner, errors)
+    if not data.free_normalisation:
+        check_same_scale(owner, columns("data.prediction", data.prediction))
+        check_same_scale(owner, columns("data.background", data.background))
 
 
 def _edges(lookup: Lookup, bins: BinsSection) -> tuple[Values, Values]:

@@ -45,6 +45,15 @@ class ErrorLabels:
         ]
         self._rows_of = rows_of
 
+    def labels(self) -> list[str]:
+        """Names that together stand for every error, each once."""
+        found = []
+        for label in self._by_label:
+            numbered = NUMBERED.fullmatch(label)
+            is_repeat = numbered and self._repeats(numbered["label"])
+            found.append(numbered["label"] if numbered and is_repeat else label)
+        return list(dict.fromkeys(found))
+
     def lacking_a_side(self, name: str) -> str | None:
         """A label under this name that has only one of its two columns."""
         for label in self._unpaired:

@@ -14,7 +14,7 @@ from jaxsterile.experiments.own.values import Values
 
 
 class UnusedErrorsWarning(UserWarning):
-    """A table has errors without a label, which its description does not name."""
+    """A table has errors that its description does not name."""
 
 
 def errors_left_to(owner: Column, label: str, all_names: Sequence[str]) -> list[ErrorColumns]:
@@ -27,20 +27,27 @@ def errors_left_to(owner: Column, label: str, all_names: Sequence[str]) -> list[
     return [error for error in owner.errors(label) if error not in taken]
 
 
-def warn_of_unlabelled(owner: Column, all_names: Sequence[str], rows: range | None) -> None:
-    """Errors without a label are easily overlooked, so none is left out in silence."""
-    used = {error for name in all_names for error in owner.errors(_without_side(name))}
-    unused = [error for error in owner.errors(UNLABELLED) if error not in used]
-    affected = {row for error in unused for side in error for row in side.rows_not_zero()}
-    if rows is not None:
-        affected.intersection_update(rows)
-    if affected:
-        warnings.warn(
-            f"{owner.block.place(min(affected), owner.index)} has an error without a label, "
-            f'which is not used: to count all such, add "{UNLABELLED}" to the errors',
-            UnusedErrorsWarning,
-            stacklevel=1,
-        )
+def check_unused(owner: Column, all_names: Sequence[str], rows: range | None) -> None:
+    """No error is left out in silence, and none that stands in a named one's place at all."""
+    wanted = set(rows or range(len(owner.block.numbers)))
+    named = {name: owner.errors(_without_side(name)) for name in all_names}
+    used = {error for errors in named.values() for error in errors}
+    for label in owner.error_labels:
+        unused = [error for error in owner.errors(label) if error not in used]
+        if not (affected := wanted & _rows_with(unused)):
+            continue
+        place = owner.block.place(min(affected), owner.index)
+        which = "without a label" if label == UNLABELLED else f"labelled {label!r}"
+        remedy = f'to count all such, add "{label}" to the errors'
+        for name, others in named.items():
+            if (own_rows := _rows_with(others)) and affected.isdisjoint(own_rows):
+                raise InputError(f"{place} has no error {name!r}, but one {which}: {remedy}")
+        message = f"{place} has an error {which}, which is not used: {remedy}"
+        warnings.warn(message, UnusedErrorsWarning, stacklevel=1)
+
+
+def _rows_with(errors: Sequence[ErrorColumns]) -> set[int]:
+    return {row for error in errors for side in error for row in side.rows_not_zero()}
 
 
 def signed_size(

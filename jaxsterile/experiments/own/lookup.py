@@ -14,9 +14,9 @@ from pydantic import ValidationError
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.own import schema
 from jaxsterile.experiments.own.labelled_errors import (
+    check_unused,
     errors_left_to,
     signed_size,
-    warn_of_unlabelled,
 )
 from jaxsterile.experiments.own.matrices import read_matrix
 from jaxsterile.experiments.own.reading import read_table
@@ -204,7 +204,7 @@ class Lookup:
                     f"{name!r} is named twice, among the errors or as a pull's size, and would "
                     "count twice. One name counts every error with that label",
                 )
-        warn_of_unlabelled(owner, all_names, self.rows)
+        check_unused(owner, all_names, self.rows)
 
     def matrix(self, key: str, given: Numbers, rows: int, *, is_symmetric: bool) -> Values:
         """A key's matrix, cut to the rows that are the bins."""

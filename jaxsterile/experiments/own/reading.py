@@ -8,6 +8,7 @@ from jaxsterile.experiments.own.delimited import read_delimited
 from jaxsterile.experiments.own.hepdata import read_hepdata_yaml
 from jaxsterile.experiments.own.hepdata_json import read_hepdata_json
 from jaxsterile.experiments.own.table import Table
+from jaxsterile.runs.paths import checked_path
 
 _MOST_MEGABYTES = 400
 _MOST_HEPDATA_MEGABYTES = 20
@@ -27,7 +28,7 @@ def read_text(path: Path, most_megabytes: float) -> str:
 
 def read_table(path: str | PathLike[str]) -> Table:
     """Read CSV, TSV or whitespace text, or HEPData's YAML, JSON or CSV export."""
-    path = Path(path).expanduser()
+    path = checked_path("path", path)
     if path.suffix.lower() in (".yaml", ".yml"):
         return read_hepdata_yaml(path, read_text(path, _MOST_HEPDATA_MEGABYTES))
     if path.suffix.lower() == ".json":

@@ -4,6 +4,8 @@ Normalising data so that w . x is fixed leaves a covariance C with C w = 0. The 
 normalises the prediction, and chi2 is that of the pseudo-inverse of C.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
@@ -12,7 +14,7 @@ from jaxsterile.experiments.own.covariance import Matrix, PerBin
 
 # The variance of a group's normalisation, as a share of what independent bins would give it.
 _NEARLY_FIXED = 0.1
-FIXED = 3e-3
+_FIXED = 0.01
 
 Groups = Int[np.ndarray, " bins"]
 
@@ -23,8 +25,19 @@ def normalisation_groups(label: Groups, is_empty: Bool[np.ndarray, " bins"]) -> 
     return np.unique(label, return_inverse=True)[1]
 
 
-def fixed_sum(covariance: Matrix, null: PerBin, most_share: float) -> PerBin | None:
-    """The positive weights of a sum that this covariance leaves almost no variance, if any."""
+def is_normalised(covariance: Matrix, null: PerBin) -> bool:
+    """Whether a covariance leaves the total rate no variance, but for its rounding."""
+    found = _fixed_sum(covariance, null)
+    return found is not None and found.variance_share < _FIXED
+
+
+class _Sum(NamedTuple):
+    weights: PerBin
+    variance_share: float
+
+
+def _fixed_sum(covariance: Matrix, null: PerBin) -> _Sum | None:
+    """Any sum with positive weights that this covariance leaves almost no variance."""
     errors = np.sqrt(np.diag(covariance))
     if not (errors.all() and null.any()) or np.count_nonzero(covariance) == len(errors):
         return None
@@ -36,7 +49,8 @@ def fixed_sum(covariance: Matrix, null: PerBin, most_share: float) -> PerBin | N
     except np.linalg.LinAlgError:
         return None
     share = 1 / (weights @ direction) - 1
-    return weights / errors if abs(share) < most_share and (weights > 0).all() else None
+    is_fixed = abs(share) < _NEARLY_FIXED and (weights > 0).all()
+    return _Sum(weights / errors, share) if is_fixed else None
 
 
 def shape_only(
@@ -50,14 +64,14 @@ def shape_only(
     fixed_groups = []
     for number in range(group.max() + 1):
         bins = np.flatnonzero((group == number) & ~is_empty)
-        own = fixed_sum(covariance[np.ix_(bins, bins)], null[bins], _NEARLY_FIXED)
+        own = _fixed_sum(covariance[np.ix_(bins, bins)], null[bins])
         if own is not None:
-            weights[bins] = own
+            weights[bins] = own.weights
             fixed_groups.append(number)
     if fixed_groups:
         is_member = group[:, None] == np.array(fixed_groups)
         covariance = _with_factor_variances(
-            covariance, is_member, null, weights, FIXED * factor_variances[fixed_groups]
+            covariance, is_member, null, weights, _FIXED * factor_variances[fixed_groups]
         )
     return FreeNormalisation(group, weights), covariance
 

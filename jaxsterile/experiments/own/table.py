@@ -80,8 +80,9 @@ class Column:
 
     @property
     def is_percent(self) -> bool:
-        """Whether its unit is a percent sign."""
-        return self.heading.rstrip(" )]").endswith("%") or self.unit_below == "%"
+        """Whether its unit is a percent sign, or the word."""
+        is_spelt_out = plain(self.unit) in ("percent", "per cent", "pct")
+        return self.heading.rstrip(" )]").endswith("%") or self.unit_below == "%" or is_spelt_out
 
     def is_named(self, name: str) -> bool:
         """Whether a name is its heading, with or without the unit, in any letter case."""
@@ -130,6 +131,11 @@ class Column:
             ErrorColumns(self._beside(places.up), self._beside(places.down))
             for places in self._error_labels.named(plain(name))
         ]
+
+    @property
+    def error_labels(self) -> list[str]:
+        """The labels of its errors, without the numbers of repeats."""
+        return self._error_labels.labels()
 
     @cached_property
     def _error_labels(self) -> ErrorLabels:

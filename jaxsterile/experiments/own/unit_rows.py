@@ -10,9 +10,9 @@ _CELL = re.compile(r'"[^"]*"|\[[^\]]*\]|\([^)]*\)|\S+')
 _BRACKETED = re.compile(r"\[([^\[\]]*)\]|\(([^()]*)\)")
 _DASHES = re.compile(r"[-\N{EN DASH}\N{EM DASH}]*")
 _NO_UNIT = re.compile(rf"{_DASHES.pattern}|1|none|n/a", re.IGNORECASE)
-_POWER = r"(\^?\{?-?\d\}?|\N{SUPERSCRIPT TWO})?"
+_POWER = r"(\$?(\^|\*\*)?\{?-?\d\}?\$?|\N{SUPERSCRIPT TWO})?"
 # No column is named like these. A bare "m" could be a mass.
-_SURE = rf"(([kmgt]?ev|[mck]m|met(re|er)s?){_POWER}|%)"
+_SURE = rf"(([kmgt]?ev|[mck]m|met(re|er)s?){_POWER}|%|percent|pct)"
 _LIKELY = rf"({_SURE}|(m|s|counts?|events?|days?|years?|yr|a\.?u\.?|arb\.?){_POWER})"
 _SURE_UNIT = re.compile(_SURE, re.IGNORECASE)
 _LIKELY_UNIT = re.compile(rf"(1/)?{_LIKELY}([ /*]({_LIKELY}|bin))*", re.IGNORECASE)
@@ -45,7 +45,8 @@ def are_units(cells: Sequence[str], *, may_be_a_remark: bool) -> bool:
     if "1" in cells and not has_sure_unit:  # It could be a row of data with a label.
         return False
     if may_be_a_remark:
-        return all(map(_is_plainly_a_unit, cells))
+        sure_units = [unit for unit in units if _SURE_UNIT.fullmatch(unit)]
+        return all(map(_is_plainly_a_unit, cells)) or len(sure_units) > len(cells) / 2
     return has_sure_unit or has_brackets or all(map(_is_plainly_a_unit, cells))
 
 
