@@ -19,6 +19,9 @@ from jaxsterile.experiments.own.lookup import Lookup
 from jaxsterile.experiments.own.matrices import read_matrix
 from jaxsterile.experiments.own.schema import Numbers
 
+# Many cases name only some of their labels.
+pytestmark = pytest.mark.filterwarnings("ignore:.*which is not used")
+
 DESCRIPTION = """
 channel = "mumu"
 table = "{table}"
@@ -275,7 +278,7 @@ def test_an_error_with_one_side_only_is_refused(sizes):
 @every_format
 def test_errors_without_a_label_are_not_left_out_in_silence(sizes, name):
     table = document([error(0.05, "stat")], [error(0.03), error(0.04)])
-    with pytest.raises(js.InputError, match='without a label.*add "error"'):
+    with pytest.raises(js.InputError, match=r'without a label.*add "error"'):
         sizes(name, table, ["stat"])
     beside = document([error(0.05, "stat"), error(0.01)], [error(0.05, "stat")])
     with pytest.warns(UnusedErrorsWarning, match='without a label.*add "error"'):
