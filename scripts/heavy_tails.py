@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 import jaxsterile as js
+from jaxsterile.runs.precision import matmul
 
 
 def distorted_danss() -> js.Simulator:
@@ -20,7 +21,7 @@ def distorted_danss() -> js.Simulator:
 
     def function(key: jax.Array, point: js.Sterile) -> jax.Array:
         noise, systematic = jax.random.split(key)
-        distortion = 0.003 * jax.random.t(systematic, 2, (len(modes),)) @ modes
+        distortion = matmul(0.003 * jax.random.t(systematic, 2, (len(modes),)), modes)
         return danss.simulate(noise, point) * jnp.exp(0.3 * jnp.tanh(distortion / 0.3))
 
     return js.Simulator(function, name="distorted DANSS", templates=danss)

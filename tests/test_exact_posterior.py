@@ -77,6 +77,7 @@ def test_real_data_agree_with_brute_force(exact):
     assert above == pytest.approx(0.98, abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_peak_a_thousandth_of_the_prior_wide_is_resolved(exact):
     data = exact.experiment.simulate(jax.random.key(0), js.Sterile(1.3, 0.55))
     drawn = exact.sample(jax.random.key(1), 4000, data)

@@ -117,6 +117,7 @@ def test_data_far_from_the_simulations_are_flagged(npe):
     assert "UNRELIABLE" in str(result)
 
 
+@pytest.mark.slow
 def test_a_signal_beyond_a_narrow_prior_is_a_misfit():
     danss = js.load("danss")
     summary = make_summary("matched_filter", danss, js.Prior.log_uniform(ue4_range=(1e-3, 0.1)), 0)

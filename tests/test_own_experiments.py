@@ -170,6 +170,7 @@ def test_an_edited_table_is_never_served_from_the_cache(edited):
     assert after.chi2 < js.scan(changed, dm2=np.geomspace(0.01, 100, 300)).chi2.min() + 0.01
 
 
+@pytest.mark.filterwarnings("ignore:.*which is not used")
 def test_hepdatas_errors_are_symmetrised_only_when_asked(edited, tmp_path):
     rows = "".join(f"{1 + i / 4},{1.25 + i / 4},0.7,0.02,-0.01,-3%,3%\n" for i in range(24))
     (tmp_path / "danss_ratios.csv").write_text(

@@ -54,6 +54,7 @@ def counter(background, events=200):
     )
 
 
+@pytest.mark.slow
 def test_no_events_over_no_background_give_2_44():
     assert_intervals(counter(0.0), {0: TABLE_IV[0.0][0]})
 
