@@ -33,7 +33,7 @@ _DM2_PROBES = np.linspace(*LOG_DM2_RANGE, 16385)
 _ANGLE_PROBES = np.linspace(0, 1, 513)
 # What a solution may leave of chi2, and the share that it may leave for the curvature.
 _LEFT_CHI2, _LEFT_SHARE, _LEFT_SHARE_OF_CURVATURE = 2e-3, 1e-5, 0.02
-_MOST_ITERATIONS = 30
+_MOST_ITERATIONS = 100  # The strongest signals need over 30.
 
 Bins = Float[Array, " bins"]
 Place = Float[Array, " 3"]
