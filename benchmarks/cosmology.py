@@ -29,6 +29,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["planck2018", "set3"])
     parser.add_argument("--samples", type=int, default=2000, help="effective ones")
+    parser.add_argument("--camb", action=argparse.BooleanOptionalAction, default=True)
     return parser.parse_args()
 
 
@@ -40,7 +41,8 @@ def main(options: argparse.Namespace) -> None:
             f"chi2 {milliseconds(jax.jit(chi2)):.2f} ms; with its gradient "
             f"{milliseconds(jax.jit(jax.grad(chi2))):.2f} ms"
         )
-    print(f"CAMB {min(timeit.repeat(lambda: run_camb(POINT), number=1, repeat=2)):.2f} s")
+    if options.camb:
+        print(f"CAMB {min(timeit.repeat(lambda: run_camb(POINT), number=1, repeat=2)):.2f} s")
     for name in options.names:
         start = time.perf_counter()
         sampled = js.cosmology.posterior(name, samples=options.samples, progress=False)

@@ -59,10 +59,9 @@ RUNS = {
         prints=["jaxsterile fit best .*: # s, # GB"],
     ),
     "benchmarks/cosmology.py": Run(
-        "set3 --samples 400",
-        prints=["chi2 # ms", "CAMB # s", r"m_eff below the table's .*: \[#"],
+        "set3 --samples 400 --no-camb",
+        prints=["chi2 # ms", r"m_eff below the table's .*: \[#"],
         has_cosmology=True,
-        extra="camb",
     ),
     "benchmarks/kernel.py": Run(
         "danss --grid 4 --trials 200 --rounds 1 --minuit-trials 1 --product-size 64",
