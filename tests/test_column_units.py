@@ -38,7 +38,9 @@ def test_percentages_in_any_spelling(errors_of, row):
     assert errors_of(with_units(row)) == pytest.approx([0.016, 0.009])
 
 
-@pytest.mark.parametrize("units", ["1e-38 cm2,1e-38 cm2", "10^-38 cm2,-", "events,counts"])
+@pytest.mark.parametrize(
+    "units", ["1e-38 cm2,1e-38 cm2", "10^-38 cm2,-", "$10^{-38}$ cm^2,1e-38 cm2", "events,counts"]
+)
 def test_units_that_agree(errors_of, units):
     assert errors_of(with_units(f"MeV,MeV,{units}")) == pytest.approx([2, 1])
 
@@ -50,12 +52,19 @@ def test_units_that_agree(errors_of, units):
         ("-,(x 0.01)", "one unit"),
         ("1e-38 cm2,1e-39 cm2", "one unit"),
         ("1e-38 cm2,cm2", "one unit"),
+        ("events/MeV,events/GeV", "one unit"),
+        ("pb,fb", "one unit"),
         ("%,%", "absolute or relative"),
     ],
 )
 def test_units_that_differ_are_refused(errors_of, units, message):
     with pytest.raises(js.InputError, match=message):
         errors_of(with_units(f"MeV,MeV,{units}"))
+
+
+@pytest.mark.parametrize("headings", ["R [1e-38 cm2],err (stat)", "R (6.46e20 POT),err [events]"])
+def test_a_remark_in_a_heading_is_no_unit(errors_of, headings):
+    assert errors_of(f"low [MeV],high [MeV],{headings}\n300,500,0.8,2\n") == pytest.approx([2])
 
 
 def labelled(second_row):

@@ -127,6 +127,10 @@ INDEFINITE = 0.03**2 * (np.eye(6) + 2 * np.eye(6)[::-1])
         ),
         ({"errors": UNEVEN.round(3), "covariance": np.diag(UNEVEN**2)}, "counted twice"),
         ({"errors": 0.1, "covariance": 1e-5 * np.eye(6) + 3e-4 * np.eye(6)[::-1]}, "not positive"),
+        ({"errors": 0.01, "covariance": 1e-4 * np.eye(6) + 0.03**2}, "counted twice"),
+        ({"errors": 1e-3**0.5, "covariance": 1e-4 * np.eye(6) + 0.03**2}, "counted twice"),
+        ({"errors": UNEVEN.round(3), "covariance": np.diag(UNEVEN**2) + 0.01}, "counted twice"),
+        (COUNTS | {"covariance": 1e3 * np.eye(6) + 1e4}, "variances of the counts"),
         ({"errors": 5}, "errors in percent"),
         (COUNTS | {"covariance": 1e3 * np.eye(6) + 400}, "variances of the counts"),
         ({"errors": 0.05, "covariance": INDEFINITE}, "not positive definite"),
@@ -149,6 +153,12 @@ def test_what_would_give_a_wrong_number_is_refused(given, message):
 
 def test_a_normalisation_error_may_equal_the_other_errors():
     residual, matrix = RATIOS - survival(), np.outer(ERRORS, ERRORS)
+    expected = residual @ np.linalg.solve(matrix + np.diag(ERRORS**2), residual)
+    assert beam(errors=ERRORS, covariance=matrix).chi2(POINT) == pytest.approx(expected)
+
+
+def test_systematics_may_be_nearly_as_large_as_the_errors():
+    residual, matrix = RATIOS - survival(), 1.025**2 * COVARIANCE
     expected = residual @ np.linalg.solve(matrix + np.diag(ERRORS**2), residual)
     assert beam(errors=ERRORS, covariance=matrix).chi2(POINT) == pytest.approx(expected)
 

@@ -98,6 +98,23 @@ def test_the_limits_that_are_drawn_for_no_events():
     assert "cls_gaussian" not in result.summary()["methods"]
 
 
+@pytest.mark.slow
+def test_a_limit_on_disappearance_holds_where_no_event_would_be_left():
+    narrow = js.from_arrays(
+        "narrow",
+        channel="mumu",
+        edges_mev=[230, 240],
+        baseline_m=150,
+        baseline_spread_m=5,
+        statistics="poisson",
+        events=100,
+    )
+    result = js.sensitivity(narrow, level=0.9, trials=200, grid=4, progress=False)
+    at_full_phase = result.dm2.searchsorted(np.pi / 2 / 1.267 * 235 / 150)
+    for method in ("feldman_cousins", "raster"):  # 1.64 sigma of 100 events is 16%.
+        assert result.exclusion(method).upper_limit[at_full_phase] == pytest.approx(0.16, abs=0.04)
+
+
 @pytest.mark.parametrize("background", TABLE_IV)
 def test_the_quoted_table_is_the_exact_construction(background):
     counts, means = np.arange(60), np.arange(0.0025, 15, 0.005)

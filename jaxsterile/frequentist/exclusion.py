@@ -282,10 +282,12 @@ def _chance_margins(
 ) -> Float[np.ndarray, "curves dm2 amplitudes"]:
     """The most that a margin can be, since the p-value of counts is at least their probability.
 
-    It holds where few counts make critical values jump between their nodes. No expected limit is
-    stronger than that of no events at all.
+    It holds where few counts make critical values jump between their nodes. No expected limit on
+    appearance is stronger than that of no events at all.
     """
-    of_nothing = exact_log_chance(experiment, np.zeros(experiment.n_bins), points)
+    of_nothing = np.full(flat_points(points)[1], -np.inf)
+    if experiment.space.channels == ("mue",):
+        of_nothing = exact_log_chance(experiment, np.zeros(experiment.n_bins), points)
     log_chances = [of_nothing] * len(BANDS)
     if data is not None:
         log_chances.append(exact_log_chance(experiment, data, points))

@@ -69,14 +69,11 @@ def check_not_counted_twice(
     matrix: Values, covariance: Matrix, variances: Sequence[tuple[str, PerBin]]
 ) -> None:
     """Refuse a covariance that already holds one of the named variances that it would add to."""
-    errors = np.sqrt(np.diag(covariance))
-    if (abs(covariance) >= (1 - _COARSE_ROUNDING) * np.outer(errors, errors)).all():
-        return  # One fully correlated error, such as a normalisation, may equal any other.
     for name, variance in variances:
         if _holds(covariance, variance):
             matrix.refuse(
                 f"already holds {name} on its diagonal, which would be counted twice: "
-                "give the covariance alone, or take them out of it"
+                "give the covariance alone. If they really are separate, add them to it first"
             )
 
 
@@ -94,17 +91,25 @@ def _holds(covariance: Matrix, variance: PerBin) -> bool:
         return False
     errors = np.sqrt(variance[is_used])
     relative = covariance[np.ix_(is_used, is_used)] / np.outer(errors, errors)
-    misses = abs(np.diag(relative) - 1)
-    if misses.max() < _COARSE_ROUNDING and np.median(misses) < _COARSE_ROUNDING / 2:
-        return True
     if np.diag(relative).min() < 1 - _COARSE_ROUNDING:
         return False
+    eigenvalues, bins = linalg.eigvalsh(relative), len(relative)
+    if _are_ones(np.diag(relative)):
+        # One fully correlated error, such as a normalisation, may equal any other.
+        is_fully_correlated = abs(relative).min() > 1 - 2 * _COARSE_ROUNDING
+        return not (is_fully_correlated and eigenvalues[0] < _SMALLEST_MODE)
     # Over systematics of low rank, the variance is all that is left in the other directions.
-    misses, bins = abs(linalg.eigvalsh(relative) - 1), len(relative)
-    return bool(
-        (misses[: max(bins // 4, 2)] < _FINE_ROUNDING).all()
-        or (misses[: max(bins // 2, 3)] < _COARSE_ROUNDING).all()
-    )
+    if (abs(eigenvalues[: max(bins // 4, 2)] - 1) < _FINE_ROUNDING).all():
+        return True
+    near_one = eigenvalues[eigenvalues < 1 + _COARSE_ROUNDING]
+    return len(near_one) >= max(bins // 2, 3) and _are_ones(near_one)
+
+
+def _are_ones(ratios: PerBin) -> bool:
+    """Whether only rounding parts them from 1. It scatters them, where a real difference shifts."""
+    misses = ratios - 1
+    is_centred = abs(misses.mean()) < max(_FINE_ROUNDING, misses.std())
+    return bool(is_centred and abs(misses).max() < _COARSE_ROUNDING)
 
 
 def _symmetrised(matrix: Values, bins: int) -> Matrix:
