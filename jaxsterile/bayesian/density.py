@@ -1,17 +1,25 @@
-"""A posterior on a grid of cells that follow its mass: for regions, marginals and plots."""
+"""A posterior in one plane, on cells that follow its mass: for regions, marginals and plots."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
 
-from jaxsterile.bayesian.priors import log10_of
-from jaxsterile.oscillation import Channel, Plane, Sterile
+from jaxsterile.bayesian.coordinates import point_at
+from jaxsterile.bayesian.priors import Prior
+from jaxsterile.physics import Plane, Point
+from jaxsterile.physics.points import MAXIMAL_MIXING
 from jaxsterile.runs.checks import checked_level
 
 Values = Float[np.ndarray, " points"]
+Edges = Float[np.ndarray, " cells+1"]
+Table = Float[np.ndarray, "dm2 mixing"]
+
+_SMALLEST_MIXING = 1e-8
+_CORNER_STEPS = 3
+_RESTORATIONS = 6
 
 
 def weighted_quantiles(values: Values, weights: Values, shares: np.ndarray) -> np.ndarray:
@@ -22,49 +30,90 @@ def weighted_quantiles(values: Values, weights: Values, shares: np.ndarray) -> n
 
 
 def following_edges(
-    log10: Values, weights: Values, bounds: Float[np.ndarray, " 2"], cells: int
-) -> Float[np.ndarray, " cells+1"]:
-    """Edges across the bounds. A share is spread evenly, and the rest follows the mass."""
+    values: Values, weights: Values, ends: Float[np.ndarray, " 2"], cells: int, *, is_log: bool
+) -> Edges:
+    """Edges from end to end. A share is spread evenly, and the rest follows the mass."""
+    if ends[0] == ends[1]:
+        return np.array(ends, float)
+    values = np.clip(values, *ends)
+    at_ends = np.log10(ends) if is_log else ends
     shares = np.linspace(0, 1, 201)
-    quantiles = weighted_quantiles(log10, weights, np.clip(shares, 1e-5, 1 - 1e-5))
+    quantiles = weighted_quantiles(
+        np.log10(values) if is_log else values, weights, np.clip(shares, 1e-5, 1 - 1e-5)
+    )
     room = 0.2 * np.ptp(quantiles)
-    support = np.clip([quantiles[0] - room, quantiles[-1] + room], *bounds)
-    at = np.unique(np.r_[bounds, support, quantiles])
-    blend = 0.2 * np.interp(at, bounds, [0, 1]) + 0.4 * np.interp(at, support, [0, 1])
+    support = np.clip([quantiles[0] - room, quantiles[-1] + room], *at_ends)
+    at = np.unique(np.r_[at_ends, support, quantiles])
+    blend = 0.2 * np.interp(at, at_ends, [0, 1]) + 0.4 * np.interp(at, support, [0, 1])
     blend += 0.4 * np.interp(at, quantiles, shares)
-    return np.interp(np.linspace(blend[0], blend[-1], cells + 1), blend, at)
+    edges = np.interp(np.linspace(blend[0], blend[-1], cells + 1), blend, at)
+    return 10**edges if is_log else edges
+
+
+def cell_of(values: Values, edges: Edges) -> np.ndarray:
+    """The cell of each value. One beyond an end counts in the outer cell."""
+    return np.clip(edges.searchsorted(values) - 1, 0, len(edges) - 2)
+
+
+def widths_of(edges: Edges, *, is_log: bool) -> Values:
+    """In decades, or on a linear scale in the parameter's own unit. One fixed value has 1."""
+    if edges[0] == edges[-1]:
+        return np.ones(1)
+    return np.diff(np.log10(edges) if is_log else edges)
 
 
 @dataclass(frozen=True, eq=False)
 class Density:
-    """The probability of each cell. Densities are per unit of log10 dm2 and of log10 mixing."""
+    """The probability of each cell of dm2 and of a plane's mixing, or of its other parameter.
+
+    Densities are per decade of each, or per unit of a parameter with a linear range. A parameter
+    that is held fixed has one cell.
+    """
 
     dm2_edges: Float[np.ndarray, " dm2+1"]
-    mixing_edges: Float[np.ndarray, " mixing+1"] = field(metadata={"formerly": "ue4_edges"})
-    mass: Float[np.ndarray, "dm2 mixing"]
-    channel: Channel | None = None
-    """That of the plane, where it is a marginal of three parameters."""
+    mixing_edges: Float[np.ndarray, " mixing+1"]
+    mass: Table
+    plane_name: str
+    is_log: bool
+    """Whether the axis of the mixing is logarithmic."""
 
     @classmethod
-    def of_draws(
-        cls, log10: Float[np.ndarray, "draws 2"], weights: Values, edges: list[np.ndarray]
+    def following(
+        cls, plane: Plane, prior: Prior, point: Point, weights: Values, cells: tuple[int, int]
     ) -> Self:
-        """A histogram over edges in log10, smoothed by about one cell."""
-        counts = np.histogramdd(log10, edges, weights=weights)[0]
-        area = np.outer(*map(np.diff, edges))
-        mass = area * ndimage.gaussian_filter(counts, 1) / ndimage.gaussian_filter(area, 1)
-        return cls(10 ** edges[0], 10 ** edges[1], mass / mass.sum())
+        """The histogram of weighted points, in so many cells along dm2 and along the mixing."""
+        is_log = bool(plane.channel) or prior.chart.range_of(plane.name).is_log
+        dm2, mixing = _places(plane, point)
+        dm2_ends, mixing_ends = _ends(plane, prior)
+        dm2_edges = following_edges(dm2, weights, dm2_ends, cells[0], is_log=True)
+        mixing_edges = following_edges(mixing, weights, mixing_ends, cells[1], is_log=is_log)
+        empty = cls(dm2_edges, mixing_edges, np.zeros((0, 0)), plane.name, is_log)
+        return empty.filled(point, weights)
 
-    def refilled(self, point: Sterile, weights: Float[np.ndarray, "..."]) -> Self:
-        """The marginal of other weighted points, in the same cells."""
-        assert self.channel is not None
-        edges = [np.log10(self.dm2_edges), np.log10(self.mixing_edges)]
-        log10 = np.clip(
-            log10_of(point, Plane(self.channel)), *np.transpose([e[[0, -1]] for e in edges])
-        )
-        return replace(
-            self.of_draws(log10.reshape(-1, 2), weights.ravel(), edges), channel=self.channel
-        )
+    def filled(self, point: Point, weights: Float[np.ndarray, "..."]) -> Self:
+        """The histogram of other weighted points, in the same cells."""
+        dm2, mixing = _places(self.plane, point)
+        mass = np.zeros((len(self.dm2_edges) - 1, len(self.mixing_edges) - 1))
+        cells = cell_of(dm2, self.dm2_edges), cell_of(mixing, self.mixing_edges)
+        np.add.at(mass, cells, weights.ravel())
+        return replace(self, mass=mass / mass.sum())
+
+    def denoised(self, restorations: int = _RESTORATIONS) -> Self:
+        """The histogram without the noise from one cell to the next.
+
+        Smoothing alone would widen every region. So the result is multiplied, a few times, by the
+        smoothed histogram over its own smoothed self, which restores all but the finest detail.
+        """
+        target = _smoothed(self.mass)
+        mass = self.areas * target / _smoothed(self.areas)
+        for _ in range(restorations):
+            mass *= target / np.maximum(_smoothed(mass), 1e-300)
+        return replace(self, mass=mass / mass.sum())
+
+    @property
+    def plane(self) -> Plane:
+        """The plane that it lies in."""
+        return Plane(self.plane_name)
 
     @property
     def dm2(self) -> Float[np.ndarray, " dm2"]:
@@ -74,17 +123,54 @@ class Density:
     @property
     def mixing(self) -> Float[np.ndarray, " mixing"]:
         """The cells' middles."""
-        return np.sqrt(self.mixing_edges[:-1] * self.mixing_edges[1:])
+        low, high = self.mixing_edges[:-1], self.mixing_edges[1:]
+        return np.sqrt(low * high) if self.is_log else (low + high) / 2
 
     @property
-    def values(self) -> Float[np.ndarray, "dm2 mixing"]:
+    def areas(self) -> Table:
+        """Those of the cells."""
+        heights = widths_of(self.dm2_edges, is_log=True)
+        return np.outer(heights, widths_of(self.mixing_edges, is_log=self.is_log))
+
+    @property
+    def values(self) -> Table:
         """The density in each cell."""
-        return self.mass / np.outer(
-            np.diff(np.log10(self.dm2_edges)), np.diff(np.log10(self.mixing_edges))
-        )
+        return self.mass / self.areas
 
     def threshold(self, level: float) -> float:
         """The density above which this share of the probability lies."""
         order = np.argsort(-self.values, axis=None)
         last = np.cumsum(self.mass.flat[order]).searchsorted(checked_level(level))
         return float(self.values.flat[order.take(last, mode="clip")])
+
+    def distance(self, other: "Density", groups: tuple[int, int]) -> float:
+        """The total variation from a density on the same cells, over so many groups of them."""
+        difference = self.mass - other.mass
+        for axis, count in enumerate(groups):
+            starts = np.linspace(0, difference.shape[axis], count, endpoint=False).astype(int)
+            difference = np.add.reduceat(difference, np.unique(starts), axis=axis)
+        return float(abs(difference).sum() / 2)
+
+
+def _smoothed(table: Table) -> Table:
+    return ndimage.gaussian_filter(table, 1)
+
+
+def _places(plane: Plane, point: Point) -> tuple[Values, Values]:
+    """Each point's dm2, and its place along the plane's other axis."""
+    dm2 = np.broadcast_to(point.get("dm2", 1.0), point.shape).ravel()
+    return dm2, np.broadcast_to(plane.mixing(point), point.shape).ravel()
+
+
+def _ends(plane: Plane, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
+    """What the prior reaches along both axes of a plane."""
+    steps = [np.linspace(0, 1, _CORNER_STEPS)] * len(prior.ranges)
+    corners = np.stack(np.meshgrid(*steps), axis=-1).reshape(-1, len(steps))
+    at = np.asarray(prior.from_unit(corners)[0])
+    dm2, mixing = _places(plane, point_at(at, prior.chart))
+    low, high = mixing.min(), mixing.max()
+    if plane.channel and low < high:
+        low = max(low, _SMALLEST_MIXING)
+        # The amplitude then peaks within the ranges, and not at a corner.
+        high = MAXIMAL_MIXING if prior.chart.has_large_mixings else high
+    return np.array([dm2.min(), dm2.max()]), np.array([low, high])

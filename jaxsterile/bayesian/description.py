@@ -9,31 +9,39 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-from jaxsterile.bayesian.density import Density, following_edges
+from jaxsterile.bayesian.coordinates import Coordinates, coordinates_of, point_at
+from jaxsterile.bayesian.density import Density
 from jaxsterile.bayesian.predictive import predictive_checks
-from jaxsterile.bayesian.priors import Prior, log10_of, point_at
-from jaxsterile.bayesian.result import Nuisance, Posterior, Weighted
+from jaxsterile.bayesian.priors import Prior
+from jaxsterile.bayesian.result import Nuisance, Posterior, Weighted, lattice_nodes, middles_of
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.oscillation import Plane, Volume
+from jaxsterile.physics import Point
 
-Log10 = Float[np.ndarray, "... parameters"]
+LogDensity = Callable[[Coordinates], Float[np.ndarray, "*batch"]]
 
-_FEWEST_NODES_A_CELL = 4
-_PRIOR_NODES = 32
+CHAINS = 4
+"""Independent draws are laid out as so many chains, for ArviZ."""
+
+_CELLS_OF_DRAWS = (150, 40)
+_ROWS_A_COLUMN = 3
+_NODES_A_CELL = 4
+_FEWEST_COLUMNS = 40
+_MOST_COLUMNS = 100
+_CELLS_ALONE = 200  # Along the one axis of a plane that is free.
 
 
 class Found(NamedTuple):
-    """What a method hands back, in log10 of the parameters."""
+    """What a method hands back, in the coordinates of the prior."""
 
-    nodes: Log10
-    weights: Float[np.ndarray, "..."]
-    draws: Log10
+    nodes: Coordinates
+    weights: Float[np.ndarray, "*batch"]
+    draws: Float[np.ndarray, "chains draws parameters"]
+    peak: Float[np.ndarray, " parameters"]
+    densities: list[Density]
     diagnostics: dict[str, float]
     log_bayes_factor: float | None = None
     nuisances: tuple[Nuisance, ...] = ()
-    peak: Log10 | None = None
-    """Without it, the MAP is the densest cell, or for three parameters the median."""
 
 
 def described(
@@ -41,38 +49,17 @@ def described(
     prior: Prior,
     data: Float[np.ndarray, " bins"],
     provenance: Provenance,
-    *,
     experiment: Experiment | None,
-    log_density: Callable[[Log10], np.ndarray] | None,
-    cells: tuple[int, int],
 ) -> Posterior:
-    """The result. In a plane its density is any `log_density` on a grid, and else a histogram."""
-    nodes, weights = found.nodes.reshape(-1, len(prior.ranges)), found.weights.ravel()
-    if prior.chart == Volume():
-        (density, *others), log_prior = (
-            _marginals(nodes, weights, prior),
-            prior.tabulated(prior.lattice(_PRIOR_NODES)),
-        )
-        peak = np.median(nodes, axis=0) if found.peak is None else found.peak
-    else:
-        others, edges = [], _edges(nodes, weights, prior.log10_bounds, cells)
-        centres = np.stack(np.meshgrid(*((e[:-1] + e[1:]) / 2 for e in edges), indexing="ij"), -1)
-        if log_density is None:
-            density = Density.of_draws(nodes, weights, edges)
-        else:
-            log_mass = log_density(centres) + np.log(np.outer(*map(np.diff, edges)))
-            density = Density(10 ** edges[0], 10 ** edges[1], special.softmax(log_mass))
-        peak = centres.reshape(-1, 2)[density.values.argmax()] if found.peak is None else found.peak
-        log_prior = prior.tabulated(point_at(centres, prior.chart))
-
+    """The result. Without an experiment it has no predictive checks."""
+    density, *others = found.densities
+    if (on_cells := middles_of(density, prior.chart)) is None:
+        on_cells = prior.lattice(lattice_nodes(prior.chart))
     with jax.enable_x64(True):
-        draws = point_at(found.draws.reshape(-1, nodes.shape[1]), prior.chart)
-        best = point_at(peak, prior.chart)
+        draws = point_at(found.draws.reshape(-1, len(prior.ranges)), prior.chart)
         return Posterior(
             method=provenance.settings["method"],
-            map_dm2=float(best.dm2),
-            map_ue4=float(best.ue4),
-            map_umu4=float(best.umu4),
+            map=jax.tree.map(float, point_at(found.peak, prior.chart)),
             log_bayes_factor=found.log_bayes_factor,
             diagnostics=found.diagnostics,
             nodes=_weighted(found.nodes, found.weights, prior),
@@ -80,33 +67,41 @@ def described(
             nuisances=found.nuisances,
             checks=() if experiment is None else predictive_checks(experiment, data, draws),
             density=density,
-            density_log_prior=log_prior,
+            density_log_prior=prior.tabulated(on_cells),
             other_densities=tuple(others),
             data=data,
             provenance=provenance,
         )
 
 
-def _edges(
-    nodes: Log10, weights: np.ndarray, bounds: np.ndarray, cells: tuple[int, int]
-) -> list[np.ndarray]:
-    along = zip(nodes.T, bounds.T, cells, strict=True)
-    return [following_edges(values, weights, ends, count) for values, ends, count in along]
+def histograms(
+    prior: Prior, nodes: Coordinates, weights: np.ndarray, cells: tuple[int, int] | None = None
+) -> list[Density]:
+    """One for each plane, by default with as many cells as the weights can fill."""
+    weights = weights.ravel() / weights.sum()
+    if cells is None:
+        affordable = np.sqrt(1 / np.sum(weights**2) / _NODES_A_CELL / _ROWS_A_COLUMN)
+        columns = int(np.clip(affordable, _FEWEST_COLUMNS, _MOST_COLUMNS))
+        cells = _ROWS_A_COLUMN * columns, columns if prior.chart.dm2.is_free else _CELLS_ALONE
+    point = point_at(nodes.reshape(len(weights), -1), prior.chart)
+    with jax.enable_x64(True):
+        return [
+            Density.following(plane, prior, point, weights, cells) for plane in prior.chart.planes
+        ]
 
 
-def _marginals(nodes: Log10, weights: np.ndarray, prior: Prior) -> list[Density]:
-    """The density in each plane, with that of appearance first."""
-    columns = int(np.clip(np.sqrt(len(nodes) / _FEWEST_NODES_A_CELL / 6), 30, 70))
-    found = []
-    for plane in (Plane("mue"), Plane("ee"), Plane("mumu")):
-        log10, bounds = (
-            log10_of(point_at(x, prior.chart), plane) for x in (nodes, prior.log10_bounds)
-        )
-        edges = _edges(log10, weights, bounds, (6 * columns, columns))
-        found.append(replace(Density.of_draws(log10, weights, edges), channel=plane.channel))
-    return found
+def densities_of_draws(prior: Prior, draws: Coordinates) -> list[Density]:
+    """The density in each plane, from a few thousand draws."""
+    found = histograms(prior, draws, np.ones(draws.shape[:-1]), _CELLS_OF_DRAWS)
+    return [each.denoised(restorations=1) for each in found]
 
 
-def _weighted(log10: Log10, weights: np.ndarray, prior: Prior) -> Weighted:
-    point = point_at(log10, prior.chart)
-    return Weighted.at(point, weights / weights.sum(), np.asarray(prior.log_prob(point)))
+def evaluated(histogram: Density, middles: Point, prior: Prior, log_density: LogDensity) -> Density:
+    """The density itself at the middles of the cells, in a plane that is the whole space."""
+    log_mass = log_density(coordinates_of(middles, prior.chart)) + np.log(histogram.areas)
+    return replace(histogram, mass=special.softmax(log_mass))
+
+
+def _weighted(coordinates: Coordinates, weights: np.ndarray, prior: Prior) -> Weighted:
+    point = point_at(coordinates, prior.chart)
+    return Weighted(point, weights / weights.sum(), prior.tabulated(point))

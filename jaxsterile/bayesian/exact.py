@@ -1,46 +1,71 @@
-"""The exact posterior, for batches of data sets."""
+"""The exact posterior, for batches of data sets. It alone chooses among the quadratures."""
 
 import math
 from collections import OrderedDict
 from collections.abc import Callable
-from functools import partial
-from operator import attrgetter
-from typing import Any
+from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 
-from jaxsterile.bayesian import guided
-from jaxsterile.bayesian.priors import MOST_SAMPLES, Prior, checked_prior, point_at
-from jaxsterile.bayesian.quadrature import Cells, Integrand
-from jaxsterile.errors import InputError
+from jaxsterile.bayesian.coordinates import Coordinates, is_dm2_with_mixings, point_at
+from jaxsterile.bayesian.guide import Guide
+from jaxsterile.bayesian.mixture import MOST_PARAMETERS, FittedMixture
+from jaxsterile.bayesian.nested import NestedCells
+from jaxsterile.bayesian.priors import MOST_SAMPLES, Prior, checked_prior
+from jaxsterile.bayesian.quadrature import Bins, Effort, Integral, Peak, Quadrature
+from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.provenance import chart_for
+from jaxsterile.experiments.experiment import checked_experiment
 from jaxsterile.experiments.units import rescaled
-from jaxsterile.kernel import LikelihoodTable
-from jaxsterile.kernel.guide import LikelihoodGuide
-from jaxsterile.oscillation import NULL, Sterile
-from jaxsterile.oscillation.parameters import flat_points
+from jaxsterile.physics import NULL, Point
+from jaxsterile.physics.points import checked_points
 from jaxsterile.runs.checks import checked_count, checked_key
-from jaxsterile.runs.compiling import jit_for_throughput
-from jaxsterile.runs.progress import progress_bar
-from jaxsterile.runs.workers import in_threaded_chunks, in_threads
-
-MOST_NODES = 2**17
+from jaxsterile.runs.workers import in_chunks
 
 _FINEST_RESOLUTION = 16
+_MOST_NODES_FOR_DRAWS = 2**17
+_NODES_A_DRAW = 4
 _REMEMBERED_NODES = 2**22
 
 PerDataSet = Float[np.ndarray, "*batch"]
+Found = TypeVar("Found")
+
+
+def check_can_integrate(experiment: Experiment) -> None:
+    """Refuse more free parameters than a quadrature can serve."""
+    if (count := len(experiment.space.free)) > MOST_PARAMETERS:
+        raise InputError(
+            f"the exact posterior takes at most {MOST_PARAMETERS} free parameters, not {count}: "
+            "use the method 'smc', or hold some fixed with within or --range"
+        )
+
+
+def quadratures_of(experiment: Experiment, prior: Prior) -> list[Quadrature]:
+    """Those to try for a rescaled experiment, the quickest first. Call it under x64."""
+    check_can_integrate(experiment)
+    general = FittedMixture(experiment, prior)
+    guide = Guide.of(experiment) if is_dm2_with_mixings(experiment.space) else None
+    return [general] if guide is None else [NestedCells(experiment, prior, guide), general]
 
 
 class ExactPosterior:
     """The posterior by quadrature in float64, whatever the caller's precision.
 
-    Each method takes one data set or a batch of them (default: the published data). `resolution`
-    multiplies the nodes along each parameter.
+    Each method takes one data set or a batch of them, in the unit and the order of
+    `experiment.observed`, which is the default.
+
+    Args:
+        experiment: with up to four free parameters.
+        prior: a `Prior`, or the name of one.
+        resolution: it multiplies the nodes along each parameter, from 1 to 16.
+        progress: whether long batches show a progress bar.
+
+    >>> import jaxsterile as js
+    >>> exact = js.ExactPosterior(js.load("gallium"))  # doctest: +SKIP
+    >>> round(float(exact.log_bayes_factor()), 1)  # doctest: +SKIP
+    9.7
     """
 
     def __init__(
@@ -51,148 +76,152 @@ class ExactPosterior:
         resolution: int = 1,
         progress: bool = True,
     ) -> None:
-        self.experiment, self.prior = (
-            experiment,
-            checked_prior(prior, chart_for(experiment, "a posterior")),
-        )
+        self.experiment = checked_experiment(experiment)
+        self.prior = checked_prior(prior, experiment.space)
         self.resolution = checked_count("resolution", resolution, 1, _FINEST_RESOLUTION)
         self.progress = progress
-        self._rescaled = experiment.rescaled
-        self._integrals: OrderedDict[Any, guided.Integral] = OrderedDict()
+        self._integrals: OrderedDict[tuple[bytes, int, int], Integral] = OrderedDict()
         with jax.enable_x64(True):
-            kind = LikelihoodTable if experiment.is_tabulable_plane else LikelihoodGuide
-            self._table: Any = kind.of(self._rescaled)
+            self._quadratures = quadratures_of(experiment.rescaled, self.prior)
 
     def log_bayes_factor(self, data: ArrayLike | None = None) -> PerDataSet:
-        """The natural log of the evidence over the likelihood of no oscillation."""
-        return self._ratio_and_peak(data)[0]
+        """The natural log of the evidence over the likelihood of no oscillation.
+
+        Args:
+            data: one data set, or a batch.
+
+        >>> exact.log_bayes_factor(gallium.simulate(0, points)).shape  # doctest: +SKIP
+        (100,)
+        """
+        return self.log_evidence(data) - self._log_likelihood(NULL, data)
 
     def log_evidence(self, data: ArrayLike | None = None) -> PerDataSet:
-        """The natural log of the prior's mean of the likelihood."""
-        return self.log_bayes_factor(data) + self._log_likelihood(NULL, data)
+        """The natural log of the prior's mean of the likelihood.
 
-    def log_prob(self, point: Sterile, data: ArrayLike | None = None) -> PerDataSet:
-        """The normalised log-density in log10 of the parameters. Points broadcast on data."""
-        log_likelihood = self._log_likelihood(point, data)
-        with jax.enable_x64(True):
-            log_prior = np.asarray(self.prior.log_prob(point))
-        return log_likelihood + log_prior - self.log_evidence(data)
+        Args:
+            data: one data set, or a batch.
 
-    def map(self, data: ArrayLike | None = None) -> Sterile:
-        """The point of highest density."""
-        return point_at(self._ratio_and_peak(data)[1], self.prior.chart)
+        >>> exact.log_evidence() - gallium.log_likelihood(js.NULL)  # doctest: +SKIP
+        9.74
+        """
+        # A quadrature may give only the posterior's shape. The likelihood itself sets its height.
+        peaks = self._each(lambda _, x: self._peak(x), data)
+        return self._unnormalised(point_at(peaks.place, self.prior.chart), data) - peaks.log_density
 
-    def sample(self, key: PRNGKeyArray | int, count: int, data: ArrayLike | None = None) -> Sterile:
-        """`count` independent draws for each data set, along a last axis."""
-        key, count = checked_key(key), checked_count("count", count, 1, MOST_SAMPLES)
+    def log_prob(self, point: Point, data: ArrayLike | None = None) -> PerDataSet:
+        """The normalised log-density, in the coordinates of the prior.
 
-        def draws(index: int, x: np.ndarray) -> Any:
-            own_key = jax.random.fold_in(key, index)
-            if self.experiment.is_tabulable_plane:
-                return _draws(self._run(x)[0], own_key, count)
-            nodes = min(1 << (4 * count - 1).bit_length(), MOST_NODES)
-            generator = np.random.default_rng(np.asarray(jax.random.key_data(own_key)))
-            return self.integral(x, nodes).sample(generator, count)
+        Args:
+            point: one point, or a batch that broadcasts against that of the data.
+            data: one data set, or a batch.
+
+        >>> exact.log_prob(js.Sterile([1.0, 10.0], 0.3)).shape  # doctest: +SKIP
+        (2,)
+        """
+        return self._unnormalised(point, data) - self.log_evidence(data)
+
+    def map(self, data: ArrayLike | None = None) -> Point:
+        """The point of highest density, for each data set.
+
+        Args:
+            data: one data set, or a batch.
+
+        >>> round(float(exact.map().ue4), 1)  # doctest: +SKIP
+        0.3
+        """
+        return point_at(self._each(lambda _, x: self._peak(x).place, data), self.prior.chart)
+
+    def sample(self, key: PRNGKeyArray | int, count: int, data: ArrayLike | None = None) -> Point:
+        """Draws for each data set, along a last axis. They are nodes, chosen by their weights.
+
+        Args:
+            key: a JAX random key, or a seed for one.
+            count: how many for each data set.
+            data: one data set, or a batch.
+
+        >>> exact.sample(0, 1000).dm2.shape  # doctest: +SKIP
+        (1000,)
+        """
+        seeds = np.asarray(jax.random.key_data(checked_key(key))).tolist()
+        count = checked_count("count", count, 1, MOST_SAMPLES)
+        nodes = min(1 << (_NODES_A_DRAW * count - 1).bit_length(), _MOST_NODES_FOR_DRAWS)
+
+        def draws(index: int, x: Bins) -> Coordinates:
+            generator = np.random.default_rng([*seeds, index])
+            quick = self._quadratures[0].quick_draws(x, self.resolution, generator, count)
+            if quick is not None:
+                return quick
+            integral = self._integral(x, nodes)
+            return integral.nodes[integral.choose(generator, count)]
 
         return point_at(self._each(draws, data), self.prior.chart)
 
-    def integral(self, x: Float[np.ndarray, " bins"], nodes: int = 0) -> guided.Integral:
-        """The guided quadrature of one data set, with at least so many nodes. It is remembered."""
-        nodes = max(nodes, guided.NODES << 3 * (self.resolution - 1).bit_length())
-        if (found := self._integrals.get(key := (x.tobytes(), self.resolution, nodes))) is None:
-            label = "Weighting the nodes" if self.progress and nodes > 8 * guided.NODES else None
-            with jax.enable_x64(True):
-                x = rescaled(x, self.experiment.units)
-                found = self._integrals[key] = guided.integrate(
-                    self._rescaled, self._table, self.prior, x, self.resolution, nodes, label
-                )
-            if len(self._integrals) * nodes > _REMEMBERED_NODES:
-                self._integrals.popitem(last=False)
-        return found
+    def _peak(self, x: Bins) -> Peak:
+        return self._quadratures[0].quick_peak(x, self.resolution) or self._integral(x).peak
 
-    def cells(self, data: ArrayLike | None = None) -> Cells:
-        """The quadrature's own cells, for experiments of one channel with fixed covariances."""
-        if not self.experiment.is_tabulable_plane:
-            raise InputError("these experiments have weighted nodes, not cells: call integral")
-        return self._each(lambda _, x: self._run(x)[0], data)
-
-    def _ratio_and_peak(
-        self, data: ArrayLike | None
-    ) -> tuple[PerDataSet, Float[np.ndarray, "*batch parameters"]]:
-        if not self.experiment.is_tabulable_plane:
-            summed = attrgetter("log_bayes_factor", "peak")
-            return self._each(lambda _, x: jax.tree.map(np.asarray, summed(self.integral(x))), data)
-        log_ratio, peak, tabulated = self._each(lambda _, x: self._run(x)[1:], data)
-        # The table gives only the posterior's shape. The likelihood itself sets its height.
-        exact = self._log_likelihood(point_at(peak, self.prior.chart), data) - self._log_likelihood(
-            NULL, data
+    def _integral(self, x: Bins, nodes: int = 0) -> Integral:
+        """That of one data set, with at least so many nodes. It is remembered."""
+        more = 8 ** (self.resolution - 1).bit_length()
+        nodes = max(nodes, self._quadratures[0].batch_nodes * more)
+        key = x.tobytes(), self.resolution, nodes
+        if (found := self._integrals.get(key)) is not None:
+            return found
+        for quadrature in self._quadratures:
+            effort = Effort(self.resolution, max(nodes, quadrature.batch_nodes))
+            if quadrature.trusts(found := quadrature.integrate(x, effort)):
+                self._integrals[key] = found
+                if len(self._integrals) * effort.nodes > _REMEMBERED_NODES:
+                    self._integrals.popitem(last=False)
+                return found
+        raise ConvergenceError(
+            "the quadrature cannot follow the posterior of a data set: narrow the ranges"
         )
-        return log_ratio + exact - tabulated, peak
 
-    def _run(self, x: Float[np.ndarray, " bins"]) -> tuple[Cells, Array, Array, Array]:
-        x = rescaled(x, self.experiment.units)
-        return _integrate(self._table, x, self.prior, self.resolution)
+    def _unnormalised(self, point: Point, data: ArrayLike | None) -> PerDataSet:
+        point = self.experiment.own_point(point)
+        log_prior = self.prior.tabulated(point)
+        log_likelihood = self._log_likelihood(point, data)
+        return np.where(np.isfinite(log_prior), log_likelihood + log_prior, -np.inf)
 
-    def _log_likelihood(self, point: Sterile, data: ArrayLike | None) -> PerDataSet:
+    def _log_likelihood(self, point: Point, data: ArrayLike | None) -> PerDataSet:
         """In chunks, since a batch of points for each of a batch of data sets is large."""
-        with jax.enable_x64(True):
-            data = self.experiment.own_data(data)
-            rows = data.reshape(math.prod(data.shape[:-1]), data.shape[-1])
-            fields = broadcast_against(point, np.arange(len(rows)).reshape(data.shape[:-1]))
-            return in_threaded_chunks(
-                lambda chunk: self.experiment.log_likelihood(Sterile(*chunk[:3]), rows[chunk[3]]),
-                [field.ravel() for field in fields],
-                size=1 if fields[0].size == 1 else 512,
-                x64=True,
-            ).reshape(fields[0].shape)
-
-    def _each(self, function: Callable[[int, np.ndarray], Any], data: ArrayLike | None) -> Any:
         data = self.experiment.own_data(data)
         rows = data.reshape(math.prod(data.shape[:-1]), data.shape[-1])
+        numbers = np.arange(len(rows)).reshape(data.shape[:-1])
+        points, numbers = broadcast_against(self.experiment.own_point(point), numbers)
+        return in_chunks(
+            lambda chunk: self.experiment.log_likelihood(chunk[0], rows[chunk[1]]),
+            (points.reshape(-1), numbers.ravel()),
+            1 if numbers.size == 1 else min(512, 4 * self.experiment.points_at_a_time),
+            x64=True,
+        ).reshape(numbers.shape)
 
-        def one(index: int) -> Any:
-            with jax.enable_x64(True):  # The setting is per thread.
-                return jax.device_get(function(index, rows[index]))
-
-        results = [one(0)]  # Alone, so that it compiles once.
-        with progress_bar(
-            "Integrating", len(rows), show=self.progress and len(rows) > 1
-        ) as advance:
-            for result in in_threads(one, range(1, len(rows))):
-                results.append(result)
-                advance(1)
+    def _each(self, function: Callable[[int, Bins], Found], data: ArrayLike | None) -> Found:
+        """A function of the number and the rescaled bins of each data set."""
+        data = rescaled(self.experiment.own_data(data), self.experiment.units)
         batch = data.shape[:-1]
-        return jax.tree.map(lambda *each: np.reshape(each, batch + each[0].shape), *results)
+        rows = data.reshape(math.prod(batch), data.shape[-1])
+
+        def one(chunk: np.ndarray) -> Found:
+            (index,) = chunk.tolist()
+            return jax.tree.map(lambda each: np.asarray(each)[None], function(index, rows[index]))
+
+        label = "Integrating" if self.progress and len(rows) > 1 else None
+        found = in_chunks(one, np.arange(len(rows)), 1, x64=True, progress=label)
+        return jax.tree.map(lambda each: each.reshape(batch + each.shape[1:]), found)
 
 
-def broadcast_against(point: Sterile, rows: Int[np.ndarray, "*batch"]) -> tuple[np.ndarray, ...]:
-    """dm2, ue4, umu4 and the numbers of the data sets, in one shape."""
-    _, shape = flat_points(point)
+def broadcast_against(
+    point: Point, rows: Int[np.ndarray, "*batch"]
+) -> tuple[Point, Int[np.ndarray, "..."]]:
+    """The points and the numbers of the data sets, in one shape."""
+    own_shape = checked_points(point).shape
     try:
-        return tuple(np.broadcast_arrays(point.dm2, point.ue4, point.umu4, rows))
+        shape = np.broadcast_shapes(own_shape, rows.shape)
     except ValueError:
         raise InputError(
-            f"points of shape {shape} do not match data sets of shape "
+            f"points of shape {own_shape} do not match data sets of shape "
             f"{rows.shape}: for several points each, pass data[:, None]"
         ) from None
-
-
-@partial(jit_for_throughput, static_argnums=(2, 3))
-def _integrate(
-    table: LikelihoodTable, x: Array, prior: Prior, resolution: int
-) -> tuple[Cells, Array, Array, Array]:
-    """The cells, their total, the peak, and the table's log-likelihood ratio at the peak."""
-    integrand = Integrand(table, table.project(x), prior)
-    cells = integrand.cells(resolution)
-    peak = integrand.peak(cells)
-    point = point_at(peak, prior.chart)
-    row = table.row(integrand.projected, jnp.log(point.dm2))
-    return (
-        cells,
-        cells.log_bayes_factor,
-        peak,
-        table.evaluate(row, jnp.asarray(integrand.amplitude(point))),
-    )
-
-
-_draws = jax.jit(Cells.sample, static_argnums=2)
+    points = jax.tree.map(lambda value: np.broadcast_to(np.asarray(value, float), shape), point)
+    return points, np.broadcast_to(rows, shape)

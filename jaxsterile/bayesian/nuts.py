@@ -1,12 +1,14 @@
-"""NUTS on a NumPyro model, with a jump in dm2 and the mixings before every trajectory."""
+"""NUTS on a NumPyro model, with a jump in the oscillation parameters before every trajectory."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import blackjax
 import jax
 import jax.numpy as jnp
 import numpy as np
+from blackjax.mcmc.hmc import HMCState
+from blackjax.mcmc.nuts import NUTSInfo
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PRNGKeyArray
 from numpyro import handlers
@@ -14,8 +16,9 @@ from numpyro.distributions.transforms import biject_to
 from numpyro.infer.util import constrain_fn, potential_energy
 
 from jaxsterile.bayesian.chains import Chains, checks_after, faults
+from jaxsterile.bayesian.coordinates import site_names
 from jaxsterile.bayesian.jumps import Jumps, LogDensity
-from jaxsterile.bayesian.numpyro_model import parameter_sites
+from jaxsterile.bayesian.numpyro_model import Model, pulls_in_vectors
 from jaxsterile.bayesian.priors import Prior
 from jaxsterile.bayesian.scouting import scout
 from jaxsterile.errors import InputError
@@ -30,6 +33,9 @@ _JUMP_TRIES = 15
 _ACCEPTANCE = 0.95
 _MOST_DOUBLINGS = 5
 
+_History = tuple[Array, Array, Array]
+"""Positions, the slopes there, and which moves diverged."""
+
 
 class _Tuning(NamedTuple):
     jumps: Jumps
@@ -39,7 +45,7 @@ class _Tuning(NamedTuple):
 
 
 def run_nuts(
-    model: Callable[[], Any],
+    model: Model,
     experiment: Experiment,
     data: Float[np.ndarray, " bins"],
     prior: Prior,
@@ -48,7 +54,7 @@ def run_nuts(
     progress: bool,
 ) -> Chains:
     """Sample until the chains have converged, or until it is clear that they will not."""
-    log_density, constrain, size = _flattened(model, prior)
+    log_density, constrain, size = _flattened(model, prior, pulls_in_vectors(experiment))
     scout_key, start_key, key = jax.random.split(key, 3)
     jumps = scout(experiment, data, prior, scout_key)
     others = jax.random.uniform(start_key, (_CHAINS, size - len(prior.ranges)), minval=-1)
@@ -95,10 +101,10 @@ def run_nuts(
 
 
 def _flattened(
-    model: Callable[[], Any], prior: Prior
+    model: Model, prior: Prior, entry_names: dict[str, tuple[str, ...]]
 ) -> tuple[LogDensity, Callable[[Array], dict[str, np.ndarray]], int]:
-    """The model's density over one unconstrained vector, which starts with dm2 and the mixings."""
-    sites: dict[str, Any] = {}
+    """The model's density over one unconstrained vector, which starts with the prior's own."""
+    sites: dict[str, dict] = {}
 
     def start() -> dict[str, Array]:
         trace = handlers.trace(handlers.seed(model, 0)).get_trace()
@@ -112,7 +118,7 @@ def _flattened(
         }
 
     shapes = jax.eval_shape(start)
-    names = list(dict.fromkeys([*parameter_sites(prior), *sites]))
+    names = list(dict.fromkeys([*site_names(prior.chart), *sites]))
     vector, unravel = ravel_pytree([jnp.zeros(shapes[name].shape) for name in names])
 
     def unconstrained(position: Array) -> dict[str, Array]:
@@ -123,10 +129,15 @@ def _flattened(
 
     values = jax.jit(jax.vmap(jax.vmap(lambda z: constrain_fn(model, (), {}, unconstrained(z)))))
 
+    def entry_name(site: str, index: tuple[int, ...]) -> str:
+        if site in entry_names:
+            return entry_names[site][index[0]]
+        return f"{site}{list(index)}" if index else site
+
     def constrain(positions: Array) -> dict[str, np.ndarray]:
         arrays = jax.device_get(values(positions))
         return {
-            name + (str(list(index)) if index else ""): arrays[name][:, :, *index]
+            entry_name(name, index): arrays[name][:, :, *index]
             for name in names
             for index in np.ndindex(arrays[name].shape[2:])
         }
@@ -134,11 +145,13 @@ def _flattened(
     return log_density, constrain, len(vector)
 
 
-def _round(log_density: LogDensity) -> Callable[..., Any]:
+def _round(
+    log_density: LogDensity,
+) -> Callable[[PRNGKeyArray, Array, _Tuning], tuple[Array, _Tuning, _History]]:
     """A compiled round of iterations of all chains, which also adapts their common step size."""
     nuts = blackjax.nuts.build_kernel()
 
-    def move(key: PRNGKeyArray, position: Array, tuning: _Tuning) -> tuple[Any, Any]:
+    def move(key: PRNGKeyArray, position: Array, tuning: _Tuning) -> tuple[HMCState, NUTSInfo]:
         jump, travel = jax.random.split(key)
         state = blackjax.nuts.init(
             tuning.jumps.jump(jump, position, log_density, _JUMP_TRIES), log_density
@@ -147,7 +160,9 @@ def _round(log_density: LogDensity) -> Callable[..., Any]:
             travel, state, log_density, tuning.step_size, tuning.inverse_mass, _MOST_DOUBLINGS
         )
 
-    def iteration(carry: tuple[Array, _Tuning], key: PRNGKeyArray) -> tuple[Any, Any]:
+    def iteration(
+        carry: tuple[Array, _Tuning], key: PRNGKeyArray
+    ) -> tuple[tuple[Array, _Tuning], _History]:
         positions, tuning = carry
         state, info = jax.vmap(move, (0, 0, None))(
             jax.random.split(key, _CHAINS), positions, tuning
@@ -157,7 +172,9 @@ def _round(log_density: LogDensity) -> Callable[..., Any]:
         return (state.position, tuning), (state.position, state.logdensity_grad, info.is_divergent)
 
     @jax.jit
-    def run(key: PRNGKeyArray, positions: Array, tuning: _Tuning) -> tuple[Array, _Tuning, Any]:
+    def run(
+        key: PRNGKeyArray, positions: Array, tuning: _Tuning
+    ) -> tuple[Array, _Tuning, _History]:
         (positions, tuning), history = jax.lax.scan(
             iteration, (positions, tuning), jax.random.split(key, _ROUND)
         )

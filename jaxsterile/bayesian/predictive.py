@@ -11,7 +11,7 @@ from scipy import stats
 from jaxsterile.bayesian.density import weighted_quantiles
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.units import rescaled
-from jaxsterile.oscillation import Sterile
+from jaxsterile.physics import Point
 from jaxsterile.runs.workers import in_chunks
 
 
@@ -36,18 +36,18 @@ class PredictiveCheck:
 
 
 def predictive_checks(
-    experiment: Experiment, data: Float[np.ndarray, " bins"], draws: Sterile
+    experiment: Experiment, data: Float[np.ndarray, " bins"], draws: Point
 ) -> tuple[PredictiveCheck, ...]:
     """The check of each part. A stand-in for unpublished data has nothing to check."""
     measured = (m for m in experiment.measurements if m.source.is_measured and len(m.observed))
-    if not (parts := [Experiment([each]) for each in measured]):
+    if not (parts := [Experiment([each], experiment.physics) for each in measured]):
         return ()
     data = rescaled(data, experiment.units)
     own_data = [data[experiment.slices[part.names[0]]] for part in parts]
     each_chi2 = in_chunks(
-        lambda fields: _each_chi2(parts, Sterile(*fields), own_data),
-        np.broadcast_arrays(draws.dm2, draws.ue4, draws.umu4),
-        2048 if experiment.is_tabulable_plane else 256,
+        lambda points: _each_chi2(parts, points, own_data),
+        draws.reshape(-1),
+        4 * min(experiment.points_at_a_time, 512),
     )
     return tuple(
         PredictiveCheck(part.names[0], part.blocks[0].degrees_of_freedom, np.asarray(chi2))
@@ -56,7 +56,7 @@ def predictive_checks(
 
 
 @jax.jit
-def _each_chi2(parts: list[Experiment], draws: Sterile, data: list[Array]) -> list[Array]:
+def _each_chi2(parts: list[Experiment], draws: Point, data: list[Array]) -> list[Array]:
     # A published chi2 may hold ln det V, which is no misfit.
     terms = (part.blocks[0].misfit for part in parts)
     return [jax.vmap(term, (0, None))(draws, x) for term, x in zip(terms, data, strict=True)]

@@ -2,23 +2,30 @@
 
 import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float
-from scipy import spatial
 
-from jaxsterile.bayesian.density import Density, weighted_quantiles
+from jaxsterile.bayesian.coordinates import coordinates_of, point_at
+from jaxsterile.bayesian.density import (
+    Density,
+    cell_of,
+    following_edges,
+    weighted_quantiles,
+    widths_of,
+)
+from jaxsterile.bayesian.peaks import densest
 from jaxsterile.bayesian.predictive import PredictiveCheck
-from jaxsterile.bayesian.priors import Prior, checked_prior, log10_of, point_at
+from jaxsterile.bayesian.priors import Ends, Prior, bounds_of, checked_prior
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.oscillation import CHANNELS, Plane, Sterile, Volume
-from jaxsterile.oscillation.parameters import HEADINGS
-from jaxsterile.oscillation.space import named_plane
+from jaxsterile.physics import Plane, Point, Space
+from jaxsterile.physics.planes import named_plane
+from jaxsterile.physics.points import MIXINGS, Value
 from jaxsterile.runs.checks import checked_count
 from jaxsterile.runs.files import written_whole
 from jaxsterile.runs.paths import checked_destination
@@ -32,6 +39,9 @@ LEVELS = (0.68, 0.9, 0.95, 0.99)
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 JEFFREYS_SCALE = ((5.0, "strong"), (2.5, "moderate"), (1.0, "weak"))
 _FEWEST_EFFECTIVE_REWEIGHTED = 100
+_EDGE_SHARE = 2e-3  # Of a range. A MAP that is nearer to its end lies on the edge.
+_MARGINAL_CELLS = 100
+_LATTICE_NODES = 32  # Each way, for up to three parameters.
 
 
 def jeffreys_verdict(log_bayes_factor: float) -> str:
@@ -51,7 +61,7 @@ def prior_settings(prior: Prior) -> dict[str, Any]:
     return {"name": prior.name, **{name: list(ends) for name, ends in prior.ranges.items()}}
 
 
-def stored_ranges(settings: dict[str, Any]) -> dict[str, Any]:
+def stored_ranges(settings: dict[str, Any]) -> dict[str, Ends]:
     """The ranges in a record from `prior_settings`."""
     return {name: tuple(ends) for name, ends in settings.items() if name != "name"}
 
@@ -61,31 +71,42 @@ def checked_samples(samples: int) -> int:
     return checked_count("samples", samples, 1000, 200_000)
 
 
+def lattice_nodes(space: Space, usual: int = _LATTICE_NODES) -> int:
+    """The nodes each way of a lattice on which a prior is remembered."""
+    return min(usual, round(usual ** (3 / len(space.free))))
+
+
+def middles_of(density: Density, space: Space) -> Point | None:
+    """The points in the middles of the cells, if the plane is the whole space."""
+    axes = ("dm2", density.plane.mixing_name)
+    if set(space.free_names) != set(axes) or space.has_large_mixings:
+        return None
+    return space.on_plane(density.plane, density.dm2[:, None], density.mixing)
+
+
 @dataclass(frozen=True, eq=False)
 class Weighted:
-    """Weighted points, each with the log of the prior's density there."""
+    """Weighted points, each with the log of the prior's density there.
 
-    dm2: Float[np.ndarray, "..."]
-    ue4: Float[np.ndarray, "..."]
+    The points' parameters are its attributes too, such as `draws.dm2`.
+    """
+
+    point: Point
     weight: Float[np.ndarray, "..."]
     log_prior: Float[np.ndarray, "..."]
-    umu4: Float[np.ndarray, "..."] | float = 0.0
 
-    @classmethod
-    def at(cls, point: Sterile, weight: np.ndarray, log_prior: np.ndarray) -> Self:
-        """These points, with these weights."""
-        dm2, ue4, umu4 = map(np.array, np.broadcast_arrays(point.dm2, point.ue4, point.umu4))
-        return cls(dm2, ue4, weight, log_prior, umu4 if umu4.any() else 0.0)
+    def __getattr__(self, name: str) -> Value:
+        if name != "point" and name in self.point.names:
+            return self.point[name]
+        raise AttributeError(f"these points have no parameter {name!r}")
 
-    @property
-    def point(self) -> Sterile:
-        """The points, as one batch."""
-        return Sterile(self.dm2, self.ue4, self.umu4)
+    def values_of(self, name: str) -> Float[np.ndarray, "..."]:
+        """A parameter or an amplitude, at each point."""
+        return np.broadcast_to(self.point[name], self.weight.shape)
 
     def under(self, prior: Prior) -> tuple["Weighted", Float[np.ndarray, "..."]]:
         """The points weighted for another prior, and that prior over the old one at each."""
-        with jax.enable_x64(True):
-            log_prior = np.asarray(prior.log_prob(self.point))
+        log_prior = prior.tabulated(self.point)
         is_possible = np.isfinite(self.log_prior)
         ratio = np.exp(log_prior - np.where(is_possible, self.log_prior, np.inf))
         weight = self.weight * ratio
@@ -94,7 +115,7 @@ class Weighted:
 
 @dataclass(frozen=True, eq=False)
 class Nuisance:
-    """The draws of a parameter other than dm2 and the mixings."""
+    """The draws of a parameter that is not the model's own."""
 
     name: str
     values: Float[np.ndarray, "chains draws"]
@@ -102,11 +123,19 @@ class Nuisance:
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Posterior(Result, kind="posterior"):
-    """A posterior that has converged."""
+    """A posterior that has converged. `jaxsterile.posterior` makes one.
+
+    Densities are per decade of each parameter with a logarithmic range, and per unit of any other.
+
+    >>> import jaxsterile as js
+    >>> result = js.posterior(js.load("gallium"))  # doctest: +SKIP
+    >>> round(result.log_bayes_factor, 1), result.draws.dm2.shape  # doctest: +SKIP
+    (9.7, (4, 1000))
+    """
 
     method: str
-    map_dm2: float
-    map_ue4: float
+    map: Point
+    """The point of highest density."""
     log_bayes_factor: float | None
     """Against no oscillation, as a natural log. NUTS and the neural estimators give none."""
     diagnostics: dict[str, float]
@@ -117,30 +146,34 @@ class Posterior(Result, kind="posterior"):
     nuisances: tuple[Nuisance, ...]
     checks: tuple[PredictiveCheck, ...]
     density: Density
-    density_log_prior: Float[np.ndarray, "dm2 *mixings"]
-    """At the cells of `density`, or for three parameters on an even lattice."""
+    """That in the default plane, with any other parameter marginalised."""
+    other_densities: tuple[Density, ...]
+    density_log_prior: Float[np.ndarray, "..."]
+    """At the cells of `density` if its plane is the whole space, and else on an even lattice."""
     data: Float[np.ndarray, " bins"]
     provenance: Provenance
-    map_umu4: float = 0.0
-    other_densities: tuple[Density, ...] = ()
-    """For three parameters `density` is the marginal in the plane `mue`, and these the others."""
 
     @property
     def densities(self) -> dict[str, Density]:
-        """The density in each plane: `ee`, `mumu` and `mue`, or the only one."""
-        every = self.density, *self.other_densities
-        return {each.channel or self.provenance.plane.channel: each for each in every}
+        """The density in each plane, such as `ee`, `mumu` and `mue`."""
+        return {each.plane_name: each for each in (self.density, *self.other_densities)}
 
     @property
     def parameters(self) -> list[str]:
-        """dm2, the mixings that are physical ones, and the amplitudes."""
-        amplitudes = (Plane(c).amplitude_name for c in CHANNELS if c in self.densities)
-        return list(dict.fromkeys([*self.provenance.parameters, *amplitudes]))
+        """The free parameters, and the amplitudes of the planes."""
+        return self.provenance.space.reported
 
     @property
-    def map(self) -> Sterile:
-        """The point of highest density in log10 of the parameters."""
-        return Sterile(self.map_dm2, self.map_ue4, self.map_umu4)
+    def map_on_edge(self) -> list[str]:
+        """The parameters in which the MAP lies on the prior's edge, and so is no peak."""
+        space = self.provenance.space
+        low, high = bounds_of(stored_ranges(self.provenance.settings["prior"]), space)
+        shares = (coordinates_of(self.map, space) - low) / (high - low)
+        is_on_edge = np.minimum(shares, 1 - shares) < _EDGE_SHARE
+        squares = sum(self.map.get(name) ** 2 for name in MIXINGS)
+        if set(MIXINGS) <= set(space.free_names) and squares > 1 - _EDGE_SHARE:
+            is_on_edge |= np.isin(space.free_names, MIXINGS)
+        return [name for name, is_on in zip(space.parameters, is_on_edge, strict=True) if is_on]
 
     @property
     def description(self) -> str:
@@ -158,59 +191,100 @@ class Posterior(Result, kind="posterior"):
         """For each measured experiment, how often replicated data fit worse than the real data."""
         return {check.name: check.p_value(self.draws.weight.ravel()) for check in self.checks}
 
-    def probability(self, holds: Callable[[Sterile], ArrayLike]) -> float:
-        """The probability of a condition, such as `lambda point: point.dm2 > 10`."""
+    def probability(self, holds: Callable[[Point], ArrayLike]) -> float:
+        """The probability of a condition.
+
+        Args:
+            holds: a function that says of each point of a batch whether the condition holds.
+
+        >>> result.probability(lambda point: point.dm2 > 10)  # doctest: +SKIP
+        0.525
+        """
         return float(np.sum(self.nodes.weight * np.asarray(holds(self.nodes.point))))
 
     def quantiles(
         self, parameter: str, shares: ArrayLike | Sequence[float] = _QUANTILES
     ) -> np.ndarray:
-        """Quantiles of one of `parameters`, or of a nuisance parameter of NUTS."""
+        """Quantiles of a parameter, in its own unit.
+
+        Args:
+            parameter: one of `parameters`, or a nuisance parameter of NUTS.
+            shares: from 0 to 1. The default is 5, 25, 50, 75 and 95%.
+
+        >>> low, high = result.quantiles("ue4", [0.05, 0.95])  # doctest: +SKIP
+        """
         nuisances = {each.name: each.values for each in self.nuisances}
         if not np.all((np.asarray(shares) >= 0) & (np.asarray(shares) <= 1)):
             raise InputError(f"shares must lie between 0 and 1, not {shares}")
         if parameter in nuisances:
             values, weights = nuisances[parameter], self.draws.weight
         else:
-            values, weights = getattr(self.nodes.point, self._checked(parameter)), self.nodes.weight
+            values, weights = self.nodes.values_of(self._checked(parameter)), self.nodes.weight
         return weighted_quantiles(values.ravel(), weights.ravel(), np.asarray(shares))
 
     def marginal(
         self, parameter: str
     ) -> tuple[Float[np.ndarray, " cells+1"], Float[np.ndarray, " cells"]]:
-        """Edges in one of `parameters`, and the density per decade between them."""
-        named = {"ue4": "ee", "umu4": "mumu"}.get(self._checked(parameter), parameter)
-        plane, density = self.density_in(None if parameter == "dm2" else named)
-        corners = plane.point(density.dm2_edges[:, None], density.mixing_edges)
-        edges = getattr(corners, parameter).ravel()
-        return edges, density.mass.sum(axis=int(parameter == "dm2")) / np.diff(np.log10(edges))
+        """Edges in a parameter's own unit, and the density between them.
+
+        It is per decade, or per unit of a parameter with a linear range.
+
+        Args:
+            parameter: one of `parameters`.
+
+        >>> edges_ev2, per_decade = result.marginal("dm2")  # doctest: +SKIP
+        """
+        edges, mass = self._marginal_masses(self._checked(parameter))
+        return edges, mass / widths_of(edges, is_log=self.is_log(parameter))
+
+    def is_log(self, parameter: str) -> bool:
+        """Whether a parameter or an amplitude has a logarithmic scale."""
+        space = self.provenance.space
+        return parameter not in space.names or space.range_of(parameter).is_log
 
     def density_in(self, plane: str | None = None) -> tuple[Plane, Density]:
-        """The plane `ee`, `mumu` or `mue`, or else the default one, and its density."""
-        chosen = named_plane([Plane(c) for c in self.densities], plane)  # type: ignore[arg-type]
-        return chosen, self.densities[chosen.channel]
+        """A plane by its name, or else the default one, and its density."""
+        chosen = named_plane([each.plane for each in self.densities.values()], plane)
+        return chosen, self.densities[chosen.name]
 
     def region(self, level: float, plane: str | None = None) -> Bool[np.ndarray, "dm2 mixing"]:
-        """Which cells of a plane's density lie in the highest-density region."""
+        """Which cells of a plane's density lie in the highest-density region.
+
+        Args:
+            level: the probability within the region, such as 0.95.
+            plane: one of `densities`. By default that of `density`.
+
+        >>> round(float(result.density.mass[result.region(0.9)].sum()), 2)  # doctest: +SKIP
+        0.9
+        """
         _, density = self.density_in(plane)
         return density.values >= density.threshold(level)
 
     def reweighted(self, prior: Prior | str) -> Self:
-        """The posterior under another prior. Refused where this result has too little to go on."""
-        chart, old = self.provenance.chart, self.provenance.settings["prior"]
-        prior = checked_prior(prior, chart)
-        # The cells of a plane, or the nodes of a volume, see tails that the draws may have missed.
+        """The posterior under another prior, without a new run.
+
+        It refuses a wider prior, and one that would leave under 100 effective samples.
+
+        Args:
+            prior: a `Prior`, or the name of one.
+
+        >>> result.reweighted("flat_amplitude").description  # doctest: +SKIP
+        'exact, flat_amplitude prior'
+        """
+        space = self.provenance.space
+        old = self.provenance.settings["prior"]
+        prior = checked_prior(prior, space)
+        nodes, ratio = self.nodes.under(prior)
+        draws, _ = self.draws.under(prior)
+        # The cells of a whole plane, or else the nodes, see tails that the draws may have missed.
         fine = self.nodes
-        if isinstance(chart, Plane):
-            centres = chart.point(self.density.dm2[:, None], self.density.mixing)
-            fine = Weighted.at(centres, self.density.mass, self.density_log_prior)
-        (nodes, ratio), (draws, _), (cells, in_cells) = (
-            w.under(prior) for w in (self.nodes, self.draws, fine)
-        )
+        if (middles := middles_of(self.density, space)) is not None:
+            fine = Weighted(middles, self.density.mass, self.density_log_prior)
+        cells, in_cells = fine.under(prior)
         on_cells = cells.log_prior
-        if not isinstance(chart, Plane):
-            lattice = checked_prior(Prior.log_uniform(**stored_ranges(old)), chart)
-            on_cells = prior.tabulated(lattice.lattice(len(self.density_log_prior)))
+        if middles is None:
+            old_ranges = Prior.log_uniform(chart=space, **stored_ranges(old))
+            on_cells = prior.tabulated(old_ranges.lattice(len(self.density_log_prior)))
         is_wider = any(
             new[0] < old[name][0] or new[1] > old[name][1] for name, new in prior.ranges.items()
         )
@@ -230,15 +304,13 @@ class Posterior(Result, kind="posterior"):
                 "compute its posterior afresh"
             )
 
-        if isinstance(chart, Plane):
-            densities, log_prior = [replace(self.density, mass=cells.weight)], cells.log_prior
-            row, column = np.unravel_index(densities[0].values.argmax(), self.density.mass.shape)
-            peak = chart.point(self.density.dm2[row], self.density.mixing[column])
+        if middles is not None:
+            densities = [replace(self.density, mass=cells.weight)]
+            peak = coordinates_of(middles, space).reshape(-1, 2)[densities[0].values.argmax()]
         else:
-            densities = [
-                each.refilled(nodes.point, nodes.weight) for each in self.densities.values()
-            ]
-            peak, log_prior = _densest(nodes), on_cells
+            filled = (each.filled(nodes.point, nodes.weight) for each in self.densities.values())
+            densities = [each.denoised() for each in filled]
+            peak = densest(coordinates_of(nodes.point, space), nodes.weight)
         change = float(np.log(np.sum(self.nodes.weight * ratio)))
         settings = {
             **self.provenance.settings,
@@ -247,9 +319,7 @@ class Posterior(Result, kind="posterior"):
         }
         return replace(
             self,
-            map_dm2=float(peak.dm2),
-            map_ue4=float(peak.ue4),
-            map_umu4=float(peak.umu4),
+            map=jax.tree.map(float, point_at(peak, space)),
             log_bayes_factor=None
             if self.log_bayes_factor is None
             else self.log_bayes_factor + change,
@@ -257,19 +327,24 @@ class Posterior(Result, kind="posterior"):
             nodes=nodes,
             draws=draws,
             density=densities[0],
-            density_log_prior=log_prior,
+            density_log_prior=on_cells,
             other_densities=tuple(densities[1:]),
             provenance=replace(self.provenance, settings=settings),
         )
 
     def to_xarray(self) -> "xarray.Dataset":
-        """Equally weighted draws over (chain, draw), as ArviZ takes them."""
+        """Equally weighted draws over (chain, draw), as ArviZ takes them.
+
+        >>> dict(result.to_xarray().sizes)  # doctest: +SKIP
+        {'chain': 4, 'draw': 1000}
+        """
         import xarray
 
-        columns = {name: getattr(self.draws.point, name) for name in self.parameters}
+        columns = {name: self.draws.values_of(name) for name in self.parameters}
         columns |= {each.name: each.values for each in self.nuisances}
         # Systematic resampling, which leaves equally weighted draws as they are.
-        shape, weights = self.draws.weight.shape, self.draws.weight.ravel()
+        shape = self.draws.weight.shape
+        weights = self.draws.weight.ravel()
         chosen = np.cumsum(weights).searchsorted((np.arange(weights.size) + 0.5) / weights.size)
         return xarray.Dataset(
             {
@@ -281,40 +356,57 @@ class Posterior(Result, kind="posterior"):
         )
 
     def save_samples(self, path: str | PathLike[str]) -> None:
-        """Write `to_xarray` as a NetCDF file that `arviz.from_netcdf` opens."""
+        """Write `to_xarray` as a NetCDF file that `arviz.from_netcdf` opens.
+
+        Args:
+            path: the file, such as `"samples.nc"`.
+
+        >>> result.save_samples("samples.nc")  # doctest: +SKIP
+        """
         path = checked_destination("path", path, "NetCDF")
         samples = self.to_xarray().assign_attrs(format_version=FORMAT_VERSION)
         with written_whole(path) as draft:
             samples.to_netcdf(draft, group="posterior", engine="h5netcdf")
 
     def summary(self) -> dict[str, Any]:
-        """The figures that `summary.json` holds."""
+        """The figures that `summary.json` holds.
+
+        >>> result.summary()["jeffreys"]  # doctest: +SKIP
+        'strong evidence for oscillation'
+        """
         log_ratio = self.log_bayes_factor
+        heavy = None
+        if self.provenance.space.dm2.is_free:
+            heavy = self.probability(lambda point: point["dm2"] > 10)
         return {
             "experiments": self.provenance.names,
             "method": self.method,
-            "map": {name: float(getattr(self.map, name)) for name in self.parameters},
+            "map": {name: float(self.map[name]) for name in self.parameters},
+            "map_on_edge": self.map_on_edge,
             "log_bayes_factor": log_ratio,
             "jeffreys": None if log_ratio is None else jeffreys_verdict(log_ratio),
             **{f"{name}_quantiles": self._named_quantiles(name) for name in self.parameters},
             "nuisance_quantiles": {n.name: self._named_quantiles(n.name) for n in self.nuisances},
-            "probability_dm2_above_10": self.probability(lambda point: point.dm2 > 10),
+            "probability_dm2_above_10": heavy,
             "predictive_p_values": self.predictive_p_values,
             "far_from_simulations": self.is_far_from_simulations,
             "diagnostics": self.diagnostics,
-            "provenance": asdict(self.provenance),
+            "provenance": self.provenance.summary(),
         }
 
     def __str__(self) -> str:
         summary = self.summary()
         header = f"{'':17}{'MAP':>10}" + "".join(f"{share:>10.0%}" for share in _QUANTILES)
         table = [
-            f"{HEADINGS.get(name, name):17}"
+            f"{self.provenance.space.heading(name):17}"
             + "".join(f"{v:10.4g}" for v in (summary["map"][name], *self.quantiles(name)))
             for name in self.parameters
         ]
+        heavy = summary["probability_dm2_above_10"]
+        on_edge = " and ".join(self.map_on_edge)
         rows = {
-            "P(dm2 > 10)": f"{summary['probability_dm2_above_10']:.3f}",
+            "MAP": on_edge and f"on the prior's edge in {on_edge}, so the prior decides it",
+            "P(dm2 > 10)": "" if heavy is None else f"{heavy:.3f}",
             "ln Bayes factor": f"not given by {self.method}"
             if self.log_bayes_factor is None
             else f"{self.log_bayes_factor:.2f}: {summary['jeffreys']} (Jeffreys scale)",
@@ -329,6 +421,25 @@ class Posterior(Result, kind="posterior"):
         title = f"Posterior ({self.description})"
         return "\n".join([str(self.provenance), "", title, header, *table, "", *lines])
 
+    def _marginal_masses(self, parameter: str) -> tuple[np.ndarray, np.ndarray]:
+        """Edges and probabilities, from a plane with the parameter on an axis, or the nodes."""
+        if parameter == "dm2":
+            return self.density.dm2_edges, self.density.mass.sum(axis=1)
+        is_folded = self.provenance.space.has_large_mixings
+        for density in self.densities.values():
+            plane = density.plane
+            if parameter == plane.amplitude_name:
+                edges = np.asarray(plane.amplitude_of(density.mixing_edges))
+                return edges, density.mass.sum(axis=0)
+            if parameter == plane.mixing_name and plane.channel != "mue" and not is_folded:
+                return density.mixing_edges, density.mass.sum(axis=0)
+        values = self.nodes.values_of(parameter).ravel()
+        weights = self.nodes.weight.ravel()
+        ends = np.array(self.provenance.settings["prior"][f"{parameter}_range"])
+        is_log = self.is_log(parameter)
+        edges = following_edges(values, weights, ends, _MARGINAL_CELLS, is_log=is_log)
+        return edges, np.bincount(cell_of(values, edges), weights, _MARGINAL_CELLS)
+
     def _named_quantiles(self, parameter: str) -> dict[str, float]:
         return dict(zip(map(str, _QUANTILES), self.quantiles(parameter).tolist(), strict=True))
 
@@ -337,13 +448,3 @@ class Posterior(Result, kind="posterior"):
             choices = ", ".join(self.parameters)
             raise InputError(f"unknown parameter {parameter!r}: choose from {choices}")
         return parameter
-
-
-def _densest(nodes: Weighted) -> Sterile:
-    """The node with the most weight per volume among its neighbours."""
-    log10, weights = log10_of(nodes.point, Volume()).reshape(-1, 3), nodes.weight.ravel()
-    scaled = log10 / np.sqrt(np.diag(np.cov(log10.T, aweights=weights)))
-    tried = np.arange(0, len(log10), -(-len(log10) // 4096))
-    distances, nearest = spatial.KDTree(scaled).query(scaled[tried], k=len(log10) // 400 + 10)
-    best = tried[np.argmax(weights[nearest].sum(axis=1) / (distances[:, -1] + 1e-9) ** 3)]
-    return point_at(log10[best], Volume())

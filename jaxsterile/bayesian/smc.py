@@ -1,4 +1,4 @@
-"""Tempered sequential Monte Carlo over dm2 and the mixings, with the pulls marginalised.
+"""Tempered sequential Monte Carlo over the model's parameters, with the pulls marginalised.
 
 Each population is tempered from a proposal that it scouts for itself. Tempered from the prior, too
 few particles meet a sharp peak before it takes over, and the evidence scatters by whole nats.
@@ -6,20 +6,21 @@ few particles meet a sharp peak before it takes over, and the evidence scatters 
 
 import math
 from functools import partial
-from typing import Any
 
 import blackjax
 import jax
 import jax.numpy as jnp
 import numpy as np
+from blackjax.mcmc.hmc import HMCState
+from blackjax.mcmc.nuts import NUTSInfo
 from blackjax.smc import adaptive_tempered, resampling, tempered
 from jaxtyping import Array, Float, PRNGKeyArray
 from scipy import special
 
 from jaxsterile.bayesian.chains import Chains
-from jaxsterile.bayesian.jumps import Jumps, LogDensity, log_prior_at, point_of
-from jaxsterile.bayesian.numpyro_model import parameter_sites
-from jaxsterile.bayesian.priors import Prior, log10_of
+from jaxsterile.bayesian.coordinates import site_names
+from jaxsterile.bayesian.jumps import Jumps, LogDensity, coordinates_at, log_prior_at, point_of
+from jaxsterile.bayesian.priors import Prior
 from jaxsterile.bayesian.scouting import scout
 from jaxsterile.errors import ConvergenceError
 from jaxsterile.experiments import Experiment
@@ -54,9 +55,12 @@ def run_smc(
             origin = scout(experiment, data, prior, search)
             state = tempered.init(origin.sample(start, _PARTICLES))
             state = state._replace(tempering_param=np.zeros(()))
-            step_size, log_evidence, divergences, final = np.array(0.3), 0.0, 0, 0
+            step_size = np.array(0.3)
+            log_evidence = 0.0
+            divergences = final_stages = 0
             for stage in range(_MOST_STAGES):
-                final += int(state.tempering_param >= 1 - 1e-12)
+                if state.tempering_param >= 1 - 1e-12:
+                    final_stages += 1
                 state, step_size, increment, diverged = _stage(
                     experiment,
                     data,
@@ -66,23 +70,22 @@ def run_smc(
                     state,
                     step_size,
                 )
-                log_evidence, divergences = (
-                    log_evidence + float(increment),
-                    divergences + int(diverged),
-                )
-                if final == _FINAL_STAGES:
-                    point = point_of(prior, state.particles)
-                    return log10_of(point, prior.chart).T, log_evidence, divergences, stage + 1
+                log_evidence += float(increment)
+                divergences += int(diverged)
+                if final_stages == _FINAL_STAGES:
+                    draws = np.asarray(coordinates_at(prior, state.particles)[0])
+                    return draws.T, log_evidence, divergences, stage + 1
         raise ConvergenceError(f"smc did not reach the posterior in {_MOST_STAGES} stages")
 
-    count, runs = max(math.ceil(2 * effective_samples / _PARTICLES), _FEWEST_POPULATIONS), []
+    count = max(math.ceil(2 * effective_samples / _PARTICLES), _FEWEST_POPULATIONS)
+    runs = []
     with progress_bar("SMC populations", count, show=progress) as advance:
         for run in in_threads(population, range(count)):
             runs.append(run)
             advance(1)
     draws, log_evidences, divergences, stages = map(np.array, zip(*runs, strict=True))
     # Resampling keeps relatives side by side, so autocorrelation counts them as it should.
-    by_name = dict(zip(parameter_sites(prior), draws.swapaxes(0, 1), strict=True))
+    by_name = dict(zip(site_names(prior.chart), draws.swapaxes(0, 1), strict=True))
     chains = Chains(by_name, int(divergences.sum()), int(stages.sum()) * _PARTICLES, len(by_name))
     log_evidence = special.logsumexp(log_evidences) - math.log(count)
     return chains, float(log_evidence), float(log_evidences.std(ddof=1) / math.sqrt(count))
@@ -113,20 +116,22 @@ def _stage(
     inverse_mass = jnp.linalg.inv(matmul(slopes.T, slopes) / len(slopes))
     nuts = blackjax.nuts.build_kernel()
 
-    def move(key: PRNGKeyArray, position: Any, log_density: LogDensity) -> tuple[Any, Any]:
+    def move(
+        key: PRNGKeyArray, resting: HMCState, log_density: LogDensity
+    ) -> tuple[HMCState, NUTSInfo]:
         jump, travel = jax.random.split(key)
-        landed = jumps.jump(jump, position.position, log_density, _JUMP_TRIES)
+        landed = jumps.jump(jump, resting.position, log_density, _JUMP_TRIES)
         start = blackjax.nuts.init(landed, log_density)
         return nuts(travel, start, log_density, step_size, inverse_mass, _MOST_DOUBLINGS)
 
-    def at_rest(position: Array, _: LogDensity) -> Any:
+    def at_rest(position: Array, _: LogDensity) -> HMCState:
         # `move` jumps first, so the density and the slope here would never be used.
-        return blackjax.mcmc.hmc.HMCState(position, jnp.zeros(()), jnp.zeros_like(position))
+        return HMCState(position, jnp.zeros(()), jnp.zeros_like(position))
 
     kernel = adaptive_tempered.build_kernel(
         origin.log_prob, log_ratio, move, at_rest, resampling.systematic, _SURVIVAL
     )
     state, info = kernel(step, state, 1, {})
-    moves: Any = info.update_info
+    moves: NUTSInfo = info.update_info
     step_size *= jnp.exp(2 * (moves.acceptance_rate.mean() - _ACCEPTANCE))
     return state, step_size, jnp.asarray(info.log_likelihood_increment), moves.is_divergent.sum()

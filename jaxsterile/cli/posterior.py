@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
+import numpy as np
 import typer
 
 import jaxsterile as js
 from jaxsterile.bayesian.analysis import METHODS, posterior_provenance
 from jaxsterile.cli import options
 from jaxsterile.cli.output import Drawing, output_to, point_to_all_seven
-from jaxsterile.oscillation import Plane
+from jaxsterile.physics import Plane
 
 _FILES = ("marginal_*", "predictive_checks", "nuisances", "samples.nc")
 
@@ -28,6 +29,8 @@ def command(
     prior: options.Prior = None,
     samples: Annotated[int, typer.Option(help="Effective samples to reach.")] = 4000,
     overlay: options.Overlays = None,
+    physics: options.Physics = None,
+    ranges: options.Ranges = None,
     gallium_model: options.GalliumModel = None,
     seed: options.Seed = 0,
     out: options.Out = None,
@@ -35,8 +38,11 @@ def command(
 ) -> None:
     """Compute the posterior, its credible regions, and the Bayes factor against no oscillation."""
     if estimator is None:
-        method, prior = method or "exact", prior or options.DEFAULT_PRIOR
-        names, experiment = options.chosen_experiments(experiments, gallium_model)
+        method = method or "exact"
+        prior = prior or options.DEFAULT_PRIOR
+        names, experiment = options.chosen_experiments(
+            experiments, gallium_model, physics=physics, ranges=ranges
+        )
         provenance = posterior_provenance(
             experiment, method=method, prior=prior, samples=samples, seed=seed
         )
@@ -46,7 +52,7 @@ def command(
         if method and method.lower() != trained.method:
             raise js.InputError(f"the estimator's method is {trained.method}, not {method!r}")
         names, experiment = options.chosen_experiments(
-            experiments, gallium_model, trained.provenance
+            experiments, gallium_model, trained.provenance, physics=physics, ranges=ranges
         )
         trained.check(experiment, prior)
         provenance = trained.posterior_provenance(experiment, None, samples, seed)
@@ -61,14 +67,16 @@ def command(
         result = output.result(
             "posterior", lambda: compute(experiment, prior=prior, samples=samples, seed=seed)
         )
-        plots: Any = js.plots
+        from jaxsterile import plots
+
         figures: dict[str, Drawing] = {}
-        for channel, suffix in planes.items():
-            draw = partial(plots.credible_regions, plane=channel)
-            figures[f"regions{suffix}"] = (overlaid, channel, draw, result)
-            figures[f"regions_zoom{suffix}"] = (overlaid, channel, partial(draw, zoom=True), result)
-        for name in ("dm2", *(Plane(channel).amplitude_name for channel in planes)):
-            figures[f"marginal_{name}"] = (plots.marginal, result, name)
+        for plane, suffix in planes.items():
+            draw = partial(plots.credible_regions, plane=plane)
+            figures[f"regions{suffix}"] = (overlaid, plane, draw, result)
+            figures[f"regions_zoom{suffix}"] = (overlaid, plane, partial(draw, zoom=True), result)
+        for name in ("dm2", *(Plane(plane).amplitude_name for plane in planes)):
+            if name in result.parameters and np.ptp(result.nodes.values_of(name)):
+                figures[f"marginal_{name}"] = (plots.marginal, result, name)
         if result.checks:
             figures["predictive_checks"] = (plots.predictive_checks, result)
         if result.nuisances:

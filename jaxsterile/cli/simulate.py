@@ -21,13 +21,17 @@ def command(
         ),
     ] = None,
     prior: options.Prior = None,
+    physics: options.Physics = None,
+    ranges: options.Ranges = None,
     gallium_model: options.GalliumModel = None,
     seed: options.Seed = 0,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write parameters and pseudoexperiments to an HDF5 file, for training. It resumes."""
-    names, experiment = options.chosen_experiments(experiments, gallium_model)
+    names, experiment = options.chosen_experiments(
+        experiments, gallium_model, physics=physics, ranges=ranges
+    )
     settings: dict[str, Any] = {
         "count": count,
         "prior": prior or options.DEFAULT_PRIOR,

@@ -21,8 +21,12 @@ def command(
     method: Annotated[str, typer.Option(help=f"One of {', '.join(METHODS)}.")] = "npe",
     prior: options.Prior = None,
     summary: Annotated[
-        str, typer.Option(help=f"What the network sees: {', '.join(SUMMARIES)}.")
-    ] = "matched_filter",
+        str | None,
+        typer.Option(
+            help=f"What the network sees: {', '.join(SUMMARIES)}. "
+            "[default: the matched filter, where it applies]"
+        ),
+    ] = None,
     simulations: Annotated[
         Path | None,
         typer.Option(
@@ -34,6 +38,8 @@ def command(
     ] = None,
     rounds: Annotated[int, typer.Option(help="SNPE-C rounds on the published data, for npe.")] = 0,
     width: Annotated[int, typer.Option(help="Units in a hidden layer.")] = 128,
+    physics: options.Physics = None,
+    ranges: options.Ranges = None,
     gallium_model: options.GalliumModel = None,
     seed: options.Seed = 0,
     out: options.Out = None,
@@ -42,7 +48,11 @@ def command(
     """Train a neural posterior estimator. If it is interrupted, the same command resumes it."""
     file = None if simulations is None else js.Simulations.load(simulations)
     names, experiment = options.chosen_experiments(
-        experiments, gallium_model, file.provenance if file else None
+        experiments,
+        gallium_model,
+        file.provenance if file else None,
+        physics=physics,
+        ranges=ranges,
     )
     choices: dict[str, Any] = {
         "prior": file.identity.checked(experiment, prior, str(file.path))

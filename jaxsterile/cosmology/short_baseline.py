@@ -16,7 +16,7 @@ from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment, Source
 from jaxsterile.experiments.own.reading import read_table
 from jaxsterile.experiments.own.table import Column, Table
-from jaxsterile.oscillation import DM2_RANGE_EV2
+from jaxsterile.physics import DM2_RANGE_EV2
 from jaxsterile.runs.checks import own_array
 
 BOX_EV = (0.86, 1.57)
@@ -58,14 +58,27 @@ class MassLikelihood:
 
     @classmethod
     def of(cls, experiment: Experiment, *, progress: bool = True) -> Self:
-        """An experiment's, with m_s^2 = dm2 and the mixing under its log-uniform prior."""
+        """An experiment's, with m_s^2 = dm2, and its other parameters under the default prior.
+
+        Args:
+            experiment: with dm2 free.
+            progress: whether to show progress bars.
+
+        >>> import jaxsterile as js
+        >>> js.cosmology.MassLikelihood.of(js.load("gallium")).edges_ev[-1]  # doctest: +SKIP
+        10.0
+        """
         if not isinstance(experiment, Experiment):
             raise InputError(f"expected an experiment, from jaxsterile.load, not {experiment!r}")
+        if not experiment.space.dm2.is_free:
+            raise InputError("a likelihood of the mass needs experiments in which dm2 is free")
         dm2_edges, density = posterior(experiment, progress=progress).marginal("dm2")
         with np.errstate(divide="ignore"):
             log_likelihood = np.log(density)
-        # Below the range of the fit, it keeps its value at the lightest mass.
         edges = dm2_edges**0.5
+        if edges[0] > _LIGHTEST_FITTED_EV * (1 + 1e-6):
+            return cls(edges, log_likelihood, experiment.sources)
+        # Below the usual range, where nothing oscillates, it keeps its value at the lightest mass.
         lighter = np.linspace(0, edges[0], _CELLS_BELOW_FIT, endpoint=False)
         continued = np.pad(log_likelihood, (_CELLS_BELOW_FIT, 0), "edge")
         return cls(np.r_[lighter, edges], continued, experiment.sources)

@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
@@ -11,10 +11,12 @@ import jax
 from scipy import stats
 
 from jaxsterile.bayesian import ExactPosterior, Prior, posterior
+from jaxsterile.bayesian.mixture import MOST_PARAMETERS
 from jaxsterile.bayesian.result import LEVELS
 from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.kernel.plan import is_one_table
 from jaxsterile.neural.estimator import Estimator, UnfamiliarDataWarning
 from jaxsterile.neural.scores import (
     FOLDS,
@@ -67,6 +69,9 @@ class Comparison(Result, kind="comparison"):
     """A row for each estimator, after `exact` and before `prior`.
 
     For a user's simulator no exact posterior is known. `gaussian` is then that of its templates.
+    Beyond four free parameters there is neither.
+
+    >>> js.compare(danss, [npe]).summary()["estimators"]["npe"]["gap"]  # doctest: +SKIP
     """
 
     rows: tuple[Row, ...]
@@ -85,7 +90,7 @@ class Comparison(Result, kind="comparison"):
             "experiments": self.provenance.names,
             "estimators": {row.name: self._figures(row) for row in self.rows},
             "failures": self.failures,
-            "provenance": asdict(self.provenance),
+            "provenance": self.provenance.summary(),
         }
 
     def _figures(self, row: Row) -> dict[str, Any]:
@@ -111,7 +116,7 @@ class Comparison(Result, kind="comparison"):
         table = [["", *(title for title, _ in _COLUMNS.values()), "90% covers", ""]]
         for name, row in self.summary()["estimators"].items():
             cells = ["-" if row[k] is None else format(row[k], f) for k, (_, f) in _COLUMNS.items()]
-            verdict = "FAILS: " * bool(row["faults"]) + ", ".join(row["faults"])
+            verdict = f"FAILS: {', '.join(row['faults'])}" if row["faults"] else ""
             table.append([name, *cells, f"{row['coverage']['0.9']:.1%}", verdict])
         widths = [max(map(len, column)) for column in zip(*table, strict=True)][:-1]
         lines = ["  ".join([*map(str.rjust, line, widths), line[-1]]).rstrip() for line in table]
@@ -144,9 +149,20 @@ def compare(
     seed: int = 0,
     progress: bool = True,
 ) -> Comparison:
-    """Score estimators of one model and one prior.
+    """Score estimators of one model and one prior, beside the exact posterior.
 
-    `on_published_data=False` leaves out the total variation and the two-sample test against NUTS.
+    Args:
+        model: the experiment or the `Simulator` that they were trained on.
+        estimators: one or more.
+        prior: it may be left out, unless it is the user's own.
+        test_size: the number of fresh simulations to score on.
+        on_published_data: whether to add the total variation and the two-sample test.
+        seed: that of the simulations.
+        progress: whether to show progress bars.
+
+    >>> import jaxsterile as js
+    >>> danss = js.load("danss")
+    >>> print(js.compare(danss, [js.train(danss)]))  # doctest: +SKIP
     """
     estimators = flattened([estimators])
     provenance = comparison_provenance(model, estimators, test_size, seed)
@@ -156,7 +172,7 @@ def compare(
     assert isinstance(prior, Prior)
 
     entrants: dict[str, Posteriors] = {}
-    if templates := templates_of(model):
+    if (templates := templates_of(model)) and len(prior.ranges) <= MOST_PARAMETERS:
         name = "exact" if templates is model else "gaussian"
         entrants[name] = ExactPosterior(templates, prior, progress=progress)
     for place, estimator in enumerate(estimators, 1):
@@ -169,10 +185,15 @@ def compare(
     timed = Batch.from_prior(model, prior, rank, _TIMED_MAPS).data  # No result of theirs is kept.
     exact = nuts = None
     failures = {}
-    if on_published_data and isinstance(model, Experiment) and model.has_data:
+    if (
+        on_published_data
+        and "exact" in entrants
+        and isinstance(model, Experiment)
+        and model.has_data
+    ):
         exact = entrants["exact"].sample(reference, 20 * _VARIATION_DRAWS)
         # Beyond one table NUTS takes many minutes, and the quadrature's draws stand in for it.
-        method = "nuts" if model.is_tabulable_plane else "exact"
+        method = "nuts" if is_one_table(model) else "exact"
         try:
             nuts = posterior(model, method=method, prior=prior, seed=seed, progress=progress)
         except ConvergenceError:
@@ -184,11 +205,11 @@ def compare(
             variation = total_variation(prior, exact, entrant.sample(draw, _VARIATION_DRAWS))
         if nuts is not None:
             c2st = two_sample_accuracy(
-                nuts.draws.point, entrant.sample(draw, nuts.draws.dm2.size), provenance.chart
+                nuts.draws.point, entrant.sample(draw, nuts.draws.weight.size), provenance.space
             )
         # A few honest simulations in 10,000 look unfamiliar. They are scored like the rest.
         with warnings.catch_warnings(action="ignore", category=UnfamiliarDataWarning):
-            scores = Scores.of(entrant, rank, tests, provenance.chart)
+            scores = Scores.of(entrant, rank, tests, provenance.space)
             entrant.map(tests.data[:2])
             start = time.perf_counter()
             entrant.map(timed)
@@ -216,14 +237,23 @@ def cross_validate(
 ) -> dict[str, dict[str, float]]:
     """Train five times on four fifths of a file, and score on up to `test_size` of the other fifth.
 
-    It returns each score's `mean` and `std` over the folds. Other arguments go to `train`.
-    The method `exact` scores the exact posterior on the same folds.
+    It returns each score's `mean` and `std` over the folds.
+
+    Args:
+        model: the experiment or the `Simulator` of the file.
+        method: an estimator's, or `"exact"` to score the exact posterior on the same folds.
+        simulations: a file from `simulate`, drawn from the prior.
+        test_size: the most simulations to score in each fold.
+        **training: further arguments of `train`.
+
+    >>> js.cross_validate(danss, "npe", "danss.h5", epochs=15)["log_score"]  # doctest: +SKIP
     """
     file = simulations if isinstance(simulations, Simulations) else Simulations.load(simulations)
     prior = file.identity.checked(model, training.pop("prior", None), str(file.path))
     if file.provenance.settings["grid"]:
         raise InputError("ranks need truths from the prior, so a grid cannot be cross-validated")
-    size, folds = file.count // FOLDS, []
+    size = file.count // FOLDS
+    folds = []
     test_size = min(_checked_test_size(test_size), size)
     for fold in range(FOLDS):
         estimator: Posteriors

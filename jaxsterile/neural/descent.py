@@ -1,12 +1,10 @@
 """Gradient descent on a network's loss."""
 
-import math
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxsterile.neural.examples import EPOCH, Examples
@@ -21,15 +19,18 @@ PEAK_RATE = 3e-3
 # Without decay the weights keep the noise of early steps, which puts ripples on a flat posterior.
 _DECAY = 0.1
 
+State = tuple[nnx.State, optax.OptState]
+
 OPTIMISER = optax.chain(
     optax.clip_by_global_norm(2.0), optax.scale_by_adam(b2=0.99), optax.add_decayed_weights(_DECAY)
 )
 
 
-def _learning_rates(done: int, epochs: int, peak: float) -> Float[np.ndarray, " steps"]:
+def _learning_rates(done: int, epochs: int, peak: float) -> Float[Array, " steps"]:
     """For the steps of one of so many epochs: a short warm-up, then a cosine down to zero."""
     step = done * STEPS + np.arange(STEPS) + 0.5
-    return peak * np.minimum(step / STEPS, 1) * np.cos(math.pi / 2 * step / (epochs * STEPS)) ** 2
+    warm_up = optax.linear_schedule(0.0, 1.0, STEPS)
+    return warm_up(step) * optax.cosine_decay_schedule(peak, epochs * STEPS)(step)
 
 
 def _mean_loss(engine: Engine, key: PRNGKeyArray, examples: Examples) -> Scalar:
@@ -54,12 +55,18 @@ mean_loss = jax.jit(_mean_loss)
 
 @jit_for_throughput
 def _steps(
-    engine: Engine, moments: Any, key: PRNGKeyArray, examples: Examples, order: Array, rates: Array
-) -> tuple[Any, Any, Scalar]:
+    engine: Engine,
+    moments: optax.OptState,
+    key: PRNGKeyArray,
+    examples: Examples,
+    order: Array,
+    rates: Array,
+) -> tuple[nnx.State, optax.OptState, Scalar]:
     """Go once through an epoch's examples: the new weights and moments, and the mean loss."""
 
-    def step(state: tuple[Any, Any], inputs: tuple[Array, Array, Array]) -> tuple[Any, Scalar]:
-        (weights, moments), (key, rows, rate) = state, inputs
+    def step(state: State, inputs: tuple[Array, Array, Array]) -> tuple[State, Scalar]:
+        weights, moments = state
+        key, rows, rate = inputs
         batch = jax.tree.map(lambda field: field[rows], examples)
         loss, slopes = jax.value_and_grad(lambda w: _mean_loss(engine.with_weights(w), key, batch))(
             weights
@@ -74,16 +81,17 @@ def _steps(
 
 def one_epoch(
     engine: Engine,
-    moments: Any,
+    moments: optax.OptState,
     examples: Examples,
     seeds: list[int],
     number: int,
     epochs: int,
     peak_rate: float,
-) -> tuple[Engine, Any, float]:
+) -> tuple[Engine, optax.OptState, float]:
     """Epoch `number` of a schedule of `epochs`: the new engine and moments, and the mean loss."""
     generator = np.random.default_rng(seeds)
-    key, order = jax.random.key(generator.integers(2**31)), generator.permutation(EPOCH)
+    key = jax.random.key(generator.integers(2**31))
+    order = generator.permutation(EPOCH)
     rates = _learning_rates(number, epochs, peak_rate)
     weights, moments, loss = _steps(engine, moments, key, examples, order, rates)
     return engine.with_weights(weights), moments, float(loss)

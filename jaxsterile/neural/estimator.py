@@ -1,21 +1,29 @@
 """A trained estimator: the one interface of every method."""
 
 import hashlib
+import math
 import warnings
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 import jax
 import numpy as np
 from jaxtyping import ArrayLike, Bool, Float, PRNGKeyArray
 
-from jaxsterile.bayesian.description import Found, described
+from jaxsterile.bayesian.coordinates import coordinates_of, point_at
+from jaxsterile.bayesian.description import (
+    CHAINS,
+    Found,
+    densities_of_draws,
+    described,
+    evaluated,
+    histograms,
+)
 from jaxsterile.bayesian.exact import broadcast_against
-from jaxsterile.bayesian.priors import MOST_SAMPLES, Prior, log10_of, point_at
-from jaxsterile.bayesian.result import Posterior, checked_samples, stored_ranges
+from jaxsterile.bayesian.priors import MOST_SAMPLES, Prior, bounds_of
+from jaxsterile.bayesian.result import Posterior, checked_samples, middles_of, stored_ranges
 from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
@@ -25,15 +33,15 @@ from jaxsterile.neural.examples import summary_class
 from jaxsterile.neural.identity import Identity
 from jaxsterile.neural.simulator import Model
 from jaxsterile.neural.stored import Arrays, filled, outline_of
-from jaxsterile.oscillation import Sterile
+from jaxsterile.physics import Point
 from jaxsterile.runs.checks import checked_count, checked_key, checked_seed, own_array
-from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import Result
-from jaxsterile.runs.workers import in_threads
+from jaxsterile.runs.workers import in_chunks
 
-_DATA_SETS_A_CALL, _POINTS_A_CALL = 64, 1024
+_DATA_SETS_A_CALL = 64
+_POINTS_A_CALL = 1024
+_TILES_WITHOUT_PROGRESS = 100
 _PEAKS_A_CALL = 8
-_CHAINS = 4
 _DENSITY_CELLS = (300, 80)
 
 Rows = Float[np.ndarray, "data_sets bins"]
@@ -48,6 +56,11 @@ class Estimator(Result, kind="estimator"):
     """An estimate of the posterior for any data set of one model and one prior.
 
     `sample`, `log_prob` and `map` take one data set or a batch, as those of `ExactPosterior` do.
+    Data are in the unit and the order of the experiment's `observed`, which is the default.
+
+    >>> import jaxsterile as js
+    >>> npe = js.train(js.load("danss"), "npe")  # doctest: +SKIP
+    >>> npe.save("npe.h5")  # doctest: +SKIP
     """
 
     weights: Arrays
@@ -79,8 +92,8 @@ class Estimator(Result, kind="estimator"):
         """The summary and the network, for use under `jit`."""
         settings = self.provenance.settings
         with jax.enable_x64(False):
-            summary: Any = filled(
-                outline_of(summary_class(settings["summary"], self.provenance.chart)), self.tables
+            summary = filled(
+                outline_of(summary_class(settings["summary"], self.provenance.space)), self.tables
             )
             blank = inference.Engine.untrained(
                 self.method, summary, self.identity.n_bins, settings["width"], jax.random.key(0)
@@ -88,11 +101,26 @@ class Estimator(Result, kind="estimator"):
             return blank.with_weights(filled(blank.weights, self.weights))
 
     def check(self, model: Model, prior: Prior | str | None = None) -> Prior:
-        """Refuse a model or a prior other than the estimator's own, and return its prior."""
+        """Refuse a model or a prior other than the estimator's own, and return its prior.
+
+        Args:
+            model: an experiment or a `Simulator`.
+            prior: it may be left out, unless it is the user's own.
+
+        >>> npe.check(js.load("danss")).name  # doctest: +SKIP
+        'log_uniform'
+        """
         return self.identity.checked(model, prior, f"the {self.method} estimator")
 
     def is_familiar(self, data: ArrayLike | None = None) -> Bool[np.ndarray, "*batch"]:
-        """Whether each data set resembles the simulations that the estimator learnt from."""
+        """Whether each data set resembles the simulations that the estimator learnt from.
+
+        Args:
+            data: one data set, or a batch.
+
+        >>> bool(npe.is_familiar())  # doctest: +SKIP
+        True
+        """
         rows, batch = self._rows(data)
         return (self._misfits(rows) <= self.largest_misfit).reshape(batch)
 
@@ -103,26 +131,46 @@ class Estimator(Result, kind="estimator"):
             raise InputError(f"data must be one array of {rows.shape[1]} bins, not a batch")
         return restored(rows[0].astype(float), self.identity.units)
 
-    def log_prob(self, point: Sterile, data: ArrayLike | None = None) -> Float[np.ndarray, "..."]:
-        """The normalised log-density in log10 of the parameters. Points broadcast on data."""
+    def log_prob(self, point: Point, data: ArrayLike | None = None) -> Float[np.ndarray, "..."]:
+        """The normalised log-density, in the coordinates of the prior.
+
+        Args:
+            point: one point, or a batch that broadcasts against that of the data.
+            data: one data set, or a batch.
+
+        >>> npe.log_prob(js.Sterile([1.0, 10.0], 0.1)).shape  # doctest: +SKIP
+        (2,)
+        """
+        space = self.provenance.space
         rows, batch = self._familiar_rows(data)
-        *fields, row = broadcast_against(point, np.arange(len(rows)).reshape(batch))
+        points, row = broadcast_against(point, np.arange(len(rows)).reshape(batch))
+        if missing := [name for name in space.free_names if name not in points.names]:
+            raise InputError(f"a point of the model {space.physics!r} needs {missing[0]}")
         order = np.argsort(row, axis=None, kind="stable").reshape(len(rows), -1)
-        with np.errstate(divide="ignore"):
-            log10 = log10_of(Sterile(*map(np.ravel, fields)), self.provenance.chart)
-        low, high = np.log10(list(stored_ranges(self.identity.prior).values())).T
-        within = np.clip(log10, low, high)
+        coordinates = coordinates_of(points.reshape(-1), space)
+        within = np.clip(coordinates, *bounds_of(stored_ranges(self.identity.prior), space))
         values = np.empty(row.size)
         values[order] = _in_tiles(
             "Densities",
             lambda i, j: inference.log_probs(self.engine, rows[i], within[order[np.ix_(i, j)]]),
             *order.shape,
         )
-        return np.where((abs(log10 - within) < 1e-6).all(1), values, -np.inf).reshape(row.shape)
+        is_inside = (abs(coordinates - within) < 1e-6).all(axis=1)
+        return np.where(is_inside, values, -np.inf).reshape(row.shape)
 
-    def sample(self, key: PRNGKeyArray | int, count: int, data: ArrayLike | None = None) -> Sterile:
-        """`count` independent draws for each data set, along a last axis."""
-        key, count = checked_key(key), checked_count("count", count, 1, MOST_SAMPLES)
+    def sample(self, key: PRNGKeyArray | int, count: int, data: ArrayLike | None = None) -> Point:
+        """Independent draws for each data set, along a last axis.
+
+        Args:
+            key: a JAX random key, or a seed for one.
+            count: how many for each data set.
+            data: one data set, or a batch.
+
+        >>> npe.sample(0, 1000).dm2.shape  # doctest: +SKIP
+        (1000,)
+        """
+        key = checked_key(key)
+        count = checked_count("count", count, 1, MOST_SAMPLES)
         rows, batch = self._familiar_rows(data)
 
         def tile(i: np.ndarray, j: np.ndarray) -> jax.Array:
@@ -131,11 +179,18 @@ class Estimator(Result, kind="estimator"):
 
         return point_at(
             _in_tiles("Draws", tile, len(rows), count).reshape(*batch, count, -1),
-            self.provenance.chart,
+            self.provenance.space,
         )
 
-    def map(self, data: ArrayLike | None = None) -> Sterile:
-        """The point of highest density."""
+    def map(self, data: ArrayLike | None = None) -> Point:
+        """The point of highest density, for each data set.
+
+        Args:
+            data: one data set, or a batch.
+
+        >>> round(float(npe.map().dm2), 1)  # doctest: +SKIP
+        1.3
+        """
         rows, batch = self._familiar_rows(data)
         peaks = _in_tiles(
             "Searching for MAPs",
@@ -143,7 +198,7 @@ class Estimator(Result, kind="estimator"):
             len(rows),
             most_rows=_PEAKS_A_CALL,
         )
-        return point_at(peaks.reshape(*batch, -1), self.provenance.chart)
+        return point_at(peaks.reshape(*batch, -1), self.provenance.space)
 
     def posterior(
         self,
@@ -154,8 +209,19 @@ class Estimator(Result, kind="estimator"):
         samples: int = 4000,
         seed: int = 0,
     ) -> Posterior:
-        """The whole result for one data set, as `jaxsterile.posterior` gives it."""
+        """The whole result for one data set, as `jaxsterile.posterior` gives it.
+
+        Args:
+            model: the experiment or the `Simulator` that the estimator was trained on.
+            data: one data set.
+            prior: it may be left out, unless it is the user's own.
+            samples: the number of draws.
+            seed: theirs.
+
+        >>> print(npe.posterior(js.load("danss")))  # doctest: +SKIP
+        """
         prior = self.check(model, prior)
+        space = prior.chart
         provenance = self.posterior_provenance(model, data, samples, seed)
         samples, seed = provenance.settings["samples"], provenance.settings["seed"]
         x = self.one_data_set(data)
@@ -165,24 +231,22 @@ class Estimator(Result, kind="estimator"):
             "largest_usual_misfit": self.largest_misfit,
         }
         with warnings.catch_warnings(action="ignore", category=UnfamiliarDataWarning):
-            drawn = self.sample(jax.random.key(seed), -(-samples // _CHAINS) * _CHAINS, x)
-            draws = log10_of(drawn, prior.chart).reshape(_CHAINS, -1, len(prior.ranges))
-            found = Found(
-                draws,
-                np.ones(draws.shape[:-1]),
-                draws,
-                diagnostics,
-                peak=log10_of(self.map(x), prior.chart),
-            )
-            return described(
-                found,
-                prior,
-                x,
-                provenance,
-                experiment=model if isinstance(model, Experiment) else None,
-                log_density=lambda log10: self.log_prob(point_at(log10, prior.chart), x),
-                cells=_DENSITY_CELLS,
-            )
+            drawn = self.sample(jax.random.key(seed), math.ceil(samples / CHAINS) * CHAINS, x)
+            draws = coordinates_of(drawn, space).reshape(CHAINS, -1, len(space.free))
+            weights = np.ones(draws.shape[:-1])
+            peak = coordinates_of(self.map(x), space)
+            histogram = histograms(prior, draws, weights, _DENSITY_CELLS)[0]
+            if (middles := middles_of(histogram, space)) is None:
+                densities = densities_of_draws(prior, draws)
+            else:
+                densities = [
+                    evaluated(
+                        histogram, middles, prior, lambda at: self.log_prob(point_at(at, space), x)
+                    )
+                ]
+        found = Found(draws, weights, draws, peak, densities, diagnostics)
+        experiment = model if isinstance(model, Experiment) else None
+        return described(found, prior, x, provenance, experiment)
 
     def posterior_provenance(
         self, model: Model, data: ArrayLike | None, samples: int, seed: int
@@ -207,7 +271,7 @@ class Estimator(Result, kind="estimator"):
             "train_seconds": self.train_seconds,
             "training_loss": self.training_loss.tolist(),
             "validation_loss": self.validation_loss.tolist(),
-            "provenance": asdict(self.provenance),
+            "provenance": self.provenance.summary(),
         }
 
     def __str__(self) -> str:
@@ -247,7 +311,7 @@ class Estimator(Result, kind="estimator"):
 
 def _in_tiles(
     label: str,
-    tile: Callable[[np.ndarray, np.ndarray], Any],
+    tile: Callable[[np.ndarray, np.ndarray], ArrayLike],
     rows: int,
     columns: int = 1,
     most_rows: int = _DATA_SETS_A_CALL,
@@ -256,22 +320,20 @@ def _in_tiles(
     width = min(1 << (columns - 1).bit_length(), _POINTS_A_CALL)
     height = 1 if rows == 1 else min(most_rows, _POINTS_A_CALL // width)
 
-    def run(corner: tuple[int, int]) -> np.ndarray:
-        i = np.minimum(corner[0] + np.arange(height), rows - 1)
-        j = np.minimum(corner[1] + np.arange(width), columns - 1)
-        with jax.enable_x64(False):  # The setting is per thread.
-            return np.asarray(tile(i, j))[: rows - corner[0], : columns - corner[1]]
+    def run(corners: np.ndarray) -> np.ndarray:
+        ((top, left),) = corners
+        i = np.minimum(top + np.arange(height), rows - 1)
+        j = np.minimum(left + np.arange(width), columns - 1)
+        return np.asarray(tile(i, j))[None]
 
-    corners = list(product(range(0, rows, height), range(0, columns, width)))
-    first = run(corners[0])  # Alone, so that it compiles once.
-    table = np.empty((rows, columns, *first.shape[2:]))
-    table[:height, :width] = first
-    with progress_bar(label, len(corners) - 1, show=len(corners) > 100) as advance:
-        for (i, j), values in zip(corners[1:], in_threads(run, corners[1:]), strict=True):
-            table[i : i + height, j : j + width] = values
-            advance(1)
+    corners = np.stack(np.mgrid[:rows:height, :columns:width], axis=-1)
+    down, across, _ = corners.shape
+    shown = label if down * across > _TILES_WITHOUT_PROGRESS else None
+    tiles = in_chunks(run, corners.reshape(-1, 2), 1, x64=False, progress=shown)
+    table = tiles.reshape(down, across, height, width, -1).swapaxes(1, 2)
+    table = table.reshape(down * height, across * width, *tiles.shape[3:])[:rows, :columns]
     if failed := np.count_nonzero(np.isnan(table).reshape(rows * columns, -1).any(axis=1)):
         raise ConvergenceError(
             f"the network or its solver failed {failed} of {rows * columns} times"
         )
-    return table
+    return table.astype(float)

@@ -2,21 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxsterile.bayesian.priors import Prior, point_at
+from jaxsterile.bayesian.coordinates import point_at
+from jaxsterile.bayesian.priors import Prior
 from jaxsterile.experiments.units import rescaled
 from jaxsterile.neural.matched_filter import MatchedFilter
 from jaxsterile.neural.simulations import Batch, Simulations
 from jaxsterile.neural.simulator import PIECE, Model, Stream, templates_of, thrown
 from jaxsterile.neural.summary import Context, Plain, Summary
 from jaxsterile.neural.volume_filter import VolumeFilter
-from jaxsterile.oscillation import Chart, Volume
+from jaxsterile.physics import Space
 from jaxsterile.runs.compiling import jit_for_throughput
 from jaxsterile.runs.workers import in_chunks, in_threads
 
@@ -25,7 +26,8 @@ VALIDATION = 4096
 SUMMARIES = ("matched_filter", "plain")
 
 _ATOMS = 10
-_USES, _IN_TURN = 4, 4
+_USES = 4
+_IN_TURN = 4
 _FOR_THE_SUMMARY = 65536
 
 
@@ -40,22 +42,24 @@ class Examples(NamedTuple):
     misfit: Float[Array, " count"]
 
 
-def summary_class(name: str, chart: Chart) -> Any:
+def summary_class(name: str, space: Space) -> type[Summary]:
     """The kind of summary that a name stands for."""
     if name == "plain":
         return Plain
-    return VolumeFilter if chart == Volume() else MatchedFilter
+    return VolumeFilter if len(space.free) == 3 else MatchedFilter
 
 
 def make_summary(name: str, model: Model, prior: Prior, seed: int) -> Summary:
     """The summary of that name, tuned on simulations of its own."""
-    key, bounds = Stream.SUMMARY.key(seed), prior.log10_bounds
+    key = Stream.SUMMARY.key(seed)
+    bounds = prior.bounds
     if name == "plain" or (templates := templates_of(model)) is None:
         data = Batch.from_prior(model, prior, key, _FOR_THE_SUMMARY).data
         return Plain.of(bounds, rescaled(data, model.units))
     null = np.tile([bounds[0, 0], *[-np.inf] * (len(prior.ranges) - 1)], (_FOR_THE_SUMMARY, 1))
     noise = rescaled(thrown(model, key, null), model.units)
-    return summary_class(name, prior.chart).of(bounds, templates.rescaled, noise)
+    kind = VolumeFilter if len(prior.ranges) == 3 else MatchedFilter
+    return kind.of(bounds, templates.rescaled, noise)
 
 
 @dataclass(frozen=True)
@@ -79,7 +83,8 @@ class Supply:
         """The examples of these epochs. Where they are dear, a few sets take turns for a while."""
         uses = _USES if isinstance(self.summary, VolumeFilter) else 1
         turns = [n // (uses * _IN_TURN) * _IN_TURN + n % _IN_TURN for n in numbers]
-        fresh, kept = in_threads(self._set, dict.fromkeys(turns)), dict[int, Examples]()
+        fresh = in_threads(self._set, dict.fromkeys(turns))
+        kept: dict[int, Examples] = {}
         for place, turn in enumerate(turns):
             examples = kept.pop(turn) if turn in kept else next(fresh)
             if turn in turns[place + 1 : place + 1 + _IN_TURN]:
@@ -97,27 +102,29 @@ class Supply:
         """Simulations at the proposed points, topped up from the prior, each with its rivals."""
         own, others = jax.random.split(Stream.TRAINING.key(self.seed, number))
         rest = Batch.from_prior(self.model, self.prior, others, EPOCH - len(proposed))
-        log10 = np.concatenate([proposed, rest.log10])
+        coordinates = np.concatenate([proposed, rest.coordinates])
         data = np.concatenate([thrown(self.model, own, proposed), rest.data])
         rivals = np.random.default_rng([self.seed, number]).integers(
             EPOCH, size=(EPOCH, _ATOMS - 1)
         )
-        atoms = log10[np.c_[np.arange(EPOCH), rivals]]
+        atoms = coordinates[np.c_[np.arange(EPOCH), rivals]]
         examples = self._prepared(Batch(atoms, data))
-        return examples._replace(is_from_prior=(jnp.arange(EPOCH) >= len(proposed)) * 1.0)
+        return examples._replace(
+            is_from_prior=jnp.where(jnp.arange(EPOCH) < len(proposed), 0.0, 1.0)
+        )
 
     def _from_file(self, file: Simulations, start: int, count: int) -> Examples:
-        log10, data = file.read(start, count)
+        coordinates, data = file.read(start, count)
         if grid := file.provenance.settings["grid"]:
             # A network would learn that only the nodes occur. Each truth is spread over its cell.
-            low, high = self.prior.log10_bounds
-            node = np.rint((log10 - low) / (high - low) * (grid - 1))
-            within = np.random.default_rng([self.seed, start]).uniform(size=log10.shape)
-            log10 = low + (high - low) * (node + within) / grid
-        return self._prepared(Batch(log10, data))
+            low, high = self.prior.bounds
+            node = np.rint((coordinates - low) / (high - low) * (grid - 1))
+            within = np.random.default_rng([self.seed, start]).uniform(size=coordinates.shape)
+            coordinates = low + (high - low) * (node + within) / grid
+        return self._prepared(Batch(coordinates, data))
 
     def _prepared(self, batch: Batch) -> Examples:
-        atoms = batch.log10.reshape(len(batch.data), -1, len(self.prior.ranges))
+        atoms = batch.coordinates.reshape(len(batch.data), -1, len(self.prior.ranges))
         with jax.enable_x64(False):  # The setting is per thread.
             log_prior = np.asarray(self.prior.log_prob(point_at(atoms, self.prior.chart)))
             arrays = (atoms, log_prior, rescaled(batch.data, self.model.units))
@@ -125,12 +132,12 @@ class Supply:
 
 
 @jit_for_throughput
-def _summarised(summary: Summary, log10: Array, log_prior: Array, data: Array) -> Examples:
-    def one(log10: Array, log_prior: Array, x: Array) -> Examples:
+def _summarised(summary: Summary, coordinates: Array, log_prior: Array, data: Array) -> Examples:
+    def one(coordinates: Array, log_prior: Array, x: Array) -> Examples:
         reading = summary.read(x)
-        unit, log_jacobian = jax.vmap(lambda at: summary.to_unit(reading.frame, at))(log10)
+        unit, log_jacobian = jax.vmap(lambda at: summary.to_unit(reading.frame, at))(coordinates)
         return Examples(
             reading.context, unit, log_prior - log_jacobian, jnp.ones(()), reading.misfit
         )
 
-    return jax.vmap(one)(log10, log_prior, data)
+    return jax.vmap(one)(coordinates, log_prior, data)

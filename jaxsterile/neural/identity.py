@@ -1,6 +1,6 @@
 """What simulations and estimators remember of their model and prior, to refuse any other."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Self
 
 import jax
@@ -8,15 +8,16 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsterile.bayesian.priors import NAMED_PRIORS, Prior, checked_prior
-from jaxsterile.bayesian.result import prior_settings, stored_ranges
+from jaxsterile.bayesian.result import lattice_nodes, prior_settings, stored_ranges
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.units import Units
-from jaxsterile.neural.simulator import Model, Simulator, checked_model, model_chart, thrown
+from jaxsterile.neural.simulator import Model, Simulator, checked_model, model_space, thrown
+from jaxsterile.physics.points import MIXINGS
 
 _PRIOR_NODES = 48
-_PROBES = np.column_stack(
-    [np.linspace(-2, 2, 16), np.linspace(-2, -0.2, 16), np.linspace(-0.2, -2, 16)]
-)
+_PROBES = 16
+_PROBED_LOG10_DM2 = (-2, 2)
+_PROBED_LOG10_MIXINGS = ((-2, -0.2), (-0.2, -2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,16 +29,22 @@ class Identity:
     simulated: Float[np.ndarray, "probes bins"]
     """It has no rows for an experiment, whose fingerprint is enough."""
     prior: dict[str, Any]
-    log_prior: Float[np.ndarray, "dm2 *mixings"]
-    units: Units = field(default_factory=lambda: np.ones(1))
+    log_prior: Float[np.ndarray, "..."]
+    units: Units
     """What the network takes each bin to be a multiple of."""
 
     @classmethod
     def of(cls, model: Model, prior: Prior) -> Self:
         """The identity of a model with a prior."""
         names = [source.name for source in checked_model(model).sources]
-        settings, table = prior_settings(prior), _table(prior)
-        return cls(names, model.fingerprint, _probe(model), settings, table, model.units)
+        return cls(
+            names,
+            model.fingerprint,
+            _probe(model),
+            prior_settings(prior),
+            _table(prior),
+            model.units,
+        )
 
     @property
     def n_bins(self) -> int:
@@ -55,13 +62,17 @@ class Identity:
         if model.fingerprint != self.fingerprint or not _agree(_probe(model), self.simulated):
             raise InputError(
                 f"{owner} is for another version of {', '.join(names)}: the data, the gallium "
-                "model or the simulator differ"
+                "model, the physics, the ranges or the simulator differ"
             )
-        name, ranges = self.prior["name"], stored_ranges(self.prior)
+        name = self.prior["name"]
+        ranges = stored_ranges(self.prior)
+        space = model_space(model)
         if prior is None and name not in NAMED_PRIORS:
             raise InputError(f"{owner} has the user's prior {name!r}: pass it as prior=")
-        prior = checked_prior(prior or NAMED_PRIORS[name](**ranges), model_chart(model))
-        is_same = np.allclose(list(prior.ranges.values()), list(ranges.values()), rtol=1e-9, atol=0)
+        prior = checked_prior(prior or NAMED_PRIORS[name](chart=space, **ranges), space)
+        is_same = list(prior.ranges) == list(ranges) and np.allclose(
+            list(prior.ranges.values()), list(ranges.values()), rtol=1e-9, atol=0
+        )
         if not is_same or not np.allclose(_table(prior), self.log_prior, rtol=0, atol=1e-4):
             other = "another of that name" if prior.name == name else repr(prior.name)
             raise InputError(f"{owner} is for the prior {name!r}, not {other}")
@@ -69,8 +80,18 @@ class Identity:
 
 
 def _probe(model: Model) -> Float[np.ndarray, "probes bins"]:
-    rows, columns = len(_PROBES) * isinstance(model, Simulator), len(model.space.parameters)
-    return thrown(model, jax.random.key(0), _PROBES[:rows, :columns])
+    if not isinstance(model, Simulator):
+        return np.zeros((0, model.n_bins), np.float32)
+    space = model.space
+    mixings = [name for name in space.free_names if name in MIXINGS]
+    ends = {"dm2": _PROBED_LOG10_DM2, **dict(zip(mixings, _PROBED_LOG10_MIXINGS, strict=False))}
+    if space.in_words:
+        bounds = checked_prior("log_uniform", space).bounds.T
+        ends = dict(zip(space.free_names, bounds, strict=True))
+        if len(mixings) == 2:  # Against each other, so that they stay within unitarity.
+            ends[mixings[1]] = ends[mixings[1]][::-1]
+    at = np.column_stack([np.linspace(*ends[name], _PROBES) for name in space.free_names])
+    return thrown(model, jax.random.key(0), at)
 
 
 def _agree(new: np.ndarray, stored: np.ndarray) -> bool:
@@ -78,5 +99,5 @@ def _agree(new: np.ndarray, stored: np.ndarray) -> bool:
     return new.shape == stored.shape and bool(np.all(abs(new - stored) <= room))
 
 
-def _table(prior: Prior) -> Float[np.ndarray, "dm2 *mixings"]:
-    return prior.tabulated(prior.lattice(_PRIOR_NODES))
+def _table(prior: Prior) -> Float[np.ndarray, "..."]:
+    return prior.tabulated(prior.lattice(lattice_nodes(prior.chart, _PRIOR_NODES)))

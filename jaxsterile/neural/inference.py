@@ -1,7 +1,7 @@
-"""A summary and a network together: the posterior of one data set, in log10 of the parameters."""
+"""A summary and a network together: the posterior of one data set, in the prior's coordinates."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -10,13 +10,16 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxsterile.neural.methods import network_class
-from jaxsterile.neural.summary import Place, Scalar, Summary
+from jaxsterile.neural.summary import Frame, Place, Scalar, Summary
 
 if TYPE_CHECKING:
+    from flax import nnx
+
     from jaxsterile.neural.network import Condition, Network
 
-_SEARCHES = {2: (48, 8), 3: (40, 5, 5)}
-_ZOOMS, _ZOOM_NODES = 3, 5
+_SEARCHES = {1: (192,), 2: (48, 8), 3: (40, 5, 5), 4: (32, 5, 5, 5)}
+_SEARCH_BEYOND = 24, 3  # For more parameters: along the first, and along each other.
+_ZOOMS = 3
 
 Data = Float[Array, " bins"]
 
@@ -26,17 +29,19 @@ class Conditioned(NamedTuple):
 
     summary: Summary
     network: "Network"
-    frame: Any
+    frame: Frame
     condition: "Condition"
 
-    def unnormalised(self, log10: Place) -> Scalar:
+    def unnormalised(self, coordinates: Place) -> Scalar:
         """The log-density, up to a constant."""
-        unit, log_jacobian = self.summary.to_unit(self.frame, log10)
+        unit, log_jacobian = self.summary.to_unit(self.frame, coordinates)
         return self.network.log_density(self.condition, unit) + log_jacobian
 
-    def log_prob(self, log10: Float[Array, "points parameters"]) -> Float[Array, " points"]:
+    def log_prob(self, coordinates: Float[Array, "points parameters"]) -> Float[Array, " points"]:
         """The normalised log-density."""
-        return jax.vmap(self.unnormalised)(log10) - self.network.log_normaliser(self.condition)
+        return jax.vmap(self.unnormalised)(coordinates) - self.network.log_normaliser(
+            self.condition
+        )
 
     def sample(self, key: PRNGKeyArray, count: int) -> Float[Array, "count parameters"]:
         """Independent draws."""
@@ -44,7 +49,10 @@ class Conditioned(NamedTuple):
 
     def peak(self) -> Place:
         """The point of highest density: the best of a lattice on the unit cube, then zooms."""
-        search = _SEARCHES[self.network.parameters]
+        count = self.network.parameters
+        first, other = _SEARCH_BEYOND
+        search = _SEARCHES.get(count, (first, *[other] * (count - 1)))
+        zoom_nodes = 5 if count in _SEARCHES else 3
 
         def log_density(*axes: Scalar) -> Scalar:
             log_jacobian = self.summary.from_unit(self.frame, unit := jnp.array(axes))[1]
@@ -59,23 +67,23 @@ class Conditioned(NamedTuple):
 
         def zoom(step: Array, centre: Place) -> Place:
             reach = 2 / np.array(search, np.float32) / 3.0 ** (step + 1)
-            offsets = jnp.linspace(-1, 1, _ZOOM_NODES)[:, None] * reach
+            offsets = jnp.linspace(-1, 1, zoom_nodes)[:, None] * reach
             return best(*jnp.clip(centre + offsets, 1e-3, 1 - 1e-3).T)
 
         start = best(*((jnp.arange(steps) + 0.5) / steps for steps in search))
         return self._from_unit(jax.lax.fori_loop(0, _ZOOMS, zoom, start))
 
     def _from_unit(self, unit: Place) -> Place:
-        log10 = self.summary.from_unit(self.frame, unit)[0]
-        return jnp.clip(log10, *self.summary.log10_bounds)
+        coordinates = self.summary.from_unit(self.frame, unit)[0]
+        return jnp.clip(coordinates, *self.summary.log10_bounds)
 
 
 class Engine(eqx.Module):
     """A pytree of everything that inference needs. Use it with x64 off."""
 
     summary: Summary
-    weights: Any
-    graph: Any = eqx.field(static=True)
+    weights: "nnx.State"
+    graph: "nnx.GraphDef[Network]" = eqx.field(static=True)
 
     @classmethod
     def untrained(
@@ -101,20 +109,21 @@ class Engine(eqx.Module):
 
         return nnx.merge(self.graph, self.weights)
 
-    def with_weights(self, weights: Any) -> Self:
+    def with_weights(self, weights: "nnx.State") -> Self:
         """The same network with other weights."""
         return type(self)(self.summary, weights, self.graph)
 
     def given(self, data: Data) -> Conditioned:
         """The posterior of one data set."""
-        reading, network = self.summary.read(data), self.network
+        reading = self.summary.read(data)
+        network = self.network
         return Conditioned(self.summary, network, reading.frame, network.condition(reading.context))
 
 
 @jax.jit
-def log_probs(engine: Engine, data: Array, log10: Array) -> Float[Array, "data_sets points"]:
+def log_probs(engine: Engine, data: Array, coordinates: Array) -> Float[Array, "data_sets points"]:
     """The log-density of each data set at its own points."""
-    return jax.vmap(lambda x, at: engine.given(x).log_prob(at))(data, log10)
+    return jax.vmap(lambda x, at: engine.given(x).log_prob(at))(data, coordinates)
 
 
 @partial(jax.jit, static_argnums=3)

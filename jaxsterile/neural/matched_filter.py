@@ -6,7 +6,7 @@ so nothing here knows the likelihood.
 """
 
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsterile.experiments import Experiment
-from jaxsterile.kernel.axis import Axis, along_both
-from jaxsterile.kernel.candidates import node_density, screen_nodes
-from jaxsterile.kernel.features import leading_basis
+from jaxsterile.kernel.search.nodes import node_density, scan_nodes
 from jaxsterile.neural.summary import (
     KNOT_POSITIONS,
     Context,
@@ -27,7 +25,10 @@ from jaxsterile.neural.summary import (
     whitening,
 )
 from jaxsterile.neural.warps import Warp
-from jaxsterile.oscillation import NULL, Sterile
+from jaxsterile.numerics.axis import Axis, along_both
+from jaxsterile.numerics.linalg import leading_basis
+from jaxsterile.physics import NULL
+from jaxsterile.physics.points import amplitude_of, mixing_of
 from jaxsterile.runs.precision import matmul
 from jaxsterile.runs.workers import in_chunks
 
@@ -35,7 +36,8 @@ _SPLINE_ERROR = 0.05  # In standard deviations.
 LOST_SHARE = 0.05  # Of a template's length, from cutting the rank.
 _TYPICAL_SIGMAS = 5.0  # Each filter has the shape of a signal this strong.
 _AMPLITUDES = np.linspace(0, 1, 17)
-_PEAK_STEPS, _AMPLITUDE_STEPS = 5, 2
+_PEAK_STEPS = 5
+_AMPLITUDE_STEPS = 2
 _FARTHEST_NODES = 6
 _COMPONENTS = 8
 DEEPEST = 24.0
@@ -94,15 +96,15 @@ class MatchedFilter(Summary):
             grid = np.stack(np.meshgrid(10**x, amplitude, indexing="ij"), -1)
             with jax.enable_x64(True):
                 asimov = in_chunks(
-                    lambda at: templates.expected(templates.space.point(at[:, 0], 0, [at[:, 1]])),
+                    lambda at: templates.expected(
+                        templates.space.point([at[:, 0], mixing_of(at[:, 1])])
+                    ),
                     grid.reshape(-1, 2),
                 )
             return ((asimov - null) @ whiten).reshape(len(x), len(amplitude), -1)
 
-        x_probes, amplitude_probes = (
-            np.linspace(bounds[0, 0], bounds[1, 0], 4097),
-            np.linspace(0, 1, 129),
-        )
+        x_probes = np.linspace(bounds[0, 0], bounds[1, 0], 4097)
+        amplitude_probes = np.linspace(0, 1, 129)
         along_x = signals(x_probes, np.array([0.3, 1.0]))
         along_amplitude = signals(x_probes[::256], amplitude_probes).swapaxes(0, 1)
         x_axis = Axis.following(x_probes, along_x, _SPLINE_ERROR)
@@ -112,9 +114,10 @@ class MatchedFilter(Summary):
         basis = leading_basis(rows / np.hypot(np.linalg.norm(rows, axis=1), 1)[:, None], LOST_SHARE)
         if not basis.size:
             basis = np.eye(len(null), 1)
-        table, rest = table @ basis, np.linalg.svd(basis)[0][:, basis.shape[1] :]
+        table = table @ basis
+        rest = np.linalg.svd(basis)[0][:, basis.shape[1] :]
 
-        nodes = screen_nodes([node_density(along_x)], bounds[:, 0].tolist())
+        nodes = scan_nodes([node_density(along_x)], bounds[:, 0].tolist())
         curves = along_both(x_axis.spline()(nodes), amplitude_axis.spline()(_AMPLITUDES), table)
         strength = np.linalg.norm(curves[:, 1:], axis=-1)
         typical = abs(strength - _TYPICAL_SIGMAS).argmin(axis=1)
@@ -157,7 +160,7 @@ class MatchedFilter(Summary):
             -frame.warp.log_slope(at) / 2,
             jnp.maximum(-(((at - x) / spread) ** 2), -DEEPEST) / 8,
         ]
-        allowed = Sterile(1.0, 10 ** jnp.asarray(self.log10_bounds)[:, 1]).sin2_2theta_ee
+        allowed = amplitude_of(10 ** jnp.asarray(self.log10_bounds)[:, 1])
         nearest = self._template(x, jnp.clip(amplitude, *jnp.asarray(allowed)))[0]
         misfit = jnp.sum((whitened - nearest) ** 2) + jnp.sum(unmatched**2)
         # What the cut rank leaves over.
@@ -174,9 +177,10 @@ class MatchedFilter(Summary):
         context = Context(jnp.r_[jnp.array(features), components], jnp.stack(knots, axis=1))
         return Reading(context, misfit, frame)
 
-    def to_unit(self, frame: Frame, log10: Place) -> tuple[Place, Scalar]:
+    def to_unit(self, frame: Frame, coordinates: Place) -> tuple[Place, Scalar]:
         """Warp dm2, then the mixing given dm2."""
-        (x, y), mixing = log10, self._mixing_warp(frame, log10[0])
+        x, y = coordinates
+        mixing = self._mixing_warp(frame, x)
         unit = jnp.array([frame.warp.forward(x), mixing.forward(y)])
         return unit, frame.warp.log_slope(x) + mixing.log_slope(y)
 
@@ -236,7 +240,7 @@ class MatchedFilter(Summary):
         sigmas = jnp.exp(jnp.arcsinh(amplitude / error / 2))  # Always positive.
         top = jnp.minimum(sigmas * error, 1)
         lower = top / (1 + jax.lax.rsqrt(1 + sigmas**2))
-        centre, below = jnp.log10(Sterile.from_amplitude(1.0, jnp.array([top, lower])).ue4)
+        centre, below = jnp.log10(mixing_of(jnp.array([top, lower])))
         width = (centre - below) * (1.5 + 5 / (1 + sigmas**2))
         return Warp.around(centre, width, self.log10_bounds[:, 1])
 
@@ -253,7 +257,18 @@ def dm2_features(x: Scalar, spread: Scalar, width: Scalar, strength: Scalar) -> 
     ]
 
 
-def between_nodes(summary: Any, x: Array, tables: Float[Array, "tables nodes"]) -> Array:
+class Bank(Protocol):
+    """A summary with filters at nodes along dm2."""
+
+    @property
+    def log10_bounds(self) -> Float[np.ndarray, "2 parameters"]: ...
+    @property
+    def nodes(self) -> Float[np.ndarray, " nodes"]: ...
+    @property
+    def node_at_step(self) -> Float[np.ndarray, " steps"]: ...
+
+
+def between_nodes(summary: Bank, x: Array, tables: Float[Array, "tables nodes"]) -> Array:
     """Parabolic interpolation of values at a summary's `nodes`."""
     low, high = summary.log10_bounds[:, 0]
     node_at_step = jnp.asarray(summary.node_at_step)
@@ -267,7 +282,7 @@ def between_nodes(summary: Any, x: Array, tables: Float[Array, "tables nodes"]) 
     return jnp.asarray(sum(w * tables[:, node + k] for k, w in weights.items()))
 
 
-def _depth(sigmas: Array, reach: Any) -> Array:
+def _depth(sigmas: Array, reach: Array | np.ndarray) -> Array:
     """How much of the squared residual a filter removes, with an amplitude from 0 to 1."""
     matched = jnp.clip(sigmas, 0, reach)
     return matched * (2 * sigmas - matched)

@@ -1,8 +1,9 @@
 """What every estimator's network has: an encoder of the summary, and a density on the cube."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from flax import nnx
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxsterile.neural.summary import KNOT_POSITIONS, KNOTS, Context, Place, Scalar
+from jaxsterile.physics.model import MOST_PARAMETERS
 from jaxsterile.runs.precision import matmul
 
 _KNOT_WIDTH = 16
@@ -49,7 +51,7 @@ def nearness(u: Scalar) -> Float[Array, " knots"]:
 def linear(inputs: int, outputs: int, rngs: nnx.Rngs, *, gain: float = 1.0) -> nnx.Linear:
     """A layer at full precision."""
 
-    def weights(key: PRNGKeyArray, shape: Any, dtype: Any = None) -> Any:
+    def weights(key: PRNGKeyArray, shape: Sequence[int], dtype: object = None) -> Array:
         # In NumPy, since JAX would compile its generator anew for every shape.
         generator = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         return jax.device_put(generator.normal(0, gain / inputs**0.5, shape).astype(np.float32))
@@ -75,10 +77,11 @@ class Head(nnx.Module):
 
 
 class Network(nnx.Module):
-    """A conditional density on the unit cube, with u along dm2. Methods act on one example."""
+    """A conditional density on the unit cube, whose first axis is u. Methods act on one example."""
 
     epochs: ClassVar[int]
     """The default length of training."""
+    most_parameters: ClassVar[int] = MOST_PARAMETERS
 
     def __init__(self, sizes: Sizes, rngs: nnx.Rngs) -> None:
         self.parameters = sizes.parameters

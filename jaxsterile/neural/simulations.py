@@ -4,7 +4,7 @@ import math
 import shutil
 import zlib
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
@@ -12,14 +12,15 @@ from typing import Any, BinaryIO, NamedTuple, Self
 import h5py
 import jax
 import numpy as np
-from jaxtyping import Float, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray
 
-from jaxsterile.bayesian.priors import Prior, checked_prior, log10_of
+from jaxsterile.bayesian.coordinates import coordinates_of, point_at
+from jaxsterile.bayesian.priors import Prior, checked_prior
 from jaxsterile.bayesian.result import prior_settings
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.neural.identity import Identity
-from jaxsterile.neural.simulator import Model, Stream, data_type, model_chart, thrown
+from jaxsterile.neural.simulator import Model, Stream, data_type, model_space, thrown
 from jaxsterile.runs.checks import checked_count, checked_seed
 from jaxsterile.runs.files import bytes_of, hdf5_opened, hdf5_written_whole, held_alone
 from jaxsterile.runs.paths import checked_destination
@@ -36,26 +37,39 @@ _PROGRESS = ("rows_written", "chunk_crc32")
 
 
 class Batch(NamedTuple):
-    """The log10 of the true parameters, and a data set at each."""
+    """The coordinates of the true points, and a data set at each."""
 
-    log10: Float[np.ndarray, "count parameters"]
+    coordinates: Float[np.ndarray, "count parameters"]
+    """log10 of each free parameter, or the parameter itself if its range is linear."""
     data: Float[np.ndarray, "count bins"]
+
+    @property
+    def log10(self) -> Float[np.ndarray, "count parameters"]:
+        """`coordinates`, by their name under 3+1."""
+        return self.coordinates
 
     @classmethod
     def from_prior(cls, model: Model, prior: Prior, key: PRNGKeyArray, count: int) -> Self:
         """Fresh simulations."""
         choose, throw = jax.random.split(key)
-        log10 = log10_of(prior.sample(choose, count), prior.chart)
-        return cls(log10, thrown(model, throw, log10))
+        coordinates = coordinates_of(prior.sample(choose, count), prior.chart)
+        return cls(coordinates, thrown(model, throw, coordinates))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Simulations(Result, kind="simulations"):
-    """A file with the datasets `dm2`, `ue4` or `umu4` or both, and `data`. They stay on disk."""
+    """A file with a dataset for each free parameter, and `data`. They stay on disk.
+
+    >>> import jaxsterile as js
+    >>> js.simulate(js.load("best"), "best.h5", 1000).count  # doctest: +SKIP
+    1000
+    """
 
     count: int
     identity: Identity
     provenance: Provenance
+    rows_written: Int[np.ndarray, " 1"]
+    """`count`, once the file is finished."""
     path: Path = field(default=Path(), metadata=NOT_STORED)
     first: int = field(default=0, metadata=NOT_STORED)
     """Where in the file these `count` rows start. They wrap around its end."""
@@ -87,25 +101,34 @@ class Simulations(Result, kind="simulations"):
         return replace(self, first=self.first + start, count=count)
 
     def read(self, start: int, count: int) -> Batch:
-        """`count` rows from `start`, beginning again when they run out."""
+        """Some rows: the coordinates of their points, and their data.
+
+        Args:
+            start: the first row.
+            count: how many. They begin again when they run out.
+
+        >>> coordinates, data = simulations.read(0, 100)  # doctest: +SKIP
+        """
         start = checked_count("start", start, -_MOST_ROWS_READ, _MOST_ROWS_READ)
         count = checked_count("count", count, 1, _MOST_SIMULATIONS)
+        space = self.provenance.space
         with hdf5_opened(self.path) as file:
             self._whole(file)
-            rows = (self.first + np.arange(start, start + count) % self.count) % len(file["dm2"])
+            rows = (self.first + np.arange(start, start + count) % self.count) % len(file["data"])
             runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
             *parameters, data = (
                 np.concatenate([file[name][run[0] : run[-1] + 1] for run in runs])
-                for name in ("dm2", *self.provenance.chart.mixing_names, "data")
+                for name in (*space.free_names, "data")
             )
-        return Batch(np.log10(parameters).T, data)
+        pairs = zip(space.free, parameters, strict=True)
+        return Batch(np.transpose([np.log10(v) if each.is_log else v for each, v in pairs]), data)
 
     def _whole(self, file: h5py.File) -> Self:
         """The file's own record, if the file still holds these simulations and is finished."""
         stored = self.from_file(file)
         if _run(stored.provenance) != _run(self.provenance):
             raise InputError(f"{self.path} has been replaced by other simulations")
-        if file.get("rows_written", [stored.count])[0] != stored.count:
+        if stored.rows_written[0] != stored.count:
             raise InputError(f"{self.path} is unfinished: run the same simulation again")
         return stored
 
@@ -115,11 +138,12 @@ class Simulations(Result, kind="simulations"):
             "experiments": self.provenance.names,
             "simulations": self.count,
             "bins": self.identity.n_bins,
-            "provenance": asdict(self.provenance),
+            "provenance": self.provenance.summary(),
         }
 
     def __str__(self) -> str:
-        grid, prior = self.provenance.settings["grid"], self.identity.prior["name"]
+        grid = self.provenance.settings["grid"]
+        prior = self.identity.prior["name"]
         shape = " x ".join([str(grid)] * len(self.provenance.parameters))
         where = f"on a {shape} grid" if grid else f"from the {prior} prior"
         return (
@@ -132,11 +156,18 @@ def simulation_provenance(
 ) -> Provenance:
     """What `simulate` would record, checked."""
     count = checked_count("count", count, 1, _MOST_SIMULATIONS)
-    prior = checked_prior(prior, model_chart(model))
+    prior = checked_prior(prior, model_space(model))
+    taken = {*_PROGRESS, *(each.name for each in fields(Simulations))}
+    if clashing := sorted(taken & set(prior.chart.free_names)):
+        raise InputError(f"{clashing[0]!r} has another meaning in files: rename the parameter")
     if grid is not None:
         grid = checked_count("grid", grid, 2, round(_MOST_NODES ** (1 / len(prior.ranges))))
-        if prior != checked_prior(Prior.log_uniform(**prior.ranges), prior.chart):
+        if prior != checked_prior(
+            Prior.log_uniform(chart=prior.chart, **prior.ranges), prior.chart
+        ):
             raise InputError(f"a grid is logarithmic, so it cannot follow the prior {prior.name!r}")
+        if prior.meets_unitarity:
+            raise InputError("a grid cannot follow ranges that cross ue4^2 + umu4^2 = 1")
         if count % (nodes := grid ** len(prior.ranges)):
             raise InputError(f"a grid of {nodes:,} points needs a multiple of that, not {count:,}")
     return Provenance.of(
@@ -155,31 +186,45 @@ def simulate(
     overwrite: bool = False,
     progress: bool = True,
 ) -> Simulations:
-    """Write `count` simulations from the prior, or shared among `grid` points each way.
+    """Write points and pseudoexperiments to an HDF5 file, for training.
 
     Until it is whole, the file is `path` with `.partial` added. The same call resumes from that.
-    Another run's file, or a damaged one, is replaced only with `overwrite`.
+
+    Args:
+        model: an experiment or a `Simulator`, with its model and ranges.
+        path: the file, such as `"simulations.h5"`.
+        count: how many simulations.
+        prior: a `Prior`, or the name of one.
+        grid: if given, the simulations are shared among so many points along each parameter.
+        seed: that of all random numbers.
+        overwrite: whether to replace another run's file, or a damaged one.
+        progress: whether to show a progress bar.
+
+    >>> import jaxsterile as js
+    >>> js.simulate(js.load("best").within(dm2=(1, 10)), "best.h5", 1000)  # doctest: +SKIP
     """
     provenance = simulation_provenance(model, count=count, prior=prior, grid=grid, seed=seed)
     count, grid, seed = (provenance.settings[name] for name in ("count", "grid", "seed"))
-    prior = checked_prior(prior, provenance.chart)
+    prior = checked_prior(prior, provenance.space)
     path = checked_destination("path", path, "HDF5")
-    record = Simulations(count, Identity.of(model, prior), provenance, path.resolve())
+    finished = np.array([count], "<i8")
+    record = Simulations(count, Identity.of(model, prior), provenance, finished, path.resolve())
 
     # The nodes take turns in a shuffled order, so that any run of rows covers the range.
     shape = (grid or 0,) * len(prior.ranges)
     turns = np.random.default_rng(0).permutation(math.prod(shape))
 
     def chunk(start: int) -> Batch:
-        key, size = Stream.FILE.key(seed, start // _CHUNK), min(_CHUNK, count - start)
+        key = Stream.FILE.key(seed, start // _CHUNK)
+        size = min(_CHUNK, count - start)
         if grid is None:
             return Batch.from_prior(model, prior, key, size)
         node = np.column_stack(
             np.unravel_index(turns[np.arange(start, start + size) % len(turns)], shape)
         )
-        low, high = prior.log10_bounds
-        log10 = low + (high - low) * node / (grid - 1)
-        return Batch(log10, thrown(model, key, log10))
+        low, high = prior.bounds
+        coordinates = low + (high - low) * node / (grid - 1)
+        return Batch(coordinates, thrown(model, key, coordinates))
 
     partial = path.with_name(f"{path.name}.partial")
     with held_alone(partial):
@@ -228,14 +273,12 @@ def _is_same_run(earlier: Simulations, record: Simulations, model: Model, prior:
         earlier.identity.checked(model, prior, str(earlier.path))
     except InputError:
         return False
-    with hdf5_opened(earlier.path) as file:
-        has_checksums = "chunk_crc32" in file
-    return has_checksums and _run(earlier.provenance) == _run(record.provenance)
+    return _run(earlier.provenance) == _run(record.provenance)
 
 
 def _columns(record: Simulations) -> dict[str, np.dtype]:
     """The datasets, with the type of one row of each."""
-    parameters = dict.fromkeys(["dm2", *record.provenance.chart.mixing_names], np.dtype("<f8"))
+    parameters = dict.fromkeys(record.provenance.space.free_names, np.dtype("<f8"))
     identity = record.identity
     return parameters | {"data": np.dtype((data_type(identity.units), (identity.n_bins,)))}
 
@@ -246,8 +289,7 @@ def _lay_out(record: Simulations, path: Path) -> None:
     if needed > (free := shutil.disk_usage(path.parent).free):
         raise InputError(f"{path} would take {needed / 1e9:.2g} GB; {free / 1e9:.2g} are free")
     with hdf5_written_whole(path, unfilled=[*_columns(record), *_PROGRESS]) as file:
-        record.to_file(file)
-        file["rows_written"] = np.zeros(1, "<i8")
+        replace(record, rows_written=np.zeros(1, "<i8")).to_file(file)
         file["chunk_crc32"] = np.zeros(math.ceil(record.count / _CHUNK), "<u4")
         for name, row in _columns(record).items():
             # Writing a row makes HDF5 set aside the whole dataset.
@@ -257,6 +299,7 @@ def _lay_out(record: Simulations, path: Path) -> None:
 def _fill(record: Simulations, path: Path, chunk: Callable[[int], Batch], progress: bool) -> None:
     """Write each chunk that does not match its checksum: it is missing, torn or damaged."""
     columns = _columns(record)
+    space = record.provenance.space
     with hdf5_opened(path) as file:
         offsets = {name: bytes_of(file[name]).start for name in (*columns, *_PROGRESS)}
         starts = [
@@ -275,7 +318,8 @@ def _fill(record: Simulations, path: Path, chunk: Callable[[int], Batch], progre
     ):
         advance(done)
         for start, batch in zip(starts, in_threads(chunk, starts), strict=True):
-            values = [*10**batch.log10.T, batch.data]
+            point = point_at(batch.coordinates, space)
+            values = [*(point[name] for name in space.free_names), batch.data]
             arrays = []
             for (name, row), column in zip(columns.items(), values, strict=True):
                 arrays.append(np.ascontiguousarray(column, row.base))

@@ -1,6 +1,6 @@
 """What a network sees of a data set, and the coordinates in which it sees the parameters.
 
-A summary maps log10 of the parameters onto the unit cube, in a way that may depend on the data.
+A summary maps the prior's coordinates onto the unit cube, in a way that may depend on the data.
 Networks learn densities on that cube, so they cannot leave the prior's ranges.
 """
 
@@ -20,6 +20,8 @@ KNOT_POSITIONS = ((np.arange(KNOTS) + 0.5) / KNOTS).astype(np.float32)
 
 Place = Float[Array, " parameters"]
 Scalar = Float[Array, ""]
+Frame = Any
+"""What a summary needs for one data set's map onto the cube. Each kind has a tuple of its own."""
 
 
 class Context(NamedTuple):
@@ -36,25 +38,25 @@ class Reading(NamedTuple):
     context: Context
     misfit: Scalar
     """A squared distance from anything that the simulator usually returns."""
-    frame: Any
-    """What the summary needs for this data set's coordinates."""
+    frame: Frame
 
 
 class Summary(eqx.Module):
     """Arrays alone, so that an estimator's file holds all of it."""
 
     log10_bounds: Float[np.ndarray, "2 parameters"]
+    """The prior's `bounds`. A parameter with a linear range has its own values here."""
 
     @abstractmethod
     def read(self, data: Float[Array, " bins"]) -> Reading:
         """Summarise one data set."""
 
     @abstractmethod
-    def to_unit(self, frame: Any, log10: Place) -> tuple[Place, Scalar]:
-        """The coordinates of log10 of the parameters, and the log of the Jacobian."""
+    def to_unit(self, frame: Frame, coordinates: Place) -> tuple[Place, Scalar]:
+        """The place of some coordinates on the cube, and the log of the Jacobian."""
 
     @abstractmethod
-    def from_unit(self, frame: Any, unit: Place) -> tuple[Place, Scalar]:
+    def from_unit(self, frame: Frame, unit: Place) -> tuple[Place, Scalar]:
         """The inverse of `to_unit`, and the same log-Jacobian."""
 
 
@@ -77,12 +79,12 @@ class Plain(Summary):
         misfit = jnp.sum(matmul(data - self.mean, self.whiten) ** 2)
         return Reading(Context(features, jnp.asarray(2 * KNOT_POSITIONS[:, None] - 1)), misfit, ())
 
-    def to_unit(self, frame: Any, log10: Place) -> tuple[Place, Scalar]:
+    def to_unit(self, frame: Frame, coordinates: Place) -> tuple[Place, Scalar]:
         """Rescale the ranges."""
         low, high = self.log10_bounds
-        return (log10 - low) / (high - low), -jnp.log(high - low).sum()
+        return (coordinates - low) / (high - low), -jnp.log(high - low).sum()
 
-    def from_unit(self, frame: Any, unit: Place) -> tuple[Place, Scalar]:
+    def from_unit(self, frame: Frame, unit: Place) -> tuple[Place, Scalar]:
         """Rescale back."""
         low, high = self.log10_bounds
         return low + unit * (high - low), -jnp.log(high - low).sum()

@@ -11,7 +11,8 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float
 
-from jaxsterile.bayesian.priors import Prior, checked_prior, log10_of
+from jaxsterile.bayesian.coordinates import coordinates_of, is_dm2_with_mixings
+from jaxsterile.bayesian.priors import Prior, checked_prior
 from jaxsterile.bayesian.result import prior_settings
 from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments.provenance import Provenance
@@ -21,7 +22,7 @@ from jaxsterile.neural.identity import Identity
 from jaxsterile.neural.inference import Engine
 from jaxsterile.neural.methods import checked_method, network_class
 from jaxsterile.neural.simulations import Simulations
-from jaxsterile.neural.simulator import Model, Stream, data_type, model_chart, templates_of
+from jaxsterile.neural.simulator import Model, Stream, data_type, model_space, templates_of
 from jaxsterile.neural.stored import Arrays, filled, named_arrays
 from jaxsterile.runs.checks import checked_count, checked_seed
 from jaxsterile.runs.files import held_alone
@@ -60,13 +61,26 @@ def training_settings(
     seed: int,
 ) -> dict[str, Any]:
     """The settings of `train`, checked, with their defaults filled in."""
-    method, prior = checked_method(method), checked_prior(prior, model_chart(model))
+    method = checked_method(method)
+    prior = checked_prior(prior, model_space(model))
     has_templates = templates_of(model) is not None
-    summary = str(summary or ("matched_filter" if has_templates else "plain"))
+    can_be_matched = has_templates and is_dm2_with_mixings(prior.chart)
+    summary = str(summary or ("matched_filter" if can_be_matched else "plain"))
     if (summary := summary.lower().replace("-", "_")) not in SUMMARIES:
         raise InputError(f"unknown summary {summary!r}: choose from {', '.join(SUMMARIES)}")
     if summary != "plain" and not has_templates:
         raise InputError("the matched filter needs a simulator with templates")
+    if summary != "plain" and not can_be_matched:
+        raise InputError(
+            "the matched filter needs dm2 and one or two mixings of at most 1/sqrt(2) to be all "
+            "that is free, and no other mixing: use the summary 'plain'"
+        )
+    if len(prior.ranges) > (most := network_class(method).most_parameters):
+        raise InputError(f"{method} takes at most {most} free parameters: use the method 'npe'")
+    if prior.meets_unitarity:
+        raise InputError(
+            "a network cannot learn ranges that cross ue4^2 + umu4^2 = 1: narrow them with within"
+        )
     rounds = checked_count("rounds", rounds, 0, 1000)
     if rounds and method != "npe":
         raise InputError(f"rounds need the method 'npe', not {method!r}")
@@ -75,8 +89,9 @@ def training_settings(
             f"a network cannot learn that the prior {prior.name!r} is zero in places: "
             "narrow its ranges instead"
         )
-    usual_epochs, file = network_class(method).epochs, None
-    if len(prior.ranges) == 3:
+    usual_epochs = network_class(method).epochs
+    file = None
+    if len(prior.ranges) >= 3:
         usual_epochs = _EPOCHS_IN_VOLUME
     if simulations is not None:
         simulations.identity.checked(model, prior, str(simulations.path))
@@ -113,12 +128,27 @@ def train(
     checkpoint: str | PathLike[str] | None = None,
     progress: bool = True,
 ) -> Estimator:
-    """Train `npe`, `fmpe`, `npse` or `dnre` on an experiment or a `Simulator`.
+    """Train a neural estimator of the posterior, for any data set of one model and one prior.
 
-    An epoch is 16,384 simulations, made as needed or read from the file `simulations`. The matched
-    filter of three parameters is dear, so there each simulation serves four epochs. Each of
-    `rounds` is one more epoch of SNPE-C, aimed at `data` (default: the published). Training is
-    saved to the file `checkpoint` as it goes, and the same call resumes from it.
+    Args:
+        model: an experiment or a `Simulator`, with its model and ranges.
+        method: `"npe"`, `"fmpe"`, `"npse"` or `"dnre"`.
+        prior: a `Prior`, or the name of one.
+        summary: what the network sees. The default is `"matched_filter"` for dm2 with one or two
+            mixings, if there are templates, and else `"plain"`.
+        simulations: a file from `simulate`. By default simulations are made as they are needed.
+        epochs: each is 16,384 simulations. The matched filter of three parameters is dear, so
+            there each simulation serves four epochs. The default is the method's own.
+        rounds: further epochs of SNPE-C, for `npe`.
+        data: what the rounds aim at. The default is the published data.
+        width: the units in a hidden layer.
+        seed: that of all random numbers.
+        checkpoint: a file to which training is saved as it goes. The same call resumes from it.
+        progress: whether to show a progress bar.
+
+    >>> import jaxsterile as js
+    >>> js.train(js.load("danss"), "npe", epochs=20).method  # doctest: +SKIP
+    'npe'
     """
     begun = time.perf_counter()
     path = None if checkpoint is None else checked_destination("checkpoint", checkpoint, "HDF5")
@@ -135,7 +165,7 @@ def train(
         width=width,
         seed=seed,
     )
-    prior = checked_prior(prior, model_chart(model))
+    prior = checked_prior(prior, model_space(model))
     blank = _blank(model, prior, settings)
     if not rounds and data is not None:
         raise InputError("data are only for rounds: an amortised estimator needs none")
@@ -167,24 +197,27 @@ def _continued(
 
     settings = state.estimator.provenance.settings
     method, epochs, rounds, seed = (settings[k] for k in ("method", "epochs", "rounds", "seed"))
-    best, begun = state.estimator, begun - state.estimator.train_seconds
+    best = state.estimator
+    begun -= best.train_seconds
     engine = best.engine.with_weights(filled(best.engine.weights, state.weights))
     moments = filled(descent.OPTIMISER.init(engine.weights), state.moments)
     validation = supply.validation()
     best = replace(best, largest_misfit=_largest_misfit(validation))
-    done, saved = len(best.training_loss), time.perf_counter()
+    done = len(best.training_loss)
+    saved = time.perf_counter()
     fresh = supply.epochs(range(done, epochs))
 
     with progress_bar(f"Training {method}", epochs + rounds, show=progress) as advance:
         advance(done)
         for epoch in range(done, epochs + rounds):
             if epoch < epochs:
-                examples, schedule = next(fresh), (epoch, epochs, descent.PEAK_RATE)
+                examples = next(fresh)
+                schedule = (epoch, epochs, descent.PEAK_RATE)
             else:
                 if epoch == epochs:
                     engine = best.engine
                 proposed = best.sample(Stream.PROPOSAL.key(seed, epoch), EPOCH // 2, target)
-                examples = supply.round(epoch, log10_of(proposed, supply.prior.chart))
+                examples = supply.round(epoch, coordinates_of(proposed, supply.prior.chart))
                 schedule = (epoch - epochs, rounds, _ROUND_RATE * descent.PEAK_RATE)
             engine, moments, loss = descent.one_epoch(
                 engine, moments, examples, [seed, epoch], *schedule
@@ -210,14 +243,12 @@ def _continued(
 
 
 def _blank(model: Model, prior: Prior, settings: dict[str, Any]) -> Estimator:
-    templates, nothing = templates_of(model), np.zeros(0)
-    observed = nothing
+    templates = templates_of(model)
+    observed = nothing = np.zeros(0)
     if templates and templates.has_data:
         observed = templates.own_data(None).astype(data_type(templates.units))
-    identity, provenance = (
-        Identity.of(model, prior),
-        replace(Provenance.of(model), settings=settings),
-    )
+    identity = Identity.of(model, prior)
+    provenance = replace(Provenance.of(model), settings=settings)
     return Estimator({}, {}, 0.0, nothing, nothing, 0.0, observed, identity, provenance)
 
 
@@ -235,7 +266,8 @@ def _fresh(blank: Estimator, model: Model, prior: Prior) -> Checkpoint:
 
 
 def _resumed(path: Path, model: Model, prior: Prior, present: Provenance) -> Checkpoint:
-    state, owner = Checkpoint.load(path), f"the checkpoint {path}"
+    state = Checkpoint.load(path)
+    owner = f"the checkpoint {path}"
     state.estimator.identity.checked(model, prior, owner)
     earlier = state.estimator.provenance.settings
     settings = present.settings

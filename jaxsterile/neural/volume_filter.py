@@ -7,7 +7,7 @@ one dm2 the match is then a small quadratic form, and the mixings' coordinates f
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import equinox as eqx
 import jax
@@ -18,11 +18,8 @@ from jaxtyping import Array, Float
 
 from jaxsterile.bayesian.windows import window_of
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.model import normalisation_groups
-from jaxsterile.kernel.axis import Axis
-from jaxsterile.kernel.candidates import node_density, screen_nodes
-from jaxsterile.kernel.features import leading_basis
-from jaxsterile.kernel.splines import spline_coefficients
+from jaxsterile.experiments.blocks.means import normalisation_groups
+from jaxsterile.kernel.search.nodes import node_density, scan_nodes
 from jaxsterile.neural.matched_filter import DEEPEST, LOST_SHARE, between_nodes, dm2_features
 from jaxsterile.neural.summary import (
     KNOT_POSITIONS,
@@ -34,24 +31,30 @@ from jaxsterile.neural.summary import (
     whitening,
 )
 from jaxsterile.neural.warps import Ramps, Warp
-from jaxsterile.oscillation import NULL, Sterile
+from jaxsterile.numerics.axis import Axis
+from jaxsterile.numerics.linalg import leading_basis
+from jaxsterile.numerics.splines import spline_coefficients
+from jaxsterile.physics import NULL
 from jaxsterile.runs.precision import matmul
-from jaxsterile.runs.workers import in_threaded_chunks
+from jaxsterile.runs.workers import in_chunks
 
 _SPLINE_ERROR = 0.05  # In standard deviations, for signals up to this strength:
 _STRONG_SIGMAS = 20.0
 _FITTED_SQUARES = np.array([1e-5, 1e-3, 0.006, 0.02, 0.05, 0.1, 0.17, 0.25, 0.32, 0.39, 0.5])
 _APPEARANCE_KNEES = (0.004, 0.025, 0.15)
 _LINEAR = 1e4  # A scale, in standard deviations, that leaves a bin as it is.
-_NODE_STEPS, _PEAK_STEPS = 3, 6
+_NODE_STEPS = 3
+_PEAK_STEPS = 6
 _FARTHEST_NODES = 6
 _USUAL_MISFIT = 1.3
 _LN_100 = math.log(100)
 
 Whitened = Float[Array, " rank"]
+Factors = Sequence[Array] | Array | np.ndarray
+Values = TypeVar("Values", Array, np.ndarray)
 
 
-def _terms(e: Any, mu: Any) -> list[Any]:
+def _terms(e: Values, mu: Values) -> list[Values]:
     """The functions of |U_e4|^2 and |U_mu4|^2. The first three are the amplitudes."""
     ee, mumu, mue = 4 * e * (1 - e), 4 * mu * (1 - mu), 4 * e * mu
     curved = [
@@ -155,8 +158,8 @@ class VolumeFilter(Summary):
 
         def signals(x: np.ndarray, squares: np.ndarray) -> np.ndarray:
             rows = np.c_[np.repeat(10**x, len(squares)), np.tile(squares**0.5, (len(x), 1))]
-            asimov = in_threaded_chunks(
-                lambda at: templates.expected(Sterile(*at.T)), rows, x64=True
+            asimov = in_chunks(
+                lambda at: templates.expected(templates.space.point(at.T)), rows, 256, x64=True
             )
             return ((steady(asimov) - null) @ whiten).reshape(len(x), len(squares), -1)
 
@@ -176,7 +179,7 @@ class VolumeFilter(Summary):
         fit = np.linalg.pinv(np.transpose(_terms(*squares.T)) * weights, 1e-5)
         table = fit @ (table @ basis * weights)
 
-        nodes = screen_nodes([node_density(along_x)], bounds[:, 0].tolist())
+        nodes = scan_nodes([node_density(along_x)], bounds[:, 0].tolist())
         filters = np.tensordot(axis.spline()(nodes), table, axes=1).transpose(2, 1, 0)
         return cls(
             bounds,
@@ -202,9 +205,11 @@ class VolumeFilter(Summary):
         depths, *squares = sequential_vmap(VolumeFilter._profile)(self, matches, sigmas, reaches)
         best = depths.argmax()
         place, spread, residual = self._peak(whitened, best, *(each[best] for each in squares))
-        x, terms = place[0], jnp.array(_terms(*place[1:]))
+        x = place[0]
+        terms = jnp.array(_terms(*place[1:]))
         temperature = jnp.maximum(jnp.mean(residual**2) / _USUAL_MISFIT, 1)
-        strength, spread = jnp.sqrt(jnp.maximum(depths[best], 0)), spread * temperature**0.5
+        strength = jnp.sqrt(jnp.maximum(depths[best], 0))
+        spread *= temperature**0.5
         # A peak that noise could have made is not worth magnifying.
         width = 1.5 * spread + 2 * jnp.exp(-(strength**2) / 6)
         frame = Frame(
@@ -240,10 +245,12 @@ class VolumeFilter(Summary):
         misfit /= 1 + (strength / _STRONG_SIGMAS) ** 2
         return Reading(Context(jnp.array(features), jnp.stack(knots, axis=1)), misfit, frame)
 
-    def to_unit(self, frame: Frame, log10: Place) -> tuple[Place, Scalar]:
+    def to_unit(self, frame: Frame, coordinates: Place) -> tuple[Place, Scalar]:
         """Warp dm2, then map each mixing given the parameters before it."""
-        (x, y, z), (first, second) = log10, self._maps(frame, log10[0])
-        (v, along_y), (w, along_z) = first.forward(y), second(y).forward(z)
+        x, y, z = coordinates
+        first, second = self._maps(frame, x)
+        v, along_y = first.forward(y)
+        w, along_z = second(y).forward(z)
         return jnp.array([frame.warp.forward(x), v, w]), frame.warp.log_slope(x) + along_y + along_z
 
     def from_unit(self, frame: Frame, unit: Place) -> tuple[Place, Scalar]:
@@ -255,7 +262,8 @@ class VolumeFilter(Summary):
 
     def _maps(self, frame: Frame, x: Scalar) -> tuple[Ramps, Callable[[Scalar], Ramps]]:
         """The map of log10 ue4 at one dm2, and that of log10 umu4 for any ue4."""
-        templates, bounds = self._templates(x)[0], self.log10_bounds
+        templates = self._templates(x)[0]
+        bounds = self.log10_bounds
         # About the best match, so that float32 keeps the differences of a strong signal.
         matches = matmul(templates, frame.whitened - matmul(frame.terms, templates))
         overlaps = matmul(templates, templates.T)
@@ -287,13 +295,15 @@ class VolumeFilter(Summary):
         self, matches: Array, sigmas: list[Array], reaches: list[Array]
     ) -> tuple[Array, Array, Array]:
         """At every node: the squared residual that the best mixings remove, and their squares."""
-        overlaps, (e_bounds, mu_bounds) = self.overlaps, self._square_bounds
+        overlaps = self.overlaps
+        e_bounds, mu_bounds = self._square_bounds
         # Each channel alone, with both mixings raised by their errors as far as appearance needs.
         e, mu, product = (
             jnp.clip(s / r / 4, 0, 0.25) for s, r in zip(sigmas, reaches, strict=True)
         )
         de, dmu = (jnp.minimum(1 / reach, 1) for reach in reaches[:2])
-        half, lack = (e * dmu + mu * de) / 2, jnp.maximum(product - e * mu, 0) * (sigmas[2] > 1)
+        half = (e * dmu + mu * de) / 2
+        lack = jnp.where(sigmas[2] > 1, jnp.maximum(product - e * mu, 0), 0)
         rise = lack / (half + jnp.sqrt(half**2 + de * dmu * lack) + 1e-12)
         start = jnp.clip(e + rise * de, *e_bounds), jnp.clip(mu + rise * dmu, *mu_bounds)
 
@@ -330,7 +340,8 @@ class VolumeFilter(Summary):
             terms, along = jax.linearize(lambda *x: jnp.array(_terms(*x)), at[1], at[2])
             weights = jnp.stack([terms, along(1.0, 0.0), along(0.0, 1.0)])
             template, *slopes = matmul(weights, templates)
-            jacobian, residual = jnp.stack([matmul(terms, turning), *slopes]), whitened - template
+            jacobian = jnp.stack([matmul(terms, turning), *slopes])
+            residual = whitened - template
             push = matmul(jacobian, residual)
             # A mixing that presses on its bound stays there.
             is_free = ~((at <= low * 1.001) & (push < 0) | (at >= high * 0.999) & (push > 0))
@@ -352,9 +363,9 @@ class VolumeFilter(Summary):
         )[:3]
 
 
-def _dot(left: Sequence[Any] | Any, right: Sequence[Any] | Any) -> Any:
+def _dot(left: Factors, right: Factors) -> Array:
     """A short sum of products, written out so that it fuses."""
-    return sum(a * b for a, b in zip(left, right, strict=True))
+    return jnp.asarray(sum(a * b for a, b in zip(left, right, strict=True)))
 
 
 def _depth(terms: list[Array], matches: Array, overlaps: Array) -> Scalar:

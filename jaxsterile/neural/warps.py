@@ -1,9 +1,10 @@
 """Maps from a range of one parameter onto (0, 1) that magnify where its posterior lies."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsterile.bayesian.windows import LogDensity, window_of
@@ -21,7 +22,7 @@ class Warp(NamedTuple):
     ends: Float[Array, " 2"]
 
     @classmethod
-    def around(cls, centre: Scalar, width: Scalar, bounds: Any) -> Self:
+    def around(cls, centre: Scalar, width: Scalar, bounds: Array | np.ndarray) -> Self:
         """The warp of the range `bounds`."""
         centre, width = jnp.clip(centre, *bounds), jnp.maximum(width, 2e-5)
         return cls(centre, width, jnp.arcsinh((bounds - centre) / width))
@@ -46,7 +47,9 @@ class Ramps(NamedTuple):
     heights: Float[Array, " nodes"]
 
     @classmethod
-    def following(cls, log_density: LogDensity, bounds: Any, widening: Scalar) -> Self:
+    def following(
+        cls, log_density: LogDensity, bounds: Array | np.ndarray, widening: Scalar
+    ) -> Self:
         """The map that makes uniform a blend of this density and one of `widening` its variance."""
         bottom, top, *_ = window_of(log_density, *bounds)
         centre, width = top - jnp.minimum((top - bottom) / 2, 0.4), (top - bottom) / 6

@@ -1,6 +1,7 @@
 """Credible regions, marginals, and the checks of a posterior."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -9,10 +10,10 @@ from matplotlib.patches import Polygon
 from scipy import stats
 
 from jaxsterile.bayesian import Posterior
+from jaxsterile.bayesian.density import Density
 from jaxsterile.bayesian.result import LEVELS
 from jaxsterile.errors import InputError
 from jaxsterile.plots.plane import (
-    LABELS,
     add_legend,
     axes_or_new,
     label_plainly,
@@ -25,6 +26,7 @@ from jaxsterile.runs.checks import checked_levels
 
 _COLOUR = "#0072b2"
 _UNDRAWN_TAIL = 1e-4
+_STAR: dict[str, Any] = {"marker": "*", "ls": "", "color": "gold", "mec": "black", "ms": 11}
 
 
 def credible_regions(
@@ -35,12 +37,25 @@ def credible_regions(
     zoom: bool = False,
     plane: str | None = None,
 ) -> Axes:
-    """The regions of highest density in (log10 dm2, log10 mixing), filled, and the MAP.
+    """The regions of highest density in a plane, filled, and the MAP.
 
-    `zoom` narrows the axes to the widest region. Three parameters have the marginal of a `plane`.
+    Other parameters are marginalised. With dm2 or the plane's mixing held fixed, it draws the
+    marginal of the other one, and shades the intervals.
+
+    Args:
+        result: a posterior.
+        ax: where to draw. By default on a new figure.
+        levels: the probability within each region.
+        zoom: whether to narrow the axes to the widest region.
+        plane: one of `result.densities`. By default the first.
+
+    >>> js.plots.credible_regions(js.posterior(js.load("gallium")))  # doctest: +SKIP
     """
     levels = checked_levels(LEVELS if levels is None else levels)
+    space = result.provenance.space
     chosen, density = result.density_in(plane)
+    if 1 in density.mass.shape:
+        return _credible_intervals(result, density, levels, ax)
     thresholds = [density.threshold(level) for level in levels]
     # The outer cells reach to the prior's edge.
     dm2, mixing = (
@@ -51,46 +66,105 @@ def credible_regions(
         )
     )
     values = np.pad(density.values, 1, "edge")
-    amplitude = np.asarray(chosen.amplitude(chosen.point(0.0, mixing)))
-    set_up_plane(ax := axes_or_new(ax), chosen)
+    amplitude = np.asarray(chosen.amplitude_of(mixing))
+    set_up_plane(ax := axes_or_new(ax), space, chosen)
     peak = float(chosen.amplitude(result.map))
-    if min(peak, float(result.quantiles(chosen.amplitude_name, 0.05))) < ax.get_xlim()[0]:
-        ax.set_xlim(left=amplitude[0])
+    lowest, low = result.quantiles(chosen.amplitude_name, [_UNDRAWN_TAIL, 0.05])
+    if chosen.channel and min(peak, low) < ax.get_xlim()[0]:
+        ax.set_xlim(left=max(amplitude[0], min(peak, lowest) / 2))
 
     shades = colormaps["Blues"](np.linspace(0.85, 0.2, len(levels)))
-    for depth, (level, lowest, shade) in enumerate(zip(levels, thresholds, shades, strict=True)):
+    for depth, (level, threshold, shade) in enumerate(zip(levels, thresholds, shades, strict=True)):
         ax.contourf(
-            amplitude, dm2, values, [lowest, np.inf], colors=[shade], zorder=1 - depth / 100
+            amplitude, dm2, values, [threshold, np.inf], colors=[shade], zorder=1 - depth / 100
         )
         ax.add_artist(Polygon(np.empty((0, 2)), color=shade, label=f"{percent(level)} credible"))
-    label = f"MAP ({result.description})"
-    ax.plot(peak, result.map_dm2, "*", color="gold", mec="black", ms=11, label=label, clip_on=zoom)
+    ax.plot(peak, result.map["dm2"], label=_map_label(result), clip_on=zoom, **_STAR)
 
     if zoom:
         zoom_to(ax, amplitude, dm2, values >= thresholds[-1])
     name_experiments(ax, result.provenance)
+    _say_what_is_marginalised(ax, result, density)
     add_legend(ax)
     return ax
 
 
+def _credible_intervals(
+    result: Posterior, density: Density, levels: list[float], ax: Axes | None
+) -> Axes:
+    """The regions of a plane that has only one free axis."""
+    name = "dm2" if len(density.mass) > 1 else density.plane.amplitude_name
+    ax = marginal(result, name, ax)
+    edges, heights = result.marginal(name)
+    ax.set_xlim(ax.get_xlim())
+    shades = colormaps["Blues"](np.linspace(0.85, 0.2, len(levels)))
+    for depth, (level, shade) in enumerate(zip(levels, shades, strict=True)):
+        inside = np.where(density.values.ravel() >= density.threshold(level), heights, 0)
+        label = f"{percent(level)} credible"
+        ax.fill_between(
+            edges, np.r_[inside, 0], step="post", color=shade, lw=0, zorder=-depth, label=label
+        )
+    ax.plot(result.map[name], 0, label=_map_label(result), clip_on=False, zorder=5, **_STAR)
+    _say_what_is_marginalised(ax, result, density)
+    add_legend(ax)
+    return ax
+
+
+def _map_label(result: Posterior) -> str:
+    edge = ", on the prior's edge" if result.map_on_edge else ""
+    return f"MAP{edge} ({result.description})"
+
+
+def _say_what_is_marginalised(ax: Axes, result: Posterior, density: Density) -> None:
+    if words := result.provenance.space.profile_in_words(density.plane):
+        box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1.5}
+        text = f"Marginalised: {', '.join(words)}"
+        height = 0.93 if 1 in density.mass.shape else 0.03
+        ax.text(0.03, height, text, transform=ax.transAxes, fontsize=8, bbox=box, parse_math=False)
+
+
 def marginal(result: Posterior, parameter: str = "dm2", ax: Axes | None = None) -> Axes:
-    """The density of one of its `parameters`. Draw several on one `ax` to compare them."""
+    """The density of one parameter. Draw several results on one `ax` to compare them.
+
+    Args:
+        result: a posterior.
+        parameter: one of its `parameters`.
+        ax: where to draw. By default on a new figure.
+
+    >>> js.plots.marginal(js.posterior(js.load("gallium")), "ue4")  # doctest: +SKIP
+    """
     edges, density = result.marginal(parameter)
+    if edges[0] == edges[-1]:
+        raise InputError(f"{parameter} is held fixed, so it has no marginal")
     low, high = result.quantiles(parameter, [_UNDRAWN_TAIL, 1 - _UNDRAWN_TAIL])
-    room = (high / low) ** 0.05
-    shown = np.flatnonzero((edges[1:] >= low / room) & (edges[:-1] <= high * room))
+    if is_log := result.is_log(parameter):
+        low, high = low * (low / high) ** 0.05, high * (high / low) ** 0.05
+    shown = np.flatnonzero((edges[1:] >= low) & (edges[:-1] <= high))
     ax = axes_or_new(ax, height_inches=4.4)
-    ax.set(xscale="log", xlabel=LABELS[parameter], ylabel="Probability per decade", xmargin=0)
+    ax.set(
+        xscale="log" if is_log else "linear",
+        xlabel=result.provenance.space.label(parameter),
+        ylabel="Probability per decade" if is_log else "Probability density",
+        xmargin=0,
+    )
     ax.stairs(density[shown], edges[shown[0] : shown[-1] + 2], lw=1.3, label=result.description)
     ax.set_ylim(bottom=0, auto=None)
-    label_plainly(ax.xaxis)
+    if is_log:
+        label_plainly(ax.xaxis)
     name_experiments(ax, result.provenance)
     add_legend(ax)
     return ax
 
 
 def nuisances(result: Posterior, ax: Axes | None = None) -> Axes:
-    """The median and the central 68 and 95% of each of NUTS's nuisance parameters."""
+    """The median and the central 68 and 95% of each of NUTS's nuisance parameters.
+
+    Args:
+        result: a posterior by `nuts`.
+        ax: where to draw. By default on a new figure.
+
+    >>> js.plots.nuisances(js.posterior(js.load("gallium"), method="nuts"))  # doctest: +SKIP
+    """
     if not (names := [each.name for each in result.nuisances]):
         raise InputError("the result has no nuisance parameters: only the method 'nuts' keeps them")
     quantiles = np.array(
@@ -110,10 +184,18 @@ def nuisances(result: Posterior, ax: Axes | None = None) -> Axes:
 
 
 def predictive_checks(result: Posterior, ax: Axes | None = None) -> Axes:
-    """Each experiment's chi2 over the posterior, against that of data replicated from it."""
+    """Each experiment's chi2 over the posterior, against that of data replicated from it.
+
+    Args:
+        result: a posterior.
+        ax: where to draw. By default on a new figure.
+
+    >>> js.plots.predictive_checks(js.posterior(js.load("gallium")))  # doctest: +SKIP
+    """
     if not result.checks:
         raise InputError("the result has no measured experiment to check")
-    shares, p_values = [0.025, 0.5, 0.975], result.predictive_p_values
+    shares = [0.025, 0.5, 0.975]
+    p_values = result.predictive_p_values
     dof = np.array([check.degrees_of_freedom for check in result.checks])[:, None]
     replicas = stats.chi2.ppf(shares, dof) / dof
     data = np.array([c.quantiles(result.draws.weight, shares) for c in result.checks]) / dof

@@ -18,7 +18,7 @@ from jaxsterile.neural.summary import KNOTS, Place, Scalar
 from jaxsterile.runs.precision import matmul
 
 _RIVALS = 7
-_LATTICES = {2: (2 * KNOTS, 40), 3: (KNOTS, 16, 16)}
+_LATTICES = {1: (8 * KNOTS,), 2: (2 * KNOTS, 40), 3: (KNOTS, 16, 16), 4: (KNOTS, 12, 12, 12)}
 _OCTAVES = np.array([3, 6, 12], np.float32)
 
 
@@ -26,6 +26,7 @@ class RatioClassifier(Network):
     """The classifier, and the posterior that follows from it."""
 
     epochs = 130
+    most_parameters = max(_LATTICES)  # A lattice normalises it.
 
     def __init__(self, sizes: Sizes, rngs: nnx.Rngs) -> None:
         super().__init__(sizes, rngs)

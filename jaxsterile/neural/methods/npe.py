@@ -19,7 +19,7 @@ _SMALLEST = 1e-6
 
 
 class SplineFlow(Network):
-    """Each spline is a distribution function: of u, and of each mixing given those before."""
+    """Each spline is a distribution function: of u, and of each other axis given those before."""
 
     epochs = 130
 
@@ -27,11 +27,17 @@ class SplineFlow(Network):
         super().__init__(sizes, rngs)
         self.free = linear(sizes.width, 3 * _FREE_BINS + 1, rngs, gain=0.01)
         outputs = 3 * _MIXING_BINS + 1
-        self.head = Head(sizes.width, sizes.channels + 2, [sizes.width, sizes.width, outputs], rngs)
-        if sizes.parameters == 3:
-            self.last = Head(
-                sizes.width, sizes.channels + 4, [sizes.width, sizes.width, outputs], rngs
-            )
+
+        def head(before: int) -> Head:
+            inputs = sizes.channels + 2 * before
+            return Head(sizes.width, inputs, [sizes.width, sizes.width, outputs], rngs)
+
+        # Files hold the weights under these names.
+        if sizes.parameters >= 2:
+            self.head = head(1)
+        if sizes.parameters >= 3:
+            self.last = head(2)
+        self.further = nnx.List([head(before) for before in range(3, sizes.parameters)])
 
     def _along_dm2(self, condition: Condition) -> distrax.Bijector:
         """One spline with a bin for each knot, then one with free bins that can be narrower."""
@@ -50,7 +56,10 @@ class SplineFlow(Network):
         if not before:
             return self._along_dm2(condition)
         shapes = [shape for x in before for shape in (4 * x - 2, jnp.tanh(8 * x - 4))]
-        head = self.head if len(before) == 1 else self.last
+        if len(before) > 2:
+            head = self.further[len(before) - 3]
+        else:
+            head = self.head if len(before) == 1 else self.last
         return _spline(head(condition.embedding, jnp.r_[condition.near(before[0]), *shapes]))
 
     def log_density(self, condition: Condition, unit: Place) -> Scalar:
