@@ -5,7 +5,7 @@ from importlib.metadata import version
 from types import ModuleType
 
 from jaxsterile import bayesian, cosmology
-from jaxsterile.bayesian import ExactPosterior, Posterior, Prior, posterior
+from jaxsterile.bayesian import ExactPosterior, Posterior, Prior, Volume, posterior
 from jaxsterile.errors import ConvergenceError, DataUnavailableError, InputError, JaxsterileError
 from jaxsterile.experiments import Experiment, combine, load
 from jaxsterile.experiments.own.arrays import from_arrays
@@ -45,7 +45,7 @@ from jaxsterile.neural import (
     simulate,
     train,
 )
-from jaxsterile.oscillation import NULL, Sterile, Volume, probability
+from jaxsterile.physics import NULL, Parameter, Physics, Point, Sterile, probability
 from jaxsterile.runs.cache import cache_compiled_code
 from jaxsterile.runs.results import load_result
 
@@ -65,6 +65,9 @@ __all__ = [
     "JaxsterileError",
     "NetworkFit",
     "NetworkStatistic",
+    "Parameter",
+    "Physics",
+    "Point",
     "Posterior",
     "Prior",
     "Scan",

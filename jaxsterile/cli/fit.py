@@ -27,6 +27,8 @@ def command(
         ),
     ] = None,
     overlay: options.Overlays = None,
+    physics: options.Physics = None,
+    ranges: options.Ranges = None,
     gallium_model: options.GalliumModel = None,
     seed: options.Seed = 0,
     scheduler: options.Scheduler = None,
@@ -37,7 +39,9 @@ def command(
 
     Run again, it resumes. With more trials, it extends the run.
     """
-    names, experiment = options.chosen_experiments(experiments, gallium_model)
+    names, experiment = options.chosen_experiments(
+        experiments, gallium_model, physics=physics, ranges=ranges
+    )
     settings: dict[str, Any] = {
         "trials": trials,
         "grid": grid,
@@ -60,11 +64,11 @@ def command(
         levels = cl or result.usual_levels
         level = 0.95 if 0.95 in levels else levels[0]
         drawings: list[Drawing] = []
-        for channel in planes:
-            regions, draw = result.planes[channel], partial(plots.regions, levels=levels)
+        for name in planes:
+            regions, draw = result.planes[name], partial(plots.regions, levels=levels)
             drawings += [
-                (overlaid, channel, draw, regions),
-                (overlaid, channel, partial(draw, zoom=True), regions),
+                (overlaid, name, draw, regions),
+                (overlaid, name, partial(draw, zoom=True), regions),
                 (partial(plots.critical_values, level=level), regions),
             ]
         drawings += [

@@ -1,6 +1,6 @@
 """The arguments that every analysis takes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +13,8 @@ from jaxsterile.experiments import Experiment, load
 from jaxsterile.experiments.gallium import DEFAULT_MODEL, MODELS, model_of
 from jaxsterile.experiments.limits import LIMIT_NAMES, load_limit
 from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.oscillation import CHANNELS, Channel
+from jaxsterile.physics import CHANNELS
+from jaxsterile.physics.registry import built_in_models, chosen_physics
 
 DEFAULT_PRIOR = "log_uniform"
 
@@ -42,6 +43,22 @@ GalliumModel = Annotated[
     str | None,
     typer.Option(help=f"Gallium cross section: {', '.join(MODELS)}. [default: {DEFAULT_MODEL}]"),
 ]
+Physics = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MODEL",
+        help=f"The model: {', '.join(built_in_models())}, or a .py file that defines PHYSICS. "
+        "[default: 3+1]",
+    ),
+]
+Ranges = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--range",
+        metavar="NAME=LOW:HIGH",
+        help="A parameter's range, such as dm2=0.1:10, or its fixed value: dm2=1.3. Repeatable.",
+    ),
+]
 Prior = Annotated[
     str | None,
     typer.Option(help=f"The prior: {', '.join(NAMED_PRIORS)}. [default: {DEFAULT_PRIOR}]"),
@@ -56,7 +73,12 @@ Overlays = Annotated[
 
 
 def chosen_experiments(
-    names: list[str] | None, gallium_model: str | None, stored: Provenance | None = None
+    names: list[str] | None,
+    gallium_model: str | None,
+    stored: Provenance | None = None,
+    *,
+    physics: str | None = None,
+    ranges: list[str] | None = None,
 ) -> tuple[list[str], Experiment]:
     """The experiments that were named, or else those of a stored result, or else the default."""
     sources = stored.sources if stored else ()
@@ -67,7 +89,38 @@ def chosen_experiments(
     ):
         raise InputError(f"{made[0]!r} was made from arrays: use it from Python")
     names = names or [source.file or source.name for source in sources] or ["builtin"]
-    return names, load(*names, gallium_model=gallium_model or model_of(sources))
+    if stored and not physics and stored.space.physics != "3+1":
+        physics = stored.space.file or stored.space.physics
+    chosen = {**(stored.space.chosen if stored else {}), **parsed_ranges(ranges)}
+    experiment = load(*names, gallium_model=gallium_model or model_of(sources))
+    return names, modelled(experiment, physics, chosen)
+
+
+def modelled(
+    experiment: Experiment, physics: str | None, ranges: Mapping[str, Sequence[float]]
+) -> Experiment:
+    """The experiment under any other model, and within any ranges."""
+    model = chosen_physics(physics) if physics else experiment.physics
+    if not physics and not ranges:
+        return experiment
+    return experiment.under(model.within(**{name: tuple(ends) for name, ends in ranges.items()}))
+
+
+def parsed_ranges(options: list[str] | None) -> dict[str, list[float]]:
+    """Each `--range`, as the ends of its parameter."""
+    ranges: dict[str, list[float]] = {}
+    for option in options or []:
+        name, _, text = (part.strip() for part in option.partition("="))
+        try:
+            ends = list(map(float, text.split(":")))
+        except ValueError:
+            ends = []
+        if len(ends) not in (1, 2):
+            raise InputError(f"--range takes NAME=LOW:HIGH or NAME=VALUE, not {option!r}")
+        if name in ranges:
+            raise InputError(f"--range gives {name} twice")
+        ranges[name] = [ends[0], ends[-1]]
+    return ranges
 
 
 def overlaying(limits: list[str] | None, channels: Sequence[str]) -> Callable[..., Any]:
@@ -89,8 +142,9 @@ def overlaying(limits: list[str] | None, channels: Sequence[str]) -> Callable[..
     return overlaid
 
 
-def plane_suffixes(provenance: Provenance) -> dict[Channel, str]:
+def plane_suffixes(provenance: Provenance) -> dict[str, str]:
     """For each plane of a result, what ends the names of its figures."""
-    if len(provenance.channels) == 1:
-        return {provenance.channels[0]: ""}
-    return {channel: f"_{channel}" for channel in CHANNELS}
+    names = provenance.space.plane_names
+    if len(names) == 1:
+        return {names[0]: ""}
+    return {name: f"_{name}" for name in dict.fromkeys([*CHANNELS, *names]) if name in names}

@@ -186,7 +186,7 @@ def output_to(
 
 def point_to_all_seven(experiment: Experiment, command: str) -> None:
     """After a result of the built-in experiments, say what it lacks."""
-    if set(experiment.names) == set(resolve("builtin")):
+    if set(experiment.names) == set(resolve("builtin")) and not experiment.space.in_words:
         print(
             "\nThis leaves out PROSPECT, which needs a download and disfavours 7.4 eV^2.\n"
             f"For the result of all seven experiments, run: jaxsterile {command} nue"

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from jaxsterile.experiments.measurement import Source
+from jaxsterile.experiments.source import Source
 
 
 def relabelled(record: Any, sources: Mapping[Source, Source]) -> Any:

@@ -20,10 +20,12 @@ def command(
     plane: Annotated[
         str | None,
         typer.Option(
-            help="For several channels: ee, mumu or mue. [default: the last one measured]"
+            help="Where there are several: ee, mumu, mue or a parameter. [default: the last channel measured]"
         ),
     ] = None,
     overlay: options.Overlays = None,
+    physics: options.Physics = None,
+    ranges: options.Ranges = None,
     gallium_model: options.GalliumModel = None,
     seed: options.Seed = 0,
     scheduler: options.Scheduler = None,
@@ -31,7 +33,9 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Expected and observed limits, by Feldman-Cousins, by CLs and by raster scan."""
-    names, experiment = options.chosen_experiments(experiments, gallium_model)
+    names, experiment = options.chosen_experiments(
+        experiments, gallium_model, physics=physics, ranges=ranges
+    )
     settings: dict[str, Any] = {
         "level": cl,
         "trials": trials,
@@ -40,7 +44,7 @@ def command(
         "plane": plane,
     }
     provenance = sensitivity_provenance(experiment, **settings)
-    channel = chosen_plane(experiment, plane, "a sensitivity").channel
+    channel = chosen_plane(experiment, plane).name
     overlaid = partial(options.overlaying(overlay, [channel]), channel)
 
     with output_to(

@@ -16,6 +16,8 @@ def command(
     first: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
     second: Annotated[str, typer.Argument(metavar="B", help=_SIDE)],
     trials: Annotated[int, typer.Option(help="Pseudoexperiments at the joint best fit.")] = 100_000,
+    physics: options.Physics = None,
+    ranges: options.Ranges = None,
     gallium_model: options.GalliumModel = None,
     seed: options.Seed = 0,
     scheduler: options.Scheduler = None,
@@ -23,7 +25,10 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Test whether two experiments agree, by the parameter goodness of fit."""
-    left, right = (options.chosen_experiments([each], gallium_model)[1] for each in (first, second))
+    left, right = (
+        options.chosen_experiments([each], gallium_model, physics=physics, ranges=ranges)[1]
+        for each in (first, second)
+    )
     settings: dict[str, Any] = {"trials": trials, "seed": seed}
     provenance = tension_provenance(left, right, **settings)
 

@@ -21,6 +21,8 @@ def command(
     ] = None,
     trials: Annotated[int, typer.Option(help="Pseudoexperiments of the null.")] = 100_000,
     grid: Annotated[int, typer.Option(help="Grid points each way, for one channel.")] = 25,
+    physics: options.Physics = None,
+    ranges: options.Ranges = None,
     gallium_model: options.GalliumModel = None,
     seed: options.Seed = 0,
     scheduler: options.Scheduler = None,
@@ -31,11 +33,14 @@ def command(
     if toy is None:
         if bins is not None:
             raise js.InputError("--bins is for a toy: add --toy")
-        names, experiment = options.chosen_experiments(experiments, gallium_model)
+        names, experiment = options.chosen_experiments(
+            experiments, gallium_model, physics=physics, ranges=ranges
+        )
     elif experiments or gallium_model:
         raise js.InputError("name either experiments or a --toy, not both")
     else:
         names, experiment = [toy], js.toy(toy, 20 if bins is None else bins)
+        experiment = options.modelled(experiment, physics, options.parsed_ranges(ranges))
     settings: dict[str, Any] = {"trials": trials, "grid": grid, "seed": seed}
     provenance = wilks_provenance(experiment, **settings)
 

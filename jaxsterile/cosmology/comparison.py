@@ -1,7 +1,7 @@
 """The two tests of cosmology against short-baseline data, as functions of Delta N_eff."""
 
 import textwrap
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby, pairwise
 from typing import Any
@@ -117,7 +117,7 @@ class CosmologyTest(Result, kind="cosmology"):
             "jeffreys_ranges": self.jeffreys_ranges,
             "inconsistent_beyond_3_sigma_from": self.inconsistent_from,
             "nuts": self.posterior and self.posterior.summary(),
-            "provenance": asdict(self.provenance),
+            "provenance": self.provenance.summary(),
         }
 
     def __str__(self) -> str:

@@ -22,6 +22,7 @@ from jaxsterile.cosmology.theory import AT_KNOTS, MULTIPOLES, SPECTRA, Theory
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Source
 from jaxsterile.experiments.provenance import Provenance, device_name
+from jaxsterile.physics import Space
 from jaxsterile.runs.checks import checked_number, own_array
 from jaxsterile.runs.precision import for_tracing, matmul
 from jaxsterile.runs.results import Result
@@ -84,11 +85,16 @@ def cosmology_provenance(sources: tuple[Source, ...], **settings: Any) -> Proven
     """What a result of these likelihoods under the shipped emulator records."""
     digest = hashlib.sha256(" ".join(source.name for source in sources).encode())
     digest.update(shipped_emulator().weights.astype("<f4").tobytes())
-    versions = version("jaxsterile"), version("jax")
-    parameters = list(Cosmology._fields)
-    fingerprint = digest.hexdigest()[:16]
     return Provenance(
-        sources, fingerprint, True, settings, *versions, [], parameters, device=device_name()
+        sources=sources,
+        fingerprint=digest.hexdigest()[:16],
+        is_published_data=True,
+        settings=settings,
+        jaxsterile_version=version("jaxsterile"),
+        jax_version=version("jax"),
+        space=Space.without_parameters(),
+        has_counts=False,
+        device=device_name(),
     )
 
 

@@ -1,6 +1,6 @@
 """The posterior of all nine parameters, by NUTS."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -53,7 +53,7 @@ class CosmologyPosterior(Result, kind="cosmology_posterior"):
                 name: {"mean": float(x.mean()), "std": float(x.std())} for name, x in draws
             },
             "diagnostics": self.diagnostics,
-            "provenance": asdict(self.provenance),
+            "provenance": self.provenance.summary(),
         }
 
     def __str__(self) -> str:

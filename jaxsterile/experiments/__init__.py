@@ -1,7 +1,7 @@
 """Experiments: their data, their likelihood, and where both come from."""
 
 from jaxsterile.experiments.experiment import Experiment, combine
-from jaxsterile.experiments.measurement import Source
 from jaxsterile.experiments.registry import load
+from jaxsterile.experiments.source import Source
 
 __all__ = ["Experiment", "Source", "combine", "load"]

@@ -3,12 +3,11 @@
 from abc import abstractmethod
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_batching import sequential_vmap
 from jaxtyping import Array, Float
 
+from jaxsterile.numerics.linalg import cholesky
 from jaxsterile.runs.precision import matmul
 
 Bins = Float[Array, " bins"]
@@ -40,7 +39,13 @@ class VaryingCovariance(eqx.Module):
 
     def noise(self, mean: Bins, normals: Float[Array, " random_numbers"]) -> Bins:
         """A fluctuation with this covariance."""
-        return matmul(_root(self(mean)), normals)
+        return matmul(cholesky(self(mean)), normals)
+
+    def times(self, mean: Bins, vector: Bins) -> Bins:
+        """V(mean) @ vector, without forming that matrix."""
+        ratio = self.ratio(mean)
+        at_null = matmul(ratio * vector, self(jnp.asarray(self.null)))
+        return ratio * (at_null + self.excess(mean, ratio * vector))
 
     def ratio(self, mean: Bins) -> Bins:
         """The mean over that without oscillation, or 1 in a bin that is always empty."""
@@ -105,15 +110,3 @@ class SignalCovariance(VaryingCovariance):
         total = matmul(self.background, scaled) + matmul(signal * scaled, self.between)
         total += signal * (matmul(self.between, scaled) + matmul(self.signal, signal * scaled))
         return (total + signal * scaled) / ratio - matmul(self.background, vector)
-
-
-# One matrix at a time: on a CPU, batched factorisations side by side can deadlock JAX's threads.
-_root = jax.custom_jvp(sequential_vmap(jnp.linalg.cholesky))
-
-
-@_root.defjvp
-def _root_jvp(primals: tuple[Matrix], tangents: tuple[Matrix]) -> tuple[Matrix, Matrix]:
-    root = _root(*primals)
-    inverse = sequential_vmap(jnp.linalg.inv)(root)
-    inner = matmul(matmul(inverse, tangents[0]), inverse.T)
-    return root, matmul(root, jnp.tril(inner) - jnp.diag(jnp.diag(inner)) / 2)

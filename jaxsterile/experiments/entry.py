@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from jaxsterile.experiments.measurement import Measurement, Source
+from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.source import Source
 
 
 @dataclass(frozen=True)

@@ -1,53 +1,61 @@
 """An experiment, or any combination of experiments."""
 
 import dataclasses
-import hashlib
-from collections.abc import Callable, Iterator, Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
-from scipy.sparse.csgraph import connected_components
 
 from jaxsterile.errors import InputError
-from jaxsterile.experiments.gaussian import GaussianBlock
-from jaxsterile.experiments.maps import Map, MapBlock, refuse_to_simulate
-from jaxsterile.experiments.measurement import Linear, Measurement, Source, joint_space
-from jaxsterile.experiments.poisson import PoissonBlock
+from jaxsterile.experiments.blocks.block import Block
+from jaxsterile.experiments.blocks.kinds import blocks_of
+from jaxsterile.experiments.blocks.maps import Map, refuse_to_simulate
+from jaxsterile.experiments.fingerprint import fingerprint_of
+from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.source import Source
 from jaxsterile.experiments.units import Units, are_ordinary, rescaled, restored
-from jaxsterile.experiments.varying import VaryingBlock
-from jaxsterile.oscillation import Channel, Space, Sterile
+from jaxsterile.physics import NULL, THREE_PLUS_ONE, Channel, Physics, Point, Space
+from jaxsterile.physics.model import Ends
+from jaxsterile.physics.registry import PhysicsName, chosen_physics
 from jaxsterile.runs.checks import checked_key, flattened, own_array
 from jaxsterile.runs.precision import for_tracing
 
 Data = Float[Array, "*batch bins"]
-TabulableBlock = GaussianBlock | PoissonBlock
-Block = TabulableBlock | VaryingBlock | MapBlock
+
+_fingerprints: dict[int, str] = {}  # Of the living experiments. A pytree can keep nothing itself.
 
 
 class Experiment(eqx.Module):
-    """Published data and their distribution under the 3+1 model.
+    """Data, and their distribution under a model of oscillation. `jaxsterile.load` makes one.
 
     Every method works under `jit`, `vmap` and `grad`, and broadcasts over batches of points and
     over the leading axes of data.
+
+    >>> import jaxsterile as js
+    >>> round(float(js.load("best").chi2(js.Sterile(dm2=3.3, ue4=0.34))), 1)
+    0.0
     """
 
     measurements: tuple[Measurement, ...]
     blocks: tuple[Block, ...]
     """The statistically independent parts of the likelihood."""
+    physics: Physics = eqx.field(static=True)
     space: Space = eqx.field(static=True)
 
     # Equinox would make each method a pytree of arrays, which `jax.jit` cannot hash.
     __getattribute__ = object.__getattribute__
 
-    def __init__(self, measurements: Sequence[Measurement]) -> None:
-        self.measurements = tuple(measurements)
+    def __init__(
+        self, measurements: Sequence[Measurement], physics: Physics = THREE_PLUS_ONE
+    ) -> None:
         if not measurements:
             raise InputError("an experiment needs at least one measurement")
+        self.measurements = tuple(each.under(physics) for each in measurements)
         if repeated := sorted({name for name in self.names if self.names.count(name) > 1}):
             raise InputError(f"{', '.join(repeated)} would be counted twice")
         for table in self.maps:
@@ -55,16 +63,63 @@ class Experiment(eqx.Module):
                 raise InputError(
                     f"{table.name} and {table.same_events_as} hold the same events: name only one"
                 )
-        self.space = joint_space([each.prediction.space for each in measurements])
-        bins = [np.arange(span.start, span.stop) for span in self.slices.values()]
-        self.blocks = tuple(
-            _block([measurements[i] for i in part], np.concatenate([bins[i] for i in part]))
-            for part in _independent_parts(measurements)
-        )
+        channels = {channel for each in self.measurements for channel in each.prediction.channels}
+        self.physics = physics
+        self.space = Space.of(physics, self.reads, channels)
+        self.blocks = blocks_of(self.measurements, self.space.null)
 
     def __repr__(self) -> str:
         parts = ", ".join(f"{source.name} ({source.origin})" for source in self.sources)
-        return f"Experiment of {self.n_bins} bins: {parts}"
+        return "; ".join([f"Experiment of {self.n_bins} bins: {parts}", *self.space.in_words])
+
+    def under(self, physics: PhysicsName) -> "Experiment":
+        """The experiment under another model. Ranges that were chosen stay, where they apply.
+
+        Args:
+            physics: `"3+1"` or `"wave_packet"`, a `Physics`, or a `.py` file that defines `PHYSICS`.
+
+        A part that cannot follow the model is refused by name.
+
+        >>> import jaxsterile as js
+        >>> js.load("best").under("wave_packet")
+        Experiment of 2 bins: best (official); model wave_packet
+        """
+        model = chosen_physics(physics)
+        kept = {name: ends for name, ends in self.physics.chosen.items() if name in model.names}
+        return Experiment(self.measurements, model.within(**(kept | model.chosen)))
+
+    def within(self, **ranges: float | Ends) -> "Experiment":
+        """The experiment whose every analysis and default prior uses these ranges.
+
+        Args:
+            **ranges: for any parameter, (low, high) in its own unit, or one value that holds it
+                fixed. A fixed parameter is no degree of freedom. `dm2` may run from 1e-4 to
+                1000 eV^2, and a mixing from 0 to 1.
+
+        >>> import jaxsterile as js
+        >>> js.load("best").within(dm2=1.3).space.parameters
+        ['ue4']
+        """
+        return Experiment(self.measurements, self.physics.within(**ranges))
+
+    def point(self, **values: ArrayLike) -> Point:
+        """A point of the experiment's model, which under 3+1 is a `Sterile`.
+
+        Args:
+            **values: each parameter in its own unit, as a number or an array. Mixings that are left
+                out are 0, and a fixed parameter has its value.
+
+        >>> import jaxsterile as js
+        >>> js.load("best").point(dm2=1.3, ue4=0.3)
+        Sterile(dm2=1.3, ue4=0.3, umu4=0.0)
+        """
+        return self.physics.point(values, self.space.held)
+
+    def own_point(self, point: Point) -> Point:
+        """A point with the model's own parameters. `NULL` is no oscillation in every model."""
+        if point is NULL:
+            return self.space.null
+        return self.physics.adopted(point, self.space.held)
 
     @property
     def sources(self) -> tuple[Source, ...]:
@@ -75,6 +130,11 @@ class Experiment(eqx.Module):
     def names(self) -> tuple[str, ...]:
         """The parts' names, in the order of the data array."""
         return tuple(source.name for source in self.sources)
+
+    @property
+    def reads(self) -> frozenset[str]:
+        """The parameters and the amplitudes that the predictions depend on."""
+        return frozenset().union(*(each.prediction.reads for each in self.measurements))
 
     @property
     def n_bins(self) -> int:
@@ -104,7 +164,9 @@ class Experiment(eqx.Module):
         """The experiment whose methods take and return multiples of `units`."""
         if are_ordinary(self.units):
             return self
-        return Experiment([dataclasses.replace(each, unit=1.0) for each in self.measurements])
+        return Experiment(
+            [dataclasses.replace(m, unit=1.0) for m in self.measurements], self.physics
+        )
 
     @property
     def has_data(self) -> bool:
@@ -117,28 +179,19 @@ class Experiment(eqx.Module):
         return [each.prediction for each in self.measurements if isinstance(each.prediction, Map)]
 
     @property
-    def tabulable_names(self) -> tuple[str, ...]:
-        """The parts that are neither maps nor of varying covariance."""
-        return tuple(
-            each.source.name
-            for each in self.measurements
-            if each.varying is None and not isinstance(each.prediction, Map)
-        )
-
-    @property
-    def tabulable_blocks(self) -> list[TabulableBlock]:
-        """The blocks of those parts."""
-        return [block for block in self.blocks if isinstance(block, TabulableBlock)]
-
-    @property
-    def is_tabulable_plane(self) -> bool:
-        """Whether one table holds the whole likelihood. A fit then takes microseconds."""
-        return len(self.space.channels) == 1 and self.tabulable_names == self.names
+    def has_counts(self) -> bool:
+        """Whether some part counts events."""
+        return any(each.is_counted for each in self.measurements)
 
     @property
     def lacks_background(self) -> bool:
         """Whether some bin of counts has events only with oscillation."""
-        return any(isinstance(b, PoissonBlock) and b.lacks_background for b in self.blocks)
+        return any(block.lacks_background for block in self.blocks)
+
+    @property
+    def points_at_a_time(self) -> int:
+        """How many points one call should take, so that it is neither wasteful nor too large."""
+        return 64 if any(block.is_dear for block in self.blocks) else 2048
 
     @property
     def random_numbers(self) -> int:
@@ -147,65 +200,106 @@ class Experiment(eqx.Module):
 
     @property
     def fingerprint(self) -> str:
-        """A hash of the data and the model."""
-        digest = hashlib.sha256(" ".join(self.names).encode())
-        for each in self.measurements:
-            model = (
-                each.observed,
-                each.covariance,
-                each.prediction,
-                each.pulls,
-                each.normalisation,
-                each.varying,
-            )
-            for part in _contents(model):
-                digest.update(part)
-            if each.unit != 1:
-                digest.update(repr(each.unit).encode())
-        return digest.hexdigest()[:16]
+        """A hash of the data, the model and any chosen ranges."""
+        if id(self) not in _fingerprints:
+            _fingerprints[id(self)] = fingerprint_of(self.measurements, self.physics)
+            weakref.finalize(self, _fingerprints.pop, id(self))
+        return _fingerprints[id(self)]
 
-    def expected(self, point: Sterile) -> Data:
-        """Asimov data: the prediction, at the observed normalisation where that is free."""
-        return restored(_expected(for_tracing(self), _checked_point(point)), self.units)
+    def expected(self, point: Point) -> Data:
+        """Asimov data: the prediction, at the observed normalisation where that is free.
 
-    def fitted(self, point: Sterile, data: ArrayLike | None = None) -> Data:
-        """The prediction with its pulls and free normalisations fitted to `data`."""
-        fitted = _fitted(for_tracing(self), _checked_point(point), self.rescaled_data(data))
+        Args:
+            point: one point, or a batch.
+
+        >>> import jaxsterile as js
+        >>> js.load("best").expected(js.NULL).tolist()
+        [1.0, 1.0]
+        """
+        return restored(_expected(for_tracing(self), self.own_point(point)), self.units)
+
+    def fitted(self, point: Point, data: ArrayLike | None = None) -> Data:
+        """The prediction with its pulls and free normalisations fitted to the data.
+
+        Args:
+            point: one point, or a batch.
+            data: in the unit and the order of `observed`, which is the default.
+
+        >>> import jaxsterile as js
+        >>> round(float(js.load("best").fitted(js.NULL)[0]), 2)
+        0.9
+        """
+        fitted = _fitted(for_tracing(self), self.own_point(point), self.rescaled_data(data))
         return restored(fitted, self.units)
 
-    def simulate(self, key: PRNGKeyArray | int, point: Sterile) -> Data:
+    def simulate(self, key: PRNGKeyArray | int, point: Point) -> Data:
         """One pseudoexperiment for each point, with statistical and systematic fluctuations.
 
-        `key` is a JAX random key, or a seed for one.
+        Args:
+            key: a JAX random key, or a seed for one.
+            point: one point, or a batch.
+
+        >>> import jaxsterile as js
+        >>> js.load("best").simulate(0, js.Sterile([1.0, 2.0, 3.0], 0.3)).shape
+        (3, 2)
         """
-        thrown = _simulate(for_tracing(self), checked_key(key), _checked_point(point))
+        thrown = _simulate(for_tracing(self), checked_key(key), self.own_point(point))
         return restored(thrown, self.units)
 
-    def chi2(self, point: Sterile, data: ArrayLike | None = None) -> Float[Array, "*batch"]:
-        """The collaborations' chi2 of `data` (default: the observed), with pulls profiled."""
-        return _total("chi2", for_tracing(self), _checked_point(point), self.rescaled_data(data))
+    def chi2(self, point: Point, data: ArrayLike | None = None) -> Float[Array, "*batch"]:
+        """The collaborations' chi2, with the pulls profiled.
 
-    def log_likelihood(
-        self, point: Sterile, data: ArrayLike | None = None
-    ) -> Float[Array, "*batch"]:
-        """The log of the normalised density of `simulate`, with pulls marginalised."""
-        point = _checked_point(point)
-        total = _total("log_likelihood", for_tracing(self), point, self.rescaled_data(data))
+        Args:
+            point: one point, or a batch.
+            data: in the unit and the order of `observed`, which is the default.
+
+        >>> import jaxsterile as js
+        >>> round(float(js.load("best").chi2(js.NULL)))
+        30
+        """
+        return _total(_chi2, for_tracing(self), self.own_point(point), self.rescaled_data(data))
+
+    def log_likelihood(self, point: Point, data: ArrayLike | None = None) -> Float[Array, "*batch"]:
+        """The natural log of the normalised density of `simulate`, with the pulls marginalised.
+
+        Args:
+            point: one point, or a batch.
+            data: in the unit and the order of `observed`, which is the default.
+
+        >>> import jaxsterile as js
+        >>> round(float(js.load("best").log_likelihood(js.NULL)))
+        -11
+        """
+        point = self.own_point(point)
+        total = _total(_log_likelihood, for_tracing(self), point, self.rescaled_data(data))
         is_used = ~np.concatenate([each.empty_bins for each in self.measurements])
         return total - float(np.log(self.units[is_used]).sum())
 
-    def realise(self, point: Sterile, normals: Float[Array, " random_numbers"]) -> Data:
+    def realise(self, point: Point, normals: Float[Array, " random_numbers"]) -> Data:
         """The rescaled pseudoexperiment at one point, given its standard normal numbers."""
         counts = [block.random_numbers for block in self.blocks]
         shares = zip(self.blocks, jnp.split(normals, np.cumsum(counts)[:-1]), strict=True)
         return _joined(self, [block.realise(point, share) for block, share in shares])
 
     def part(self, *names: str | Sequence[str]) -> "Experiment":
-        """The experiment of some of the measurements, named one by one or in a list."""
+        """The experiment of some of the measurements, under the same model and ranges.
+
+        Args:
+            *names: some of `names`, one by one or in a list.
+
+        >>> import jaxsterile as js
+        >>> js.load("gallium").part("best")
+        Experiment of 2 bins: best (official)
+        """
         chosen = tuple(map(self.own_name, flattened(names)))
         if chosen == self.names:
             return self
-        return Experiment([self.measurements[self.names.index(name)] for name in chosen])
+        measurements = [self.measurements[self.names.index(name)] for name in chosen]
+        return Experiment(measurements, self.physics)
+
+    def measurements_of(self, block: Block) -> list[Measurement]:
+        """Those that a block holds."""
+        return [self.measurements[self.names.index(name)] for name in block.names]
 
     def own_name(self, name: str) -> str:
         """The name of one part, which may be given in any letter case."""
@@ -221,7 +315,7 @@ class Experiment(eqx.Module):
         return [
             each.source.name
             for each in self.measurements
-            if set(each.prediction.space.channels) <= set(channels)
+            if set(each.prediction.channels) <= set(channels)
         ]
 
     def bins_of(self, names: Sequence[str]) -> Int[np.ndarray, " bins"]:
@@ -255,11 +349,9 @@ class Experiment(eqx.Module):
     def rescaled_data(self, data: ArrayLike | None) -> Data:
         """`own_data` as the blocks take them. Traced values cannot be looked at, and pass."""
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(data)):
-            array: Any = jnp.asarray(data, float)
-            self._check_shape(array.shape)
-        else:
-            array = self.own_data(data)
-        return jnp.asarray(rescaled(array, self.units), float)
+            self._check_shape((traced := jnp.asarray(data, float)).shape)
+            return rescaled(traced, self.units)
+        return jnp.asarray(rescaled(self.own_data(data), self.units), float)
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:
         if shape[-1:] != (self.n_bins,):
@@ -269,9 +361,19 @@ class Experiment(eqx.Module):
 
 
 def combine(*experiments: Experiment | Sequence[Experiment]) -> Experiment:
-    """The experiments as one. Nuisance parameters with the same name are shared."""
-    parts = map(checked_experiment, flattened(experiments))
-    return Experiment([each for experiment in parts for each in experiment.measurements])
+    """Several experiments as one. Nuisance parameters with the same name are shared.
+
+    Args:
+        *experiments: one by one or in a list. They must follow one model. A range that any of them
+            has chosen holds for all.
+
+    >>> import jaxsterile as js
+    >>> js.combine(js.load("danss"), js.load("best")).n_bins
+    26
+    """
+    parts = list(map(checked_experiment, flattened(experiments)))
+    measurements = [each for part in parts for each in part.measurements]
+    return Experiment(measurements, _shared_physics([part.physics for part in parts]))
 
 
 def checked_experiment(experiment: object) -> Experiment:
@@ -281,45 +383,19 @@ def checked_experiment(experiment: object) -> Experiment:
     return experiment
 
 
-def _contents(value: Any) -> Iterator[bytes]:
-    """Every name and number in a declaration, rounded so that all machines agree."""
-    if dataclasses.is_dataclass(value):
-        yield from _contents(tuple(getattr(value, f.name) for f in dataclasses.fields(value)))
-    elif isinstance(value, tuple):
-        for item in value:
-            yield from _contents(item)
-    elif isinstance(value, str):
-        yield value.encode()
-    elif isinstance(value, jax.Array):  # An oscillation table, with a fixed absolute precision.
-        yield np.rint(np.asarray(value, float) * 2**20).astype("<i4").tobytes()
-    elif value is not None:
-        yield np.asarray(value, "<f4").tobytes()
-
-
-def _block(measurements: Sequence[Measurement], bins: Int[np.ndarray, " bins"]) -> Block:
-    first = measurements[0]
-    if isinstance(first.prediction, Map):
-        return MapBlock(bins, first.prediction)
-    if first.varying is not None:
-        assert isinstance(first.prediction, Linear)
-        return VaryingBlock(bins, first.prediction, first.varying)
-    counting = {each.covariance is None for each in measurements}
-    if len(counting) > 1:
-        names = ", ".join(each.source.name for each in measurements)
-        raise InputError(f"Gaussian and Poisson data cannot share a pull, as {names} do")
-    return (PoissonBlock if counting.pop() else GaussianBlock)(measurements, bins)
-
-
-def _independent_parts(measurements: Sequence[Measurement]) -> list[list[int]]:
-    names = [{pull.name for pull in each.pulls} for each in measurements]
-    count, part = connected_components(np.array([[bool(a & b) for b in names] for a in names]))
-    return [np.flatnonzero(part == label).tolist() for label in range(count)]
-
-
-def _checked_point(point: Sterile) -> Sterile:
-    if not isinstance(point, Sterile):
-        raise InputError(f"expected a point, Sterile(dm2, ue4), but got {type(point).__name__}")
-    return point
+def _shared_physics(models: Sequence[Physics]) -> Physics:
+    shared = models[0] if models else THREE_PLUS_ONE
+    for other in models[1:]:
+        if other.fingerprint != shared.fingerprint:
+            raise InputError(
+                f"these experiments follow different models, {shared.name!r} and {other.name!r}: "
+                "put them under one"
+            )
+        for name, ends in other.chosen.items():
+            if shared.chosen.get(name, ends) != ends:
+                raise InputError(f"these experiments have different ranges of {name}: choose one")
+        shared = shared.within(**other.chosen)
+    return shared
 
 
 def _check_values(measurement: Measurement, data: Float[np.ndarray, "*batch bins"]) -> None:
@@ -330,7 +406,7 @@ def _check_values(measurement: Measurement, data: Float[np.ndarray, "*batch bins
     if measurement.is_empty is not None and data[..., measurement.is_empty].any():
         where = tuple(np.argwhere(measurement.is_empty & (data != 0))[0])
         raise InputError(f"bin {where[-1]} of {name} is empty, so its data must be 0")
-    if measurement.covariance is None:
+    if measurement.is_counted:
         if (data < 0).any():
             where = tuple(np.argwhere(data < 0)[0])
             raise InputError(f"{name} counts events, but its bin {where[-1]} is {data[where]}")
@@ -341,7 +417,7 @@ def _check_values(measurement: Measurement, data: Float[np.ndarray, "*batch bins
 
 
 def _over_points(
-    function: Callable[..., Array], signature: str, point: Sterile, *arrays: Array
+    function: Callable[..., Array], signature: str, point: Point, *arrays: Array
 ) -> Array:
     """Broadcast a function of one point. `signature` covers the other arguments and the result."""
     fields, structure = jax.tree.flatten(point)
@@ -351,7 +427,7 @@ def _over_points(
         return function(jax.tree.unflatten(structure, arguments[:count]), *arguments[count:])
 
     return jnp.vectorize(flat, signature=",".join(["()"] * len(fields)) + signature)(
-        *fields, *arrays
+        *(jnp.asarray(field, float) for field in fields), *arrays
     )
 
 
@@ -361,33 +437,44 @@ def _joined(experiment: Experiment, parts: Sequence[Array]) -> Float[Array, " bi
 
 
 @jax.jit
-def _expected(experiment: Experiment, point: Sterile) -> Data:
-    def one(point: Sterile) -> Array:
+def _expected(experiment: Experiment, point: Point) -> Data:
+    def one(point: Point) -> Array:
         return _joined(experiment, [block.expected(point) for block in experiment.blocks])
 
     return _over_points(one, "->(n)", point)
 
 
 @jax.jit
-def _fitted(experiment: Experiment, point: Sterile, data: Data) -> Data:
-    def one(point: Sterile, x: Array) -> Array:
+def _fitted(experiment: Experiment, point: Point, data: Data) -> Data:
+    def one(point: Point, x: Array) -> Array:
         return _joined(experiment, [b.fitted(point, x[b.bins]) for b in experiment.blocks])
 
     return _over_points(one, ",(n)->(n)", point, data)
 
 
 @jax.jit
-def _simulate(experiment: Experiment, key: PRNGKeyArray, point: Sterile) -> Data:
+def _simulate(experiment: Experiment, key: PRNGKeyArray, point: Point) -> Data:
     batch = jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(point)))
     # Always float32, so that a key gives the same pseudoexperiment with and without x64.
     normals = jax.random.normal(key, (*batch, experiment.random_numbers), jnp.float32)
     return _over_points(experiment.realise, ",(r)->(n)", point, normals.astype(float))
 
 
+def _chi2(block: Block, point: Point, x: Array) -> Array:
+    return block.chi2(point, x)
+
+
+def _log_likelihood(block: Block, point: Point, x: Array) -> Array:
+    return block.log_likelihood(point, x)
+
+
 @partial(jax.jit, static_argnums=0)
-def _total(term: str, experiment: Experiment, point: Sterile, data: Data) -> Float[Array, "*batch"]:
-    def one(point: Sterile, x: Array) -> Array:
-        terms = (getattr(block, term)(point, x[block.bins]) for block in experiment.blocks)
-        return sum(terms, jnp.zeros(()))
+def _total(
+    term: Callable[[Block, Point, Array], Array], experiment: Experiment, point: Point, data: Data
+) -> Float[Array, "*batch"]:
+    def one(point: Point, x: Array) -> Array:
+        return sum(
+            (term(block, point, x[block.bins]) for block in experiment.blocks), jnp.zeros(())
+        )
 
     return _over_points(one, ",(n)->()", point, data)

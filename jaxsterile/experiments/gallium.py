@@ -7,8 +7,10 @@ from typing import Literal
 import numpy as np
 
 from jaxsterile.errors import InputError
-from jaxsterile.experiments.measurement import Measurement, Panel, Pull, Rate, Source
-from jaxsterile.oscillation import AveragedOscillation, LogHistogram
+from jaxsterile.experiments.measurement import Measurement, Pull
+from jaxsterile.experiments.predictions import Rate
+from jaxsterile.experiments.source import Panel, Source
+from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram, Stacked
 
 Isotope = Literal["Cr51", "Ar37"]
 
@@ -58,7 +60,7 @@ DEFAULT_MODEL = "bahcall"
 
 
 @dataclass(frozen=True)
-class Exposure:
+class Irradiation:
     """A measured rate over the prediction with Bahcall's cross section, less that one's error."""
 
     name: str
@@ -78,24 +80,24 @@ def cross_section_model(name: str) -> CrossSection:
 
 
 def gallium_measurement(
-    source: Source, exposures: Sequence[Exposure], model_name: str
+    source: Source, irradiations: Sequence[Irradiation], model_name: str
 ) -> Measurement:
-    """The exposures as a measurement, with the pull that all gallium experiments share."""
+    """The irradiations as a measurement, with the pull that all gallium experiments share."""
     model, bahcall = cross_section_model(model_name), MODELS["bahcall"]
-    observed = np.array([each.ratio for each in exposures])
+    observed = np.array([each.ratio for each in irradiations])
     unoscillated = np.array(
-        [model.of(each.isotope) / bahcall.of(each.isotope) for each in exposures]
+        [model.of(each.isotope) / bahcall.of(each.isotope) for each in irradiations]
     )
-    l_over_e = LogHistogram.stack([each.baselines / _energies(each.isotope) for each in exposures])
+    lines = Stacked([Independent(each.baselines, _energies(each.isotope)) for each in irradiations])
     relative = model.error_scales_prediction
     shift = model.error * (np.ones_like(observed) if relative else observed)
-    names = tuple(each.name for each in exposures)
+    names = tuple(each.name for each in irradiations)
     return Measurement(
         source=replace(source, variant=f"{model_name.lower()} cross section"),
         panels=(Panel("", "", "Rate / Bahcall's prediction", names=names),),
         observed=observed,
-        covariance=np.diag([each.error**2 for each in exposures]),
-        prediction=Rate(unoscillated, AveragedOscillation(l_over_e)),
+        covariance=np.diag([each.error**2 for each in irradiations]),
+        prediction=Rate(unoscillated, AveragedOscillation.over(lines)),
         pulls=(Pull("gallium_cross_section", shift, relative),),
     )
 

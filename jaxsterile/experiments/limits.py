@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.files import Release
-from jaxsterile.oscillation import DM2_RANGE_EV2
+from jaxsterile.physics import DM2_RANGE_EV2
 
 _CURVES = {
     "katrin": ("katrin_2025", "KATRIN 2025, 95% (digitised)"),

@@ -1,6 +1,6 @@
 """What a result was computed from."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from typing import Any, Protocol, Self
 
@@ -10,9 +10,8 @@ from jaxtyping import ArrayLike, Float
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.experiment import Experiment, checked_experiment
-from jaxsterile.experiments.measurement import Source
-from jaxsterile.oscillation import Channel, Chart, Plane, Space
-from jaxsterile.oscillation.space import plane_of
+from jaxsterile.experiments.source import Source
+from jaxsterile.physics import Channel, Space
 
 _COUNTING_TIE_CHI2 = 0.02
 
@@ -39,28 +38,26 @@ class Provenance:
     settings: dict[str, Any]
     jaxsterile_version: str
     jax_version: str
-    channels: list[Channel] = field(default_factory=lambda: ["ee"])
-    parameters: list[str] = field(default_factory=lambda: ["dm2", "ue4"])
-    """Those that the experiments constrain."""
-    has_counts: bool = False
-    device: str = field(default="not recorded", compare=False)
+    space: Space
+    """The model, and the ranges of the analysis."""
+    has_counts: bool
+    device: str = field(compare=False)
 
     @classmethod
     def of(cls, subject: Subject, data: ArrayLike | None = None, **settings: Any) -> Self:
         """The record of an analysis that is run now."""
         if not hasattr(subject, "space"):
             checked_experiment(subject)
-        versions, space = (version("jaxsterile"), version("jax")), subject.space
         return cls(
-            subject.sources,
-            subject.fingerprint,
-            data is None,
-            settings,
-            *versions,
-            list(space.channels),
-            space.parameters,
-            any(each.covariance is None for each in getattr(subject, "measurements", ())),
-            device_name(),
+            sources=subject.sources,
+            fingerprint=subject.fingerprint,
+            is_published_data=data is None,
+            settings=settings,
+            jaxsterile_version=version("jaxsterile"),
+            jax_version=version("jax"),
+            space=subject.space,
+            has_counts=isinstance(subject, Experiment) and subject.has_counts,
+            device=device_name(),
         )
 
     @property
@@ -69,19 +66,23 @@ class Provenance:
         return _COUNTING_TIE_CHI2 if self.has_counts else 0.0
 
     @property
-    def plane(self) -> Plane:
-        """The plane of a result of one channel."""
-        return plane_of(self.channels)
+    def channels(self) -> list[Channel]:
+        """Those that the experiments measure."""
+        return self.space.channels
 
     @property
-    def chart(self) -> Chart:
-        """The plane of a result of one channel, or else all three parameters."""
-        return Space(tuple(self.channels)).chart
+    def parameters(self) -> list[str]:
+        """Those that the analysis determines."""
+        return self.space.parameters
 
     @property
     def names(self) -> list[str]:
         """The experiments' names."""
         return [source.name for source in self.sources]
+
+    def summary(self) -> dict[str, Any]:
+        """What `summary.json` holds of it."""
+        return asdict(self) | {"channels": self.channels, "parameters": self.parameters}
 
     def __str__(self) -> str:
         width = max(map(len, self.names))
@@ -89,6 +90,8 @@ class Provenance:
         for source in self.sources:
             lines.append(f"  {source.name:{width}}  {source.description}")
             lines += [f"  {'':{width}}  {source.caveat}"] if source.caveat else []
+        if words := self.space.in_words:
+            lines.append(f"With {'; '.join(words)}")
         return "\n".join(lines)
 
 
@@ -96,18 +99,6 @@ def simulable(experiment: object) -> Experiment:
     """Refuse anything but an experiment that can be simulated."""
     (checked := checked_experiment(experiment)).check_can_simulate()
     return checked
-
-
-def check_has_dm2(experiment: Experiment, what: str) -> None:
-    """Refuse a toy without a mass splitting."""
-    if "dm2" not in checked_experiment(experiment).space.parameters:
-        raise InputError(f"{what} needs experiments that depend on dm2")
-
-
-def chart_for(experiment: Experiment, what: str) -> Chart:
-    """The parameters of an experiment, for an analysis that needs dm2."""
-    check_has_dm2(experiment, what)
-    return experiment.space.chart
 
 
 def one_data_set(experiment: Experiment, data: ArrayLike | None) -> Float[np.ndarray, " bins"]:

@@ -59,8 +59,9 @@ def resolve(*names: str) -> list[str]:
 def load(*names: Name | Sequence[Name], gallium_model: str = DEFAULT_MODEL) -> Experiment:
     """The named experiments, groups and `.toml` descriptions, combined in the order given.
 
-    `+` or a list also joins them. `gallium_model` chooses the cross section of SAGE, GALLEX
-    and BEST.
+    Args:
+        *names: names from `jaxsterile experiments`, or paths. `+` or a list also joins them.
+        gallium_model: the cross section of SAGE, GALLEX and BEST.
 
     >>> load("danss", "best")
     Experiment of 26 bins: danss (digitised), best (official)

@@ -4,8 +4,7 @@ Each has electron and muon disappearance, as ratios with normal errors, and appe
 over a background. Bins are points at the middles of equal steps in x, which stands for L/E.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -14,10 +13,22 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.experiment import Experiment
-from jaxsterile.experiments.measurement import Measurement, Panel, Prediction, Source
-from jaxsterile.oscillation import CHANNELS, Channel, Space, Sterile
-from jaxsterile.oscillation.probability import channel_probability
-from jaxsterile.oscillation.space import Coordinates
+from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.predictions import Prediction, check_is_three_plus_one
+from jaxsterile.experiments.source import Panel, Source
+from jaxsterile.physics import (
+    CHANNELS,
+    DM2_RANGE_EV2,
+    MIXING_RANGE,
+    THREE_PLUS_ONE,
+    Channel,
+    Parameter,
+    Physics,
+    Point,
+)
+from jaxsterile.physics.channels import AMPLITUDE_NAMES, without_oscillation
+from jaxsterile.physics.models.three_plus_one import signed_amplitude
+from jaxsterile.physics.points import mixing_of
 from jaxsterile.runs.checks import checked_count
 
 TOYS = ("linear", "oscillatory")
@@ -29,49 +40,13 @@ _MOST_BINS = 500
 _CITATION = 'Hardin, "Wilks\'s theorem, global fits, and neutrino oscillations"'
 
 
-def slope(mixing: Any) -> Any:
+def slope(mixing: ArrayLike) -> Float[Array, "..."]:
     """The paper's f(A), which rises from 0 to 1 and then falls to -1.
 
     >>> [round(float(slope(a)), 6) for a in (0.0, 0.4, 1.0)]
     [0.0, 1.0, -1.0]
     """
     return jnp.minimum(2.5 * mixing, 1 - (mixing - 0.4) * 10 / 3)
-
-
-@dataclass(frozen=True)
-class Slopes(Space):
-    """The linear toy's two slopes. A point holds each A as a disappearance amplitude."""
-
-    steepest: float
-    """Slopes are searched up to it, short of where an appearance rate would turn negative."""
-
-    @property
-    def parameters(self) -> list[str]:
-        return ["slope_e", "slope_mu"] if len(self.channels) > 1 else [f"slope_{self.channels[0]}"]
-
-    @property
-    def sheets(self) -> int:
-        return 1
-
-    def amplitudes(self, point: Sterile) -> list[Any]:
-        e, mu = (slope(a) / self.steepest for a in (point.sin2_2theta_ee, point.sin2_2theta_mumu))
-        return self._in_channels(e, mu)
-
-    def amplitudes_at(self, sheet: Any, coordinates: Coordinates) -> list[Any]:
-        return self._in_channels(*self._shares(coordinates))
-
-    def point(self, dm2: ArrayLike, sheet: Any, coordinates: Coordinates) -> Sterile:
-        falling = (0.7 - 0.3 * self.steepest * share for share in self._shares(coordinates))
-        return Sterile.from_amplitude(dm2, *falling)
-
-    def _shares(self, coordinates: Coordinates) -> tuple[Any, Any]:
-        """Both slopes, over the steepest."""
-        first, last = 2 * coordinates[0] - 1, 2 * coordinates[-1] - 1
-        return (first, 1 + 0 * first) if self.channels == ("mue",) else (first, last)
-
-    def _in_channels(self, e: Any, mu: Any) -> list[Any]:
-        shares = {"ee": e, "mumu": mu, "mue": e * mu}
-        return [(shares[channel] + 1) / 2 for channel in self.channels]
 
 
 class _Oscillatory(Prediction):
@@ -82,32 +57,56 @@ class _Oscillatory(Prediction):
     background: float
     gain: float
 
-    def __call__(self, point: Sterile) -> Float[Array, " bins"]:
-        probability = channel_probability(self.channel, point, jnp.sin(point.dm2 * self.x) ** 2)
-        return self.background + self.gain * probability
+    def __call__(self, point: Point) -> Float[Array, " bins"]:
+        departure = signed_amplitude(self.channel, point) * jnp.sin(point["dm2"] * self.x) ** 2
+        return self.background + self.gain * (without_oscillation(self.channel) + departure)
 
     @property
-    def space(self) -> Space:
-        return Space((self.channel,))
+    def channels(self) -> tuple[Channel, ...]:
+        return (self.channel,)
+
+    @property
+    def reads(self) -> frozenset[str]:
+        return frozenset({"dm2", AMPLITUDE_NAMES[self.channel]})
+
+    def under(self, physics: Physics) -> Self:
+        check_is_three_plus_one(physics, "a toy has no baselines and no energies")
+        return self
 
 
 class _Linear(_Oscillatory):
-    """Eqs. 14 to 16."""
+    """Eqs. 14 to 16. A point holds each A as an amplitude of disappearance."""
 
     steepest: float
 
-    def __call__(self, point: Sterile) -> Float[Array, " bins"]:
+    def __call__(self, point: Point) -> Float[Array, " bins"]:
         e, mu = slope(point.sin2_2theta_ee), slope(point.sin2_2theta_mumu)
         level, rise = {"ee": (1, -e), "mumu": (1, -mu), "mue": (0, 4 * e * mu)}[self.channel]
         return self.background + self.gain * (level + rise * (self.x - np.mean(_X_RANGE)))
 
     @property
-    def space(self) -> Space:
-        return Slopes((self.channel,), self.steepest)
+    def reads(self) -> frozenset[str]:
+        # Appearance alone measures one product, which the first slope spans.
+        return frozenset({"umu4" if self.channel == "mumu" else "ue4"})
+
+
+def _with_mixings(mixing: Parameter) -> Physics:
+    """3+1, with another default range of both mixings."""
+    return Physics(
+        THREE_PLUS_ONE.name,
+        parameters={"dm2": DM2_RANGE_EV2, "ue4": mixing, "umu4": mixing},
+        null={"ue4": 0, "umu4": 0},
+        probability=THREE_PLUS_ONE.probability,
+        terms=THREE_PLUS_ONE.terms,
+    )
 
 
 def toy(model: str, bins: int = 20) -> Experiment:
-    """The `linear` or the `oscillatory` toy, with `bins` in each of its three data sets.
+    """A toy experiment for studies of Wilks' theorem. It has no observed data.
+
+    Args:
+        model: `"linear"` or `"oscillatory"`.
+        bins: the number in each of its three data sets, from 2 to 500.
 
     >>> toy("linear").names
     ('linear_ee', 'linear_mumu', 'linear_mue')
@@ -138,4 +137,10 @@ def toy(model: str, bins: int = 20) -> Experiment:
             else _Oscillatory(channel, x, *scale),
         )
 
-    return Experiment([measurement(channel) for channel in CHANNELS])
+    if model == "oscillatory":
+        physics = _with_mixings(Parameter(MIXING_RANGE[0], 1.0))
+    else:
+        # Along the falling part of f, and short of where an appearance rate would turn negative.
+        low, high = (float(mixing_of(0.7 + 0.3 * sign * steepest)) for sign in (-1, 1))
+        physics = _with_mixings(Parameter(low, high, is_bounded=True))
+    return Experiment([measurement(channel) for channel in CHANNELS], physics)

@@ -42,6 +42,12 @@ class Exclusion:
     @property
     def lines(self) -> list[Line]:
         """The pieces of the contour."""
+        if len(self.dm2) == 1:  # The pieces are points: where the margin changes its sign.
+            logs, (margin,) = np.log(self.amplitude), self.margin
+            steps = np.flatnonzero((margin[:-1] > 0) != (margin[1:] > 0))
+            shares = margin[steps] / (margin[steps] - margin[steps + 1])
+            crossings = np.exp(logs[steps] + shares * np.diff(logs)[steps])
+            return [Line(self.dm2, np.array([each]), False) for each in crossings]
         generator = contourpy.contour_generator(
             np.log(self.amplitude), np.log(self.dm2), self.margin
         )
@@ -71,6 +77,11 @@ class Exclusion:
             return "no limit in this range"
         if not lines:
             return "the whole range is excluded"
+        if len(self.dm2) == 1:
+            bound = (
+                "no upper limit in this range" if np.isnan(limit[0]) else f"limit {limit[0]:.3g}"
+            )
+            return f"excludes no oscillation; {bound}" if self.excludes_no_oscillation else bound
         words = []
         if self.excludes_no_oscillation:
             everywhere = (self.margin[:, 0] > 0).all()
@@ -83,9 +94,12 @@ class Exclusion:
             words.append("no upper limit in this range")
         else:
             has_gaps = np.isnan(limit[(self.dm2 > bounded[0]) & (self.dm2 < bounded[-1])]).any()
-            free = [f"below {bounded[0]:.3g} eV^2"] * bool(np.isnan(limit[0]))
-            free += [f"above {bounded[-1]:.3g} eV^2"] * bool(np.isnan(limit[-1]))
-            free += ["in some bands of dm2"] * bool(has_gaps)
-            words += [f"no limit {' or '.join(free)}"] * bool(free)
+            places = {
+                f"below {bounded[0]:.3g} eV^2": np.isnan(limit[0]),
+                f"above {bounded[-1]:.3g} eV^2": np.isnan(limit[-1]),
+                "in some bands of dm2": has_gaps,
+            }
+            if free := [place for place, is_free in places.items() if is_free]:
+                words.append(f"no limit {' or '.join(free)}")
         is_open = not all(line.is_closed for line in lines)
         return "; ".join([*words, "open contour" if is_open else "closed contour"])

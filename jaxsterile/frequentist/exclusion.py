@@ -5,44 +5,42 @@ expected curves apply the rule to the statistic's quantiles among trials without
 """
 
 import csv
-from dataclasses import asdict, dataclass
-from functools import partial
+from dataclasses import dataclass
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import ArrayLike, Float
-from scipy import special
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, one_data_set, simulable
 from jaxsterile.experiments.units import rescaled
-from jaxsterile.experiments.varying import VaryingBlock
-from jaxsterile.frequentist.chi2 import exact_chi2, exact_log_chance
+from jaxsterile.frequentist.chi2 import asimov_data, exact_chi2, exact_log_chance
 from jaxsterile.frequentist.contours import Exclusion
+from jaxsterile.frequentist.gaussian_cls import gaussian_log_cls
+from jaxsterile.frequentist.grids import checked_grid, is_quick
 from jaxsterile.frequentist.limit_rows import BANDS, RowsJob
 from jaxsterile.frequentist.minima import check_some_point_is_near
-from jaxsterile.frequentist.neyman import FeldmanCousins, grid_axes
+from jaxsterile.frequentist.neyman import construction
 from jaxsterile.frequentist.planes import (
+    Axes,
     chosen_plane,
     is_profiled,
+    points_around,
     profiled_points,
     stored_profiled_points,
 )
 from jaxsterile.frequentist.significance import check_supported
-from jaxsterile.frequentist.trials import Campaign, checked_trials, runner_for
+from jaxsterile.frequentist.trials import Campaign, checked_trials, provenance_of_fits, runner_for
 from jaxsterile.kernel import compile_kernel
-from jaxsterile.oscillation import DM2_RANGE_EV2, NULL, UE4_RANGE, Plane, Sterile
-from jaxsterile.oscillation.parameters import flat_points
+from jaxsterile.physics import Plane, Point
 from jaxsterile.runs.checks import checked_level, checked_seed
 from jaxsterile.runs.files import written_whole
 from jaxsterile.runs.paths import checked_destination
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import FORMAT_VERSION, Result
-from jaxsterile.runs.runner import Store
-from jaxsterile.runs.workers import in_threaded_chunks
+from jaxsterile.runs.runner import Client, Store
 
 METHODS = {
     "feldman_cousins": "Feldman-Cousins",
@@ -53,7 +51,9 @@ METHODS = {
 
 _ROWS, _FEWER_ROWS, _COLUMNS = 321, 129, 48
 _INVISIBLE_CHI2 = 0.05  # The range of amplitudes starts where no signal is stronger than this.
+_SMALLEST_AMPLITUDE = 1e-12
 _ENSEMBLE_RANGE = (1024, 16_384)
+_LOWEST_SHARE, _HIGHEST_START = 0.1, 0.03  # Of the lowest mixing drawn; of the highest amplitude.
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -70,13 +70,13 @@ class Sensitivity(Result, kind="sensitivity"):
     margins: dict[str, np.ndarray]
     """By method, as (curve, dm2, amplitude). Points are excluded where it is positive."""
     failed_fits: int
+    plane_name: str
     provenance: Provenance
 
     @property
     def plane(self) -> Plane:
         """The plane of the limits."""
-        channel = self.provenance.settings.get("plane")
-        return Plane(channel) if channel else self.provenance.plane
+        return Plane(self.plane_name)
 
     @property
     def methods(self) -> list[str]:
@@ -84,14 +84,27 @@ class Sensitivity(Result, kind="sensitivity"):
         return [method for method in METHODS if method in self.margins]
 
     def exclusion(self, method: str = "feldman_cousins", curve: str = "median") -> Exclusion:
-        """One excluded region, with its `upper_limit` and its `lines`."""
+        """One excluded region, with its `upper_limit` at each dm2 and its `lines`.
+
+        Args:
+            method: one of `methods`.
+            curve: one of `curves`.
+
+        >>> result.exclusion("cls", "observed").upper_limit  # doctest: +SKIP
+        """
         for kind, name, known in (("method", method, self.methods), ("curve", curve, self.curves)):
             if name not in known:
                 raise InputError(f"there is no {kind} {name!r}: choose from {', '.join(known)}")
         return Exclusion(self.dm2, self.amplitude, self.margins[method][self.curves.index(curve)])
 
     def save_contours(self, path: str | PathLike[str]) -> None:
-        """Write every contour as CSV, one row a vertex."""
+        """Write every contour as CSV, one row a vertex, with dm2 in eV^2.
+
+        Args:
+            path: the file.
+
+        >>> result.save_contours("limits.csv")  # doctest: +SKIP
+        """
         amplitude_name = self.plane.amplitude_name
         path = checked_destination("path", path, "CSV")
         with written_whole(path) as draft, draft.open("w", newline="") as file:
@@ -118,14 +131,16 @@ class Sensitivity(Result, kind="sensitivity"):
                 for method in self.methods
             },
             "failed_fits": self.failed_fits,
-            "provenance": asdict(self.provenance),
+            "provenance": self.provenance.summary(),
         }
 
     def __str__(self) -> str:
-        lines = [
-            f"{100 * self.level:g}% limits on {self.plane.amplitude_name}, "
-            f"for dm2 from {self.dm2[0]:g} to {self.dm2[-1]:g} eV^2"
-        ]
+        title = f"{100 * self.level:g}% limits on {self.plane.amplitude_name}"
+        if len(self.dm2) > 1:
+            title += f", for dm2 from {self.dm2[0]:g} to {self.dm2[-1]:g} eV^2"
+        if profiled := self.provenance.space.profile_in_words(self.plane):
+            title += f", with {' and '.join(profiled)} profiled"
+        lines = [title]
         for method, title in METHODS.items():
             if method not in self.methods:
                 lines.append(f"{title} does not apply: some bins have no background")
@@ -151,18 +166,27 @@ def sensitivity_provenance(
     plane: str | None = None,
 ) -> Provenance:
     """What `sensitivity` would record, checked."""
-    chosen = chosen_plane(simulable(experiment), plane, "a sensitivity")
-    usual_grid, usual_trials = (30, 1000) if experiment.is_tabulable_plane else (12, 512)
-    grid = len(grid_axes(usual_grid if grid is None else grid)[0])
-    trials = checked_trials("trials", usual_trials if trials is None else trials, grid**2)
-    level = checked_level(level)
-    check_supported(level, trials)
+    chosen = chosen_plane(simulable(experiment), plane)
+    axis = experiment.space.axis(chosen)
+    if not (axis.is_free and axis.is_log and axis.null == 0):
+        raise InputError(
+            f"a limit needs a free parameter that switches the oscillation off at 0, which "
+            f"{chosen.amplitude_name} is not: choose another plane"
+        )
+    level, seed = checked_level(level), checked_seed(seed)
     check_supported(level, _ENSEMBLE_RANGE[1])
     if data is not None:
         one_data_set(experiment, data)
-    named = {"plane": chosen.channel} if is_profiled(experiment) else {}
-    return Provenance.of(
-        experiment, data, level=level, trials=trials, grid=grid, seed=checked_seed(seed), **named
+    if grid is None:
+        grid = 30 if is_quick(experiment) else 12
+    if trials is None:
+        trials = 1000 if is_quick(experiment) else 512
+    grid = checked_grid(grid)
+    trials = checked_trials("trials", trials, grid**2)
+    check_supported(level, trials)
+    named = {"plane": chosen.name} if len(experiment.space.planes) > 1 else {}
+    return provenance_of_fits(
+        experiment, data, level=level, trials=trials, grid=grid, seed=seed, **named
     )
 
 
@@ -177,162 +201,154 @@ def sensitivity(
     seed: int = 0,
     progress: bool = True,
     store: Store = None,
-    client: Any = None,
+    client: Client = None,
 ) -> Sensitivity:
     """Expected and observed limits by Feldman-Cousins, by CLs and by raster scan.
 
-    Feldman-Cousins throws `trials` at each of `grid` x `grid` points: by default 1,000 at 30 x 30,
-    and where fits are slower 512 at 12 x 12. The other methods and the bands use twice as many,
-    between 1,024 and 16,384, at every point of a dense grid.
+    Where a plane leaves parameters free, Feldman-Cousins profiles them as `fit` does. The other
+    methods test each place at the values that best fit the data, or for the expected limits no
+    oscillation.
 
-    Experiments of several channels take a `plane`. Each of its points is tested at the third
-    parameter that best fits the data, or for the expected limits no oscillation.
+    Args:
+        experiment: a real or a planned one.
+        data: in the unit and the order of `experiment.observed`. Default: any observed ones.
+        level: the confidence level.
+        trials: the number at each point of the grid of Feldman-Cousins. Default: 1,000, or 512
+            where fits are slower. The other methods and the bands use twice as many, between 1,024
+            and 16,384, at every point of a dense grid.
+        grid: the points each way. Default: 30, or 12 where fits are slower.
+        plane: as for `scan`.
+        seed: of the random numbers.
+        progress: whether to show it.
+        store: a folder that keeps the trials, so that the run can resume or grow.
+        client: a Dask client, or the address of a scheduler.
+
+    >>> import jaxsterile as js
+    >>> js.sensitivity(js.load("danss")).exclusion("cls").upper_limit  # doctest: +SKIP
     """
     provenance = sensitivity_provenance(
         experiment, data, level=level, trials=trials, grid=grid, seed=seed, plane=plane
     )
-    chosen = chosen_plane(experiment, plane, "a sensitivity")
+    chosen = chosen_plane(experiment, plane)
     x = one_data_set(experiment, data) if data is not None or experiment.has_data else None
     if x is not None:
         check_some_point_is_near(experiment, data)
     level, seed = provenance.settings["level"], provenance.settings["seed"]
-    curves = [*BANDS, *(["observed"] if x is not None else [])]
-    dm2 = np.geomspace(*DM2_RANGE_EV2, _ROWS if experiment.is_tabulable_plane else _FEWER_ROWS)
-    amplitude = np.geomspace(_lowest_amplitude(experiment, chosen), 1, _COLUMNS)
+    curves = [*BANDS] if x is None else [*BANDS, "observed"]
+    dm2 = experiment.space.dm2.steps(_ROWS if is_quick(experiment) else _FEWER_ROWS)
+    amplitude = np.geomspace(*_amplitude_range(experiment, chosen), _COLUMNS)
     with runner_for(Sensitivity.kind, provenance, progress, store, client, data=data) as runner:
-        limits = partial(
-            _margins, Campaign(runner, seed), experiment, provenance, chosen, dm2, amplitude, x
-        )
-        margins, failed = limits("", _asimov(experiment))
-        if is_profiled(experiment) and x is not None:
-            observed, also_failed = limits("observed_", x)
+        limits = _Limits(Campaign(runner, seed), experiment, provenance, chosen, dm2, amplitude, x)
+        margins, failed = limits.margins("", asimov_data(experiment))
+        if is_profiled(experiment, chosen) and x is not None:
+            observed, also_failed = limits.margins("observed_", x)
             margins = {k: np.r_[margins[k][:-1], observed[k][-1:]] for k in margins}
             failed += also_failed
-    return Sensitivity(level, dm2, amplitude, curves, margins, failed, provenance)
+    return Sensitivity(level, dm2, amplitude, curves, margins, failed, chosen.name, provenance)
 
 
-def _margins(
-    campaign: Campaign,
-    experiment: Experiment,
-    provenance: Provenance,
-    plane: Plane,
-    dm2: Float[np.ndarray, " dm2"],
-    amplitude: Float[np.ndarray, " amplitudes"],
-    data: Float[np.ndarray, " bins"] | None,
-    prefix: str,
-    profiled_on: Float[np.ndarray, " bins"],
-) -> tuple[dict[str, np.ndarray], int]:
-    """Every method's margins, and the number of fits that failed."""
-    level, trials, grid = (provenance.settings[name] for name in ("level", "trials", "grid"))
-    runner, curves = campaign.runner, len(BANDS) + (data is not None)
+class _Limits(NamedTuple):
+    """The dense grid of one analysis."""
 
-    def tested(name: str, dm2: np.ndarray, amplitude: np.ndarray) -> Sterile:
-        points = plane.with_amplitude(dm2[:, None], amplitude)
-        return stored_profiled_points(runner, prefix + name, experiment, profiled_on, plane, points)
+    campaign: Campaign
+    experiment: Experiment
+    provenance: Provenance
+    plane: Plane
+    dm2: Float[np.ndarray, " dm2"]
+    amplitude: Float[np.ndarray, " amplitudes"]
+    data: Float[np.ndarray, " bins"] | None
 
-    columns = np.geomspace(amplitude[0], 1, grid)
-    points, nodes = tested("dense", dm2, amplitude), tested("grid", grid_axes(grid)[0], columns)
-    thrown = campaign.delta_chi2(f"{prefix}grid", experiment, nodes, trials)
-    mixing = np.asarray(Sterile.from_amplitude(0.0, columns).ue4)
-    critical = FeldmanCousins(thrown, plane.channel, mixing).critical_values(
-        level, at=plane.with_amplitude(dm2[:, None], amplitude)
-    )
+    def margins(
+        self, prefix: str, profiled_on: Float[np.ndarray, " bins"]
+    ) -> tuple[dict[str, np.ndarray], int]:
+        """Every method's margins, and the number of fits that failed."""
+        experiment, plane, settings = self.experiment, self.plane, self.provenance.settings
+        level, runner = settings["level"], self.campaign.runner
+        dense: Axes = self.dm2, np.asarray(plane.mixing_of(self.amplitude))
+        points = stored_profiled_points(
+            runner, f"{prefix}dense", experiment, profiled_on, plane, dense
+        )
 
-    ensemble, by_row = int(np.clip(2 * trials, *_ENSEMBLE_RANGE)), flat_points(points)[0]
-    kernel, chunks = compile_kernel(experiment), []
-    observed = None if data is None else rescaled(data, experiment.units)
-    job = RowsJob(kernel, by_row.reshape(len(dm2), -1, 3), observed, level, ensemble, campaign.seed)
-    with progress_bar("Limits at each dm2", len(dm2), show=runner.progress) as advance:
-        for chunk, _ in runner.chunks(f"{prefix}rows_{ensemble}_{level}", job, len(dm2)):
-            chunks.append(chunk)
-            advance(len(chunk))
-    rows = np.concatenate(chunks)
-    delta_chi2, raster, log_cls = (
-        rows[name].swapaxes(0, 1)[:curves] for name in ("delta_chi2", "raster", "log_cls")
-    )
-    most = _chance_margins(experiment, points, data, level)
-    margins = {
-        "feldman_cousins": np.minimum(delta_chi2 - critical, most),
-        "cls": np.log1p(-level) - log_cls,
-        "raster": np.minimum(raster, most),
-    }
-    if not experiment.lacks_background:
-        margins["cls_gaussian"] = np.log1p(-level) - gaussian_log_cls(experiment, points, data)
-    return margins, thrown.failed_fits + int(rows["failed_fits"].sum())
+        columns = np.geomspace(self.amplitude[0], self.amplitude[-1], settings["grid"])
+        coarse = experiment.space.dm2.steps(settings["grid"]), np.asarray(plane.mixing_of(columns))
+        on_grid = construction(
+            self.campaign,
+            f"{prefix}grid",
+            experiment,
+            profiled_on,
+            plane,
+            coarse,
+            settings["trials"],
+        )
+        critical = on_grid.interpolated(level, dense[0][:, None], dense[1])
+
+        # The data are at their own best in the points of the observed limits.
+        others = None if prefix else points_around(experiment, plane, dense, points)
+        rows = self._rows(prefix, points, others)
+        curves = len(BANDS) if self.data is None else len(BANDS) + 1
+        delta_chi2, raster, log_cls = (
+            rows[name].swapaxes(0, 1)[:curves] for name in ("delta_chi2", "raster", "log_cls")
+        )
+        most = _chance_margins(experiment, points, self.data, level)
+        margins = {
+            "feldman_cousins": np.minimum(delta_chi2 - critical, most),
+            "cls": np.log1p(-level) - log_cls,
+            "raster": np.minimum(raster, most),
+        }
+        if not experiment.lacks_background:
+            log_cls = gaussian_log_cls(experiment, points, self.data)
+            margins["cls_gaussian"] = np.log1p(-level) - log_cls
+        return margins, on_grid.trials.failed_fits + int(rows["failed_fits"].sum())
+
+    def _rows(self, prefix: str, points: Point, others: Point | None) -> np.ndarray:
+        """The records of a `RowsJob`."""
+        experiment, runner = self.experiment, self.campaign.runner
+        level, trials = (self.provenance.settings[name] for name in ("level", "trials"))
+        ensemble = int(np.clip(2 * trials, *_ENSEMBLE_RANGE))
+        observed = None if self.data is None else rescaled(self.data, experiment.units)
+        kernel, seed = compile_kernel(experiment), self.campaign.seed
+        job = RowsJob(kernel, points.broadcast(), others, observed, level, ensemble, seed)
+        name = f"{prefix}{'rows' if others is None else 'profiled_rows'}_{ensemble}_{level}"
+        chunks = []
+        with progress_bar("Limits at each dm2", len(self.dm2), show=runner.progress) as advance:
+            for chunk, _ in runner.chunks(name, job, len(self.dm2)):
+                chunks.append(chunk)
+                advance(len(chunk))
+        return np.concatenate(chunks)
 
 
-def _lowest_amplitude(experiment: Experiment, plane: Plane) -> float:
-    floor = float(Sterile(0.0, UE4_RANGE[0] / 10).sin2_2theta_ee)
-    amplitudes = np.geomspace(floor, 0.03, 30)
-    points = plane.with_amplitude(np.geomspace(*DM2_RANGE_EV2, 60)[:, None], amplitudes)
-    points = profiled_points(experiment, null := _asimov(experiment), plane, points)
-    strongest = abs(exact_chi2(experiment, null, points) - exact_chi2(experiment, null, NULL)).max(
-        axis=0
-    )
-    return float(amplitudes[max(int(np.sum(strongest < _INVISIBLE_CHI2)) - 1, 0)])
-
-
-def _asimov(experiment: Experiment) -> Float[np.ndarray, " bins"]:
-    with jax.enable_x64(True):
-        return np.asarray(experiment.expected(NULL))
+def _amplitude_range(experiment: Experiment, plane: Plane) -> tuple[float, float]:
+    """From where no signal can be seen, or else the end of the range, to the other end."""
+    axis = experiment.space.axis(plane)
+    highest = min(round(float(plane.amplitude_of(axis.high)), 12), 1.0 if plane.channel else np.inf)
+    if axis.lowest > 0:
+        return float(plane.amplitude_of(axis.lowest)), highest
+    asimov = asimov_data(experiment)
+    at_null = exact_chi2(experiment, asimov, experiment.space.null)
+    start, end = float(plane.amplitude_of(_LOWEST_SHARE * axis.low)), _HIGHEST_START * highest
+    while True:
+        amplitudes = np.geomspace(start, max(end, 2 * start), 30)
+        axes = experiment.space.dm2.steps(60), np.asarray(plane.mixing_of(amplitudes))
+        points = profiled_points(experiment, asimov, plane, axes)
+        strongest = abs(exact_chi2(experiment, asimov, points) - at_null).max(axis=0)
+        invisible = np.count_nonzero(strongest < _INVISIBLE_CHI2)
+        if invisible or start < _SMALLEST_AMPLITUDE:
+            return float(amplitudes[max(invisible - 1, 0)]), highest
+        start, end = 1e-4 * start, start
 
 
 def _chance_margins(
-    experiment: Experiment, points: Sterile, data: np.ndarray | None, level: float
+    experiment: Experiment, points: Point, data: np.ndarray | None, level: float
 ) -> Float[np.ndarray, "curves dm2 amplitudes"]:
     """The most that a margin can be, since the p-value of counts is at least their probability.
 
     It holds where few counts make critical values jump between their nodes. No expected limit on
     appearance is stronger than that of no events at all.
     """
-    of_nothing = np.full(flat_points(points)[1], -np.inf)
-    if experiment.space.channels == ("mue",):
+    of_nothing = np.full(points.shape, -np.inf)
+    if experiment.space.channels == ["mue"]:
         of_nothing = exact_log_chance(experiment, np.zeros(experiment.n_bins), points)
     log_chances = [of_nothing] * len(BANDS)
     if data is not None:
         log_chances.append(exact_log_chance(experiment, data, points))
     return 2 * (np.log1p(-level) - np.array(log_chances))
-
-
-def gaussian_log_cls(
-    experiment: Experiment, points: Sterile, data: np.ndarray | None
-) -> Float[np.ndarray, "curves dm2 amplitudes"]:
-    """As in Qian et al., "The Gaussian CLs method for searches of new physics"."""
-    rows, shape = flat_points(points)
-    null = _asimov(experiment)
-
-    def on_own_asimov(at: np.ndarray) -> jax.Array:
-        x = experiment.expected(point := Sterile(*at.T))
-        return experiment.chi2(NULL, x) - experiment.chi2(point, x)
-
-    # Asimov data lack the noise that offsets a change of ln det V, so it is taken apart.
-    in_chi2, left_out = _log_det_changes(experiment, points)
-    # The means of chi2(point) - chi2(null): a without oscillation, and -b at the point.
-    a = exact_chi2(experiment, null, points) - exact_chi2(experiment, null, NULL) - in_chi2
-    b = in_threaded_chunks(on_own_asimov, rows, x64=True).reshape(shape) + in_chi2
-    a, b = np.maximum(a, 1e-12), np.maximum(b, 1e-12)
-    values = [a + 2 * np.sqrt(a) * sigmas for sigmas in BANDS.values()]
-    if data is not None:
-        observed = exact_chi2(experiment, data, points) - exact_chi2(experiment, data, NULL)
-        values.append(observed + left_out)
-    t = np.array(values)
-    return special.log_ndtr(-(t + b) / (2 * b**0.5)) - special.log_ndtr(-(t - a) / (2 * a**0.5))
-
-
-def _log_det_changes(experiment: Experiment, points: Sterile) -> Float[np.ndarray, "2 ..."]:
-    """The change of ln det V from no oscillation: where chi2 includes it, and where it does not."""
-    rows, shape = flat_points(points)
-    rows, changes = np.vstack([flat_points(NULL)[0], rows]), np.zeros((2, *shape))
-    for block in experiment.blocks:
-        if isinstance(block, VaryingBlock):
-            found = in_threaded_chunks(partial(_log_dets, block), rows, x64=True)
-            changes[int(not block.covariance.chi2_has_log_det)] += (found[1:] - found[0]).reshape(
-                shape
-            )
-    return changes
-
-
-@jax.jit
-def _log_dets(block: VaryingBlock, rows: jax.Array) -> jax.Array:
-    means = jax.vmap(lambda row: block.expected(Sterile(*row)))(rows)
-    return jax.vmap(block.terms)(means, means)[1]

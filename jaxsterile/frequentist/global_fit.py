@@ -7,23 +7,29 @@ import numpy as np
 from jaxtyping import ArrayLike, Float
 
 from jaxsterile.experiments import Experiment
-from jaxsterile.experiments.poisson import PoissonBlock
 from jaxsterile.experiments.provenance import Provenance, one_data_set, simulable
 from jaxsterile.frequentist import tail
+from jaxsterile.frequentist.chi2 import asimov_data
 from jaxsterile.frequentist.goodness import GoodnessOfFit
-from jaxsterile.frequentist.minima import best_fit
-from jaxsterile.frequentist.neyman import grid_axes, usual_effort
-from jaxsterile.frequentist.planes import planes_of
+from jaxsterile.frequentist.grids import checked_grid, is_quick
+from jaxsterile.frequentist.minima import BestFit, best_fit
+from jaxsterile.frequentist.neyman import usual_grid, usual_trials
 from jaxsterile.frequentist.regions import Regions, find_regions
 from jaxsterile.frequentist.significance import TrialsPValue, trials_needed, wilks_critical_value
 from jaxsterile.frequentist.tail import Tail, weighted_trials
-from jaxsterile.frequentist.trials import Campaign, Trials, checked_trials, runner_for
-from jaxsterile.oscillation import NULL
+from jaxsterile.frequentist.trials import (
+    Campaign,
+    Trials,
+    checked_trials,
+    provenance_of_fits,
+    runner_for,
+)
 from jaxsterile.runs.checks import checked_seed
-from jaxsterile.runs.runner import Store
+from jaxsterile.runs.runner import Client, Store
 
 _FEWEST_PLAIN_TRIALS_IN_TAIL = 25
 _MOST_SLOW_WEIGHTED = 65_536
+_NO_EVENTS = 2e-9
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -31,15 +37,15 @@ class Fit(Regions, kind="fit"):
     """A global fit, calibrated by trials."""
 
     null_trials: Trials
-    tail: Tail | None = None
+    tail: Tail | None
     """Weighted trials, if too few plain ones reached the data."""
-    other_planes: tuple[Regions, ...] = ()
-    """A fit of three parameters is itself the regions of one plane, and these are the others."""
+    other_planes: tuple[Regions, ...]
+    """A fit is itself the regions of its default plane, and these are those of any others."""
 
     @property
     def planes(self) -> dict[str, Regions]:
-        """The regions in each plane: `ee`, `mumu` and `mue`, or the only one."""
-        return {each.scan.plane.channel: each for each in (self, *self.other_planes)}
+        """The regions in each plane: by its channel, or by its parameter."""
+        return {each.scan.plane_name: each for each in (self, *self.other_planes)}
 
     @property
     def goodness_of_fit(self) -> GoodnessOfFit | None:
@@ -50,7 +56,7 @@ class Fit(Regions, kind="fit"):
     def p_value(self) -> TrialsPValue:
         """How often trials without oscillation reach the observed delta chi2."""
         if self.tail is None or self.tail.faults():
-            return self.null_trials.p_value(self.best_fit.delta_chi2_null)
+            return self.null_trials.p_value(_observed(self.best_fit))
         return self.tail.p_value()
 
     def summary(self) -> dict[str, Any]:
@@ -69,12 +75,20 @@ class Fit(Regions, kind="fit"):
             "fits": fits,
             "failed_fits": sum(run.failed_fits for run in (*runs, weighted) if run),
             "fits_per_second": fits / sum(run.seconds for run in runs),
-            "provenance": asdict(self.provenance),
+            "provenance": self.provenance.summary(),
         }
 
     def __str__(self) -> str:
         summary = self.summary()
-        rows = {"Null, by Wilks": self.best_fit.wilks, "Null, by trials": self.p_value}
+        rows: dict[str, object] = {
+            "Null, by Wilks": self.best_fit.wilks,
+            "Null, by trials": self.p_value,
+        }
+        if self.best_fit.search_miss:
+            rows["Search"] = (
+                f"that of the trials ends {self.best_fit.search_miss:.2f} above the best fit; "
+                "p-values and regions by trials are measured from there"
+            )
         if check := summary["importance_sampling"]:
             rows["Weighted trials"] = (
                 f"not used: {'; '.join(check['faults'])}"
@@ -91,12 +105,19 @@ class Fit(Regions, kind="fit"):
         return "\n".join([str(self.best_fit), "", *(f"{k:17}{v}" for k, v in rows.items())])
 
 
+def _observed(minima: BestFit) -> float:
+    """The statistic of the data, by the same search as that of the trials."""
+    return max(minima.chi2_null - minima.searched_chi2, 0.0)
+
+
 def _can_occur_without_oscillation(
     experiment: Experiment, data: Float[np.ndarray, " bins"]
 ) -> bool:
     """If not, p is 0, and weighted trials would measure only the floor under Poisson means."""
-    counting = (block for block in experiment.blocks if isinstance(block, PoissonBlock))
-    return not any(data[block.bins][block.null_shape == 0].any() for block in counting)
+    if not experiment.lacks_background:
+        return True
+    is_counted = [np.full(len(m.observed), m.is_counted) for m in experiment.measurements]
+    return not data[np.concatenate(is_counted) & (asimov_data(experiment) < _NO_EVENTS)].any()
 
 
 def fit_provenance(
@@ -109,17 +130,15 @@ def fit_provenance(
     seed: int,
 ) -> Provenance:
     """What `fit` would record, checked."""
-    planes_of(simulable(experiment), "a fit with regions")
-    grid, trials = usual_effort(experiment, grid, trials)
-    grid = len(grid_axes(grid)[0])
-    settings = {
-        "trials": checked_trials("trials", trials, grid**2, fewest=trials_needed(0.9)),
-        "grid": grid,
-        "null_trials": checked_trials("null trials", null_trials, 1, fewest=trials_needed(0.95)),
-        "seed": checked_seed(seed),
-    }
-    one_data_set(experiment, data)
-    return Provenance.of(experiment, data, **settings)
+    one_data_set(simulable(experiment), data)
+    null_trials = checked_trials("null trials", null_trials, 1, fewest=trials_needed(0.95))
+    seed = checked_seed(seed)
+    grid = checked_grid(usual_grid(experiment) if grid is None else grid)
+    trials = usual_trials(experiment) if trials is None else trials
+    trials = checked_trials("trials", trials, grid**2, fewest=trials_needed(0.9))
+    return provenance_of_fits(
+        experiment, data, trials=trials, grid=grid, null_trials=null_trials, seed=seed
+    )
 
 
 def fit(
@@ -132,13 +151,25 @@ def fit(
     seed: int = 0,
     progress: bool = True,
     store: Store = None,
-    client: Any = None,
+    client: Client = None,
 ) -> Fit:
-    """Fit `data` (default: the published), and calibrate the result with pseudoexperiments.
+    """The best fit, its significance and the allowed regions, all calibrated by pseudoexperiments.
 
-    `trials` are thrown at each of `grid` x `grid` points, and `null_trials` without oscillation.
-    Where too few of those reach the data, weighted trials measure the p-value. By default there are
-    1,000 at 50 x 50 points; where fits are slower, 512 at 16 x 16 in each plane.
+    Args:
+        experiment: what to fit.
+        data: in the unit and the order of `experiment.observed`, which is the default.
+        trials: the number at each point of each plane's grid. Default: 1,000, or 512 where fits
+            are slower.
+        grid: the points each way. Default: 50, or 16 where fits are slower.
+        null_trials: the number without oscillation. Where too few of them reach the data, weighted
+            trials measure the p-value.
+        seed: of the random numbers.
+        progress: whether to show it.
+        store: a folder that keeps the trials, so that the run can resume or grow.
+        client: a Dask client, or the address of a scheduler.
+
+    >>> import jaxsterile as js
+    >>> js.fit(js.load("builtin")).p_value.sigma  # doctest: +SKIP
     """
     provenance = fit_provenance(
         experiment, data, trials=trials, grid=grid, null_trials=null_trials, seed=seed
@@ -150,13 +181,13 @@ def fit(
         effort = provenance.settings["grid"], provenance.settings["trials"]
         regions, *others = (
             find_regions(campaign, "grid", experiment, minima, plane, *effort)
-            for plane in planes_of(experiment, "a fit with regions")
+            for plane in experiment.space.planes
         )
-        null = campaign.delta_chi2("null", experiment, NULL, null_trials)
-        observed, weighted = minima.delta_chi2_null, None
+        null = campaign.delta_chi2("null", experiment, experiment.space.null, null_trials)
+        observed, weighted = _observed(minima), None
         is_far = null.p_value(observed).k < min(_FEWEST_PLAIN_TRIALS_IN_TAIL, null_trials / 100)
         if is_far and _can_occur_without_oscillation(experiment, minima.data):
-            most = tail.MOST_TRIALS if experiment.is_tabulable_plane else _MOST_SLOW_WEIGHTED
+            most = tail.MOST_TRIALS if is_quick(experiment) else _MOST_SLOW_WEIGHTED
             count = int(np.clip(null_trials, tail.FEWEST_TRIALS, most))
             weighted = weighted_trials(campaign, experiment, observed, count)
     return Fit(

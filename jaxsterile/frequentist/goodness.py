@@ -9,7 +9,7 @@ from scipy import stats
 
 from jaxsterile.experiments import Experiment
 from jaxsterile.frequentist.chi2 import exact_misfit
-from jaxsterile.oscillation import Sterile
+from jaxsterile.physics import Point
 
 # A fit is hopeless beyond this: over 7 sigma, and further than errors that are twice too small.
 _HOPELESS_CHI2, _HOPELESS_CHI2_PER_DOF = 50.0, 5.0
@@ -27,7 +27,7 @@ class GoodnessOfFit:
 
     @classmethod
     def of(
-        cls, experiment: Experiment, data: Float[np.ndarray, " bins"], best: Sterile
+        cls, experiment: Experiment, data: Float[np.ndarray, " bins"], best: Point
     ) -> Self | None:
         """That of the parts that are no stand-ins. None if all of them are."""
         if not (names := names_with_absolute_chi2(experiment)):

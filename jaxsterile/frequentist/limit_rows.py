@@ -11,8 +11,8 @@ from scipy import special
 
 from jaxsterile.frequentist.significance import critical_value
 from jaxsterile.kernel import Kernel
-from jaxsterile.oscillation import NULL, Sterile
-from jaxsterile.oscillation.parameters import flat_points
+from jaxsterile.kernel.fitter import DataSets
+from jaxsterile.physics import Point
 from jaxsterile.runs.compiling import jit_for_one_run, jit_for_throughput
 from jaxsterile.runs.random import standard_normals, stream_key
 
@@ -36,7 +36,10 @@ class RowsJob:
     """For each row of points: `BANDS` and then the data, in each method's own terms."""
 
     kernel: Kernel
-    points: Float[np.ndarray, "rows amplitudes 3"]
+    points: Point
+    """As (rows, amplitudes)."""
+    others: Point | None
+    """As (rows, amplitudes, others): the same places, with other values of what is profiled."""
     data: Float[np.ndarray, " bins"] | None
     level: float
     trials: int
@@ -56,21 +59,20 @@ class RowsJob:
 
     def __call__(self, start: int) -> np.ndarray:
         """The records of `size` rows."""
-        rows = np.minimum(np.arange(start, start + self.size), len(self.points) - 1)
+        rows = np.minimum(np.arange(start, start + self.size), self.points.shape[0] - 1)
         return np.array(list(map(self._row, rows)), self.dtype)
 
     @cached_property
-    def _ensemble(self) -> tuple[Array, Array, Array, Array]:
+    def _ensemble(self) -> tuple[DataSets, Array, Array, Array]:
         keys = np.array([stream_key(self.seed, np.array([use])) for use in range(2)])
-        with jax.enable_x64(False):
+        with jax.enable_x64(self.kernel.is_general):
             return _ensemble(self.kernel, keys, self.data, self.trials)
 
     def _row(self, row: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
         statistics, lowest, converged, normals = self._ensemble
-        with jax.enable_x64(False):
-            found = _along_row(
-                self.kernel, self.points[row].astype(np.float32), statistics, normals
-            )
+        points, others = jax.tree.map(lambda value: value[row], (self.points, self.others))
+        with jax.enable_x64(self.kernel.is_general):
+            found = _along_row(self.kernel, points, others, statistics, normals)
         objective, without, own, own_raster = map(np.asarray, found)
 
         def curves(values: np.ndarray) -> np.ndarray:
@@ -105,38 +107,45 @@ def _raster_columns(columns: int) -> np.ndarray:
 @partial(jit_for_one_run, static_argnums=3)
 def _ensemble(
     kernel: Kernel, keys: Array, data: Array | None, trials: int
-) -> tuple[Array, Array, Array, Array]:
+) -> tuple[DataSets, Array, Array, Array]:
     """Trials without oscillation and then the data, fitted; and random numbers for other points."""
-    indices = jnp.arange(trials, dtype=jnp.uint32)
-    null, others = (standard_normals(key, indices, kernel.random_numbers) for key in keys)
-    statistics = kernel.throw(NULL, null)
-    observed = statistics[:1] if data is None else kernel.statistics(data[None])
-    fits = kernel.fit(statistics := jnp.vstack([statistics, observed]))
-    return statistics, fits.objective, fits.converged, others
+    indices, null = jnp.arange(trials, dtype=jnp.uint32), kernel.chart.space.null
+    at_null, elsewhere = (standard_normals(key, indices, kernel.random_numbers) for key in keys)
+    thrown = kernel.throw(null, at_null)
+    observed = tuple(own[:1] for own in thrown) if data is None else kernel.statistics(data[None])
+    statistics = jax.tree.map(lambda *both: jnp.vstack(both), thrown, observed)
+    fits = kernel.fit(statistics, null)
+    return statistics, fits.objective, fits.converged, elsewhere
 
 
 @jit_for_throughput
 def _along_row(
-    kernel: Kernel, points: Float[Array, "amplitudes 3"], statistics: Array, normals: Array
+    kernel: Kernel, points: Point, others: Point | None, statistics: DataSets, normals: Array
 ) -> tuple[Array, ...]:
-    """The ensemble's objective at each point. Then chi2(point) - chi2(null) with ln L(point) -
-    ln L(null), for the ensemble and for each point's own trials. Then their raster statistic.
+    """The ensemble's profiled objective at each place. Then chi2(point) - chi2(null) with
+    ln L(point) - ln L(null), for the ensemble and for each point's own trials. Then their raster
+    statistic.
     """
 
-    def with_null(points: Array) -> Sterile:
-        return Sterile(*jnp.vstack([flat_points(NULL)[0], points]).T)
+    def with_null(points: Point) -> Point:
+        return jax.tree.map(jnp.append, kernel.chart.space.null, points)
 
-    def against_null(statistics: Array, points: Array) -> tuple[Array, Array]:
+    def against_null(statistics: DataSets, points: Point) -> tuple[Array, Array]:
         chi2, minus_2_log = (each.T for each in kernel.compare(statistics, with_null(points)))
         return chi2[1:], jnp.stack([chi2[1:] - chi2[0], (minus_2_log[0] - minus_2_log[1:]) / 2])
 
-    def own_trials(point: Array) -> Array:
-        return against_null(kernel.throw(Sterile(*point), normals), point[None])[1][:, 0]
+    def own_trials(point: Point) -> Array:
+        return against_null(kernel.throw(point, normals), point)[1][:, 0]
 
     def raster_trials(column: Array) -> Array:
-        chi2, _ = kernel.compare(kernel.throw(Sterile(*points[column]), normals), with_null(points))
+        point = jax.tree.map(lambda value: value[column], points)
+        chi2, _ = kernel.compare(kernel.throw(point, normals), with_null(points))
         return chi2[:, column + 1] - chi2.min(axis=1)
 
+    objective, without = against_null(statistics, points)
+    if others is not None:
+        lowest = jax.lax.map(lambda own: kernel.compare(statistics, own)[0].min(axis=1), others)
+        objective = jnp.minimum(objective, lowest)
     own = jax.lax.map(own_trials, points)
-    own_raster = jax.lax.map(raster_trials, _raster_columns(len(points)))
-    return *against_null(statistics, points), own.swapaxes(0, 1), own_raster
+    own_raster = jax.lax.map(raster_trials, _raster_columns(points.size))
+    return objective, without, own.swapaxes(0, 1), own_raster

@@ -1,11 +1,11 @@
 """The global best fit of one data set, and its rivals."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import ArrayLike, Bool, Float
+from jaxtyping import ArrayLike, Float
 
 from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
@@ -15,14 +15,19 @@ from jaxsterile.experiments.units import rescaled
 from jaxsterile.frequentist.chi2 import exact_chi2, exact_log_chance, exact_misfit
 from jaxsterile.frequentist.goodness import GoodnessOfFit, is_hopeless, names_with_absolute_chi2
 from jaxsterile.frequentist.significance import WilksPValue
-from jaxsterile.kernel import Fits, compile_kernel
-from jaxsterile.oscillation import CHANNELS, DM2_RANGE_EV2, NULL, Plane, Sterile
-from jaxsterile.oscillation.parameters import HEADINGS, flat_points
+from jaxsterile.kernel import compile_kernel
+from jaxsterile.kernel.searching import searches_of
+from jaxsterile.physics import Point
+from jaxsterile.physics.channels import AMPLITUDE_NAMES
+from jaxsterile.physics.points import point_from_rows
 from jaxsterile.runs.results import Result
 
 _RIVAL_DELTA_CHI2 = 6.0
 _MOST_RIVALS = 5
-_SAME_LOG_DM2 = 0.01
+_SEARCH_ERROR_CHI2 = 0.05
+_LOWEST_BARRIER_CHI2 = 0.01
+_SAME = 0.01  # Minima whose dm2 differ by less than this share are one.
+_BETWEEN = np.linspace(0, 1, 9)[1:-1]
 _CAUSES_IN_A_DESCRIPTION = (
     "counts without a prediction, which are taken as ratios to no oscillation; "
     "a covariance that is fractional or inverse; "
@@ -34,32 +39,15 @@ _CAUSES_IN_DATA = "bins in another order than that of .slices, or in another uni
 
 @dataclass(frozen=True)
 class Minimum:
-    """A local minimum of chi2. `dm2` is in eV^2, and means nothing without mixing."""
+    """A local minimum of chi2. The point's parameters and amplitudes are its attributes too."""
 
-    dm2: float
-    ue4: float
+    point: Point
     chi2: float
-    umu4: float = 0.0
 
-    @property
-    def point(self) -> Sterile:
-        """Its parameters."""
-        return Sterile(self.dm2, self.ue4, self.umu4)
-
-    @property
-    def sin2_2theta_ee(self) -> float:
-        """Its amplitude of electron disappearance."""
-        return float(self.point.sin2_2theta_ee)
-
-    @property
-    def sin2_2theta_mumu(self) -> float:
-        """Its amplitude of muon disappearance."""
-        return float(self.point.sin2_2theta_mumu)
-
-    @property
-    def sin2_2theta_mue(self) -> float:
-        """Its amplitude of appearance."""
-        return float(self.point.sin2_2theta_mue)
+    def __getattr__(self, name: str) -> float:
+        if name == "point" or not (name in self.point.names or name in AMPLITUDE_NAMES.values()):
+            raise AttributeError(f"a minimum has no attribute {name!r}")
+        return float(self.point[name])
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -71,22 +59,30 @@ class BestFit(Result, kind="best_fit"):
     chi2_null: float
     data: Float[np.ndarray, " bins"]
     provenance: Provenance
-    goodness_of_fit: GoodnessOfFit | None = None
-    """None if every experiment is a stand-in, and in results of formats 1 to 3."""
-    stand_ins: list[str] = field(default_factory=list)
+    goodness_of_fit: GoodnessOfFit | None
+    """None if every experiment is a stand-in."""
+    stand_ins: list[str]
     """The experiments that `goodness_of_fit` leaves out."""
-    chance: float = 0.0
+    chance: float
     """The probability of these very data at the best fit. Only counts have any."""
+    search_miss: float
+    """How far the search that trials get ends above the best fit. As a rule it is 0. Whatever is
+    held against trials is measured from there."""
 
     @property
-    def point(self) -> Sterile:
+    def point(self) -> Point:
         """The best-fit parameters."""
         return self.best.point
 
     @property
     def delta_chi2_null(self) -> float:
         """How much worse no oscillation fits."""
-        return self.chi2_null - self.best.chi2
+        return max(self.chi2_null - self.best.chi2, 0.0)
+
+    @property
+    def searched_chi2(self) -> float:
+        """The minimum as the search of trials finds it."""
+        return self.best.chi2 + self.search_miss
 
     @property
     def wilks(self) -> WilksPValue:
@@ -113,7 +109,7 @@ class BestFit(Result, kind="best_fit"):
         }
 
     def __str__(self) -> str:
-        headings = [HEADINGS.get(name, name) for name in self._measured(self.best)]
+        headings = list(map(self.provenance.space.heading, self._measured(self.best)))
         widths = [max(len(heading), 7) + 2 for heading in headings]
         lines = [f"{'':14}{''.join(map(str.rjust, headings, widths))}{'chi2':>10}{'delta':>8}"]
         rows = [("Best fit", self.best), *(("Rival minimum", rival) for rival in self.rivals)]
@@ -123,7 +119,7 @@ class BestFit(Result, kind="best_fit"):
                 f"{label:14}{''.join(cells)}{at.chi2:10.2f}{at.chi2 - self.best.chi2:8.2f}"
             )
         null = "No oscillation".ljust(14 + sum(widths))
-        null += f"{self.chi2_null:10.2f}{self.delta_chi2_null:8.2f}"
+        null += f"{self.chi2_null:10.2f}{self.chi2_null - self.best.chi2:8.2f}"
         return "\n".join([str(self.provenance), "", *lines, null, *self._goodness_lines()])
 
     def _goodness_lines(self) -> list[str]:
@@ -134,19 +130,22 @@ class BestFit(Result, kind="best_fit"):
 
     def _measured(self, minimum: Minimum) -> dict[str, float]:
         """Those parameters and amplitudes that the experiments constrain."""
-        point, parameters = minimum.point, self.provenance.parameters
-        if "dm2" not in parameters:  # The linear toy, whose points hold its A as amplitudes.
-            return {"A_e": float(point.sin2_2theta_ee), "A_mu": float(point.sin2_2theta_mumu)}
-        channels = CHANNELS if len(self.provenance.channels) > 1 else self.provenance.channels
-        amplitudes = [Plane(channel).amplitude_name for channel in channels]
-        return {name: float(getattr(point, name)) for name in [*parameters, *amplitudes]}
+        return {name: float(minimum.point[name]) for name in self.provenance.space.reported}
 
 
 def best_fit(experiment: Experiment, data: ArrayLike | None = None) -> BestFit:
-    """Fit `data` (default: the published) over dm2 0.01 to 100 eV^2 and every amplitude.
+    """The lowest chi2 over the experiment's ranges, with its rivals.
 
-    The search is the one that pseudoexperiments get. The chi2 values are the experiment's own.
-    Data of your own that no point comes near are refused, with the likely causes.
+    The chi2 values are the experiment's own, in float64. Data of your own that no point comes near
+    are refused, with the likely causes.
+
+    Args:
+        experiment: what to fit.
+        data: in the unit and the order of `experiment.observed`, which is the default.
+
+    >>> import jaxsterile as js
+    >>> round(js.best_fit(js.load("gallium")).delta_chi2_null)  # doctest: +SKIP
+    29
     """
     check_some_point_is_near(checked_experiment(experiment), data)
     return global_minimum(experiment, data)
@@ -165,11 +164,13 @@ def check_some_point_is_near(experiment: Experiment, data: ArrayLike | None) -> 
         suspects.append((others, _CAUSES_IN_DATA))
     for names, causes in suspects:
         part, its_data = experiment.part(names), x[experiment.bins_of(names)]
-        if not is_hopeless(part, exact_misfit(part, its_data, NULL)):
+        if not is_hopeless(part, exact_misfit(part, its_data, part.space.null)):
             continue
-        found = _searched(part, its_data)
-        is_finite = np.isfinite([found.objective, found.log_dm2, *found.coordinates]).all(axis=0)
-        best = min(_evaluated(part, its_data, found, is_finite), key=lambda at: at.chi2)
+        # Narrow ranges are a choice, so only the whole model can show the data to be wrong.
+        part = Experiment(part.measurements, part.physics.with_default_ranges())
+        if not part.space.free:
+            continue
+        best = min((at for at, _ in _searched(part, its_data)), key=lambda at: at.chi2)
         if is_hopeless(part, misfit := exact_misfit(part, its_data, best.point)):
             raise InputError(
                 f"no point comes near the data of {', '.join(names)}: the lowest chi2 is "
@@ -181,48 +182,76 @@ def global_minimum(experiment: Experiment, data: ArrayLike | None) -> BestFit:
     """`best_fit`, however badly it fits."""
     provenance = Provenance.of(experiment, data)
     data = one_data_set(experiment, data)
-    found = _searched(experiment, data)
-    if not found.converged[found.objective.argmin()]:
+    space = experiment.space
+    searches = _searched(experiment, data)
+    lowest = min(at.chi2 for at, _ in searches)
+    minima = [at for at, has_converged in searches if has_converged]
+    if not minima or min(at.chi2 for at in minima) > lowest + _SEARCH_ERROR_CHI2:
         raise ConvergenceError("the fit did not converge: the data are far from every prediction")
-    null, *minima = _evaluated(experiment, data, found, found.converged)
+    null = Minimum(space.null, float(exact_chi2(experiment, data, space.null)))
     # No oscillation comes first, so it wins a tie.
-    best, *others = sorted([null, *minima], key=lambda at: at.chi2)
-    kept = [best]
-    for other in others:
-        is_new = all(abs(np.log(other.dm2 / each.dm2)) > _SAME_LOG_DM2 for each in kept)
-        is_new &= "dm2" in provenance.parameters
-        if is_new and other.chi2 < min(best.chi2 + _RIVAL_DELTA_CHI2, null.chi2):
-            kept.append(other)
+    candidates = [null, *minima] if _is_null_within(experiment) else minima
+    best, *others = sorted(candidates, key=lambda at: at.chi2)
+    ceiling = null.chi2 if _is_null_within(experiment) else np.inf
+    highest_rival = min(best.chi2 + _RIVAL_DELTA_CHI2, ceiling)
+    rivals = _separate(experiment, data, best, [at for at in others if at.chi2 < highest_rival])
+    miss = min(searches[0][0].chi2, ceiling) - best.chi2
     absolute = names_with_absolute_chi2(experiment)
     return BestFit(
-        best,
-        tuple(kept[1 : _MOST_RIVALS + 1]),
-        null.chi2,
-        data,
-        provenance,
-        GoodnessOfFit.of(experiment, data, best.point),
-        [name for name in experiment.names if name not in absolute],
-        float(np.exp(exact_log_chance(experiment, data, best.point))),
+        best=best,
+        rivals=tuple(rivals[:_MOST_RIVALS]),
+        chi2_null=null.chi2,
+        data=data,
+        provenance=provenance,
+        goodness_of_fit=GoodnessOfFit.of(experiment, data, best.point),
+        stand_ins=[name for name in experiment.names if name not in absolute],
+        chance=float(np.exp(exact_log_chance(experiment, data, best.point))),
+        search_miss=miss if miss > _SEARCH_ERROR_CHI2 else 0.0,
     )
 
 
-def _searched(experiment: Experiment, data: Float[np.ndarray, " bins"]) -> Fits:
-    return compile_kernel(experiment).local_minima(rescaled(data, experiment.units))
+def _is_null_within(experiment: Experiment) -> bool:
+    """Whether the ranges hold no oscillation."""
+    return all(each.resting == each.null for each in experiment.physics.ranges)
 
 
-def _evaluated(
-    experiment: Experiment,
-    data: Float[np.ndarray, " bins"],
-    found: Fits,
-    is_wanted: Bool[ArrayLike, " searches"],
+def _searched(
+    experiment: Experiment, data: Float[np.ndarray, " bins"]
+) -> list[tuple[Minimum, bool]]:
+    """Where each search ended, and whether it converged. The first is that of trials."""
+    space = experiment.space
+    found = searches_of(compile_kernel(experiment), rescaled(data, experiment.units))
+    ended = found.point.broadcast()
+    # Rounding must not take a point out of its range, nor move what is held.
+    values = (
+        np.clip(np.nan_to_num(value), each.lowest, each.high)
+        for value, each in zip(space.free_values(ended), space.free, strict=True)
+    )
+    points = space.point(list(values))
+    if not space.is_two_flavour and {"ue4", "umu4"} <= set(space.free_names):
+        points = points.replace(umu4=np.minimum(points["umu4"], np.sqrt(1 - points["ue4"] ** 2)))
+    chi2 = np.nan_to_num(exact_chi2(experiment, data, points), nan=np.inf)
+    each_point = (jax.tree.map(float, point_from_rows(space.names, row)) for row in points.rows())
+    minima = map(Minimum, each_point, chi2.tolist())
+    return list(zip(minima, found.converged.tolist(), strict=True))
+
+
+def _separate(
+    experiment: Experiment, data: Float[np.ndarray, " bins"], best: Minimum, others: list[Minimum]
 ) -> list[Minimum]:
-    """No oscillation, and then where some searches ended, with the experiment's own chi2."""
-    rows = flat_points(NULL)[0]
-    if np.any(is_wanted):
-        with jax.enable_x64(True):
-            widened = jax.tree.map(lambda field: field[is_wanted].astype(float), found)
-            rows = np.vstack([rows, flat_points(compile_kernel(experiment).points(widened))[0]])
-    dm2, ue4, umu4 = rows.T
-    dm2 = np.clip(dm2, *DM2_RANGE_EV2)
-    chi2 = exact_chi2(experiment, data, Sterile(dm2, ue4, umu4))
-    return [Minimum(*map(float, each)) for each in zip(dm2, ue4, chi2, umu4, strict=True)]
+    """Those of some rising minima that a barrier parts from the nearest lower one."""
+    if not others:
+        return []
+    space = experiment.space
+    rows = np.array([at.point.rows()[0] for at in (best, *others)])
+    along = rows[:, space.names.index("dm2" if space.dm2.is_free else space.free_names[0])]
+    nearest = [abs(along[:k] - along[k]).argmin() for k in range(1, len(rows))]
+    between = rows[1:, None] + _BETWEEN[:, None] * (rows[nearest] - rows[1:])[:, None]
+    points = point_from_rows(space.names, between)
+    barriers = exact_chi2(experiment, data, space.point(space.free_values(points))).max(axis=1)
+    pairs = zip(others, barriers, nearest, along[1:], strict=True)
+    return [
+        at
+        for at, barrier, k, place in pairs
+        if barrier > at.chi2 + _LOWEST_BARRIER_CHI2 and abs(along[k] - place) > _SAME * abs(place)
+    ]

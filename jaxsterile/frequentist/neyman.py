@@ -1,7 +1,6 @@
 """The Feldman-Cousins construction: critical values of delta chi2 from trials on a grid."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
@@ -10,13 +9,15 @@ from scipy.interpolate import RegularGridInterpolator
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, one_data_set, simulable
+from jaxsterile.frequentist.grids import checked_axes, grid_axes, is_quick
 from jaxsterile.frequentist.planes import (
+    Axes,
+    check_axes_in_range,
     chosen_plane,
     is_profiled,
     plane_trials,
     stored_profiled_points,
 )
-from jaxsterile.frequentist.scanning import checked_axes
 from jaxsterile.frequentist.trials import (
     Campaign,
     Statistic,
@@ -26,29 +27,32 @@ from jaxsterile.frequentist.trials import (
     runner_for,
     trials_provenance,
 )
-from jaxsterile.oscillation import DM2_RANGE_EV2, UE4_RANGE, Channel, Plane, Sterile
-from jaxsterile.oscillation.parameters import flat_points
-from jaxsterile.runs.checks import checked_count, checked_seed
+from jaxsterile.physics import Plane, Point
+from jaxsterile.runs.checks import checked_seed
 from jaxsterile.runs.results import Result
-from jaxsterile.runs.runner import Store
+from jaxsterile.runs.runner import Client, Store
 
-_LARGEST_GRID = 1000
 _ROUNDING = 1e-6
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class FeldmanCousins(Result, kind="feldman_cousins"):
-    """Trials on a grid. They are all kept, so any confidence level that they support is at hand."""
+    """Trials on a grid. They are all kept, so any confidence level that they support is at hand.
+
+    `jaxsterile.feldman_cousins` makes one.
+    """
 
     trials: Trials
-    channel: Channel | None = None
-    """That of the plane, for experiments of several. The third parameter is then profiled."""
-    grid_mixing: Float[np.ndarray, " mixing"] | None = None
+    dm2: Float[np.ndarray, " dm2"]
+    """The grid's mass splittings in eV^2."""
+    mixing: Float[np.ndarray, " mixing"]
+    """The mixing of each column, or the plane's parameter."""
+    plane_name: str
 
     @property
     def plane(self) -> Plane:
         """The plane that it covers."""
-        return Plane(self.channel) if self.channel else self.provenance.plane
+        return Plane(self.plane_name)
 
     @property
     def provenance(self) -> Provenance:
@@ -56,60 +60,54 @@ class FeldmanCousins(Result, kind="feldman_cousins"):
         return self.trials.provenance
 
     @property
-    def dm2(self) -> Float[np.ndarray, " dm2"]:
-        """The grid's mass splittings in eV^2."""
-        return self.trials.dm2[:, 0]
+    def ue4(self) -> Float[np.ndarray, " mixing"]:
+        """The |U_e4| at which the first row was thrown."""
+        return np.asarray(self.trials.point.broadcast()["ue4"])[0]
 
-    @property
-    def ue4(self) -> Float[np.ndarray, " ue4"]:
-        """The |U_e4| of each column."""
-        return self.trials.ue4[0]
+    def critical_values(self, level: float, at: Point | None = None) -> Float[np.ndarray, "..."]:
+        """The largest delta chi2 that a confidence region allows.
 
-    @property
-    def mixing(self) -> Float[np.ndarray, " mixing"]:
-        """The mixing of each column, in the plane's own channel."""
-        if self.grid_mixing is not None:
-            return self.grid_mixing
-        return getattr(self.trials, self.plane.mixing_name)[0]
+        Args:
+            level: the confidence level, such as 0.95.
+            at: points to interpolate at, in the logarithms. Default: the grid itself.
 
-    def critical_values(self, level: float, at: Sterile | None = None) -> Float[np.ndarray, "..."]:
-        """The critical delta chi2 on the grid, or interpolated in the logarithms `at` points."""
-        on_grid = self.trials.critical_values(level) + self.provenance.tie_chi2
+        >>> construction.critical_values(0.9, at=js.Sterile(1.3, 0.1))  # doctest: +SKIP
+        """
         if at is None:
-            return on_grid
-        logs, plane = [], self.plane
-        mixing = plane.folded_mixing(at) if self.channel else plane.mixing(at)
-        for name, values, axis in (
-            ("dm2", at.dm2, self.dm2),
-            (plane.mixing_name, mixing, self.mixing),
-        ):
+            return self.trials.critical_values(level) + self.provenance.tie_chi2
+        dm2 = at["dm2"] if self.provenance.space.dm2.is_free else self.dm2[0] + np.zeros(at.shape)
+        return self.interpolated(level, np.asarray(dm2), np.asarray(self.plane.mixing(at)))
+
+    def interpolated(
+        self, level: float, dm2: Float[np.ndarray, "..."], mixing: Float[np.ndarray, "..."]
+    ) -> Float[np.ndarray, "..."]:
+        """`critical_values` at places of the plane."""
+        grid, places = [], []
+        axes = {"dm2": (dm2, self.dm2), self.plane.mixing_name: (mixing, self.mixing)}
+        for name, (values, axis) in axes.items():
             low, high = axis[0], axis[-1]
-            if np.min(values) < low * (1 - _ROUNDING) or np.max(values) > high * (1 + _ROUNDING):
+            room = _ROUNDING * abs(axis[[0, -1]])
+            if np.min(values) < low - room[0] or np.max(values) > high + room[1]:
                 raise InputError(f"{name} lies outside the trials' grid, {low:g} to {high:g}")
-            logs.append(np.log(np.clip(np.asarray(values, float), low, high)))
-        grid = (np.log(self.dm2), np.log(self.mixing))
-        return RegularGridInterpolator(grid, on_grid, bounds_error=False, fill_value=None)(
-            tuple(logs)
-        )
+            scale = np.log if low > 0 else np.asarray
+            grid.append(scale(axis))
+            places.append(scale(np.clip(np.asarray(values, float), low, high)))
+        on_grid = self.critical_values(level)
+        interpolate = RegularGridInterpolator(grid, on_grid, bounds_error=False, fill_value=None)
+        return interpolate(tuple(np.broadcast_arrays(*places)))
 
     def __str__(self) -> str:
         return f"{self.trials}\nGrid of {len(self.dm2)} dm2 x {len(self.mixing)} mixings"
 
 
-def grid_axes(grid: int) -> tuple[Float[np.ndarray, " dm2"], Float[np.ndarray, " ue4"]]:
-    """`grid` logarithmic steps over the range of dm2, and as many over that of ue4."""
-    grid = checked_count("grid", grid, 2, _LARGEST_GRID)
-    return np.geomspace(*DM2_RANGE_EV2, grid), np.geomspace(*UE4_RANGE, grid)
+def usual_grid(experiment: Experiment) -> int:
+    """The default number of steps each way."""
+    return 50 if is_quick(experiment) else 16
 
 
-def _is_pair(grid: object) -> bool:
-    return isinstance(grid, tuple | list) and len(grid) == 2 and any(map(np.ndim, grid))
-
-
-def usual_effort(experiment: Experiment, grid: Any, trials: int | None) -> tuple[Any, int]:
-    """The grid and the trials at each of its points, with their defaults filled in."""
-    usual_grid, usual_trials = (50, 1000) if experiment.is_tabulable_plane else (16, 512)
-    return usual_grid if grid is None else grid, usual_trials if trials is None else trials
+def usual_trials(experiment: Experiment) -> int:
+    """The default number of trials at each point of a grid."""
+    return 1000 if is_quick(experiment) else 512
 
 
 def construction(
@@ -118,18 +116,15 @@ def construction(
     experiment: Experiment,
     data: Float[np.ndarray, " bins"],
     plane: Plane,
-    axes: tuple[np.ndarray, np.ndarray],
+    axes: Axes,
     trials: int,
 ) -> FeldmanCousins:
-    """Trials at each dm2 and mixing of `axes`, and at the third parameter that fits `data` best."""
-    points = plane.point(axes[0][:, None], axes[1])
-    if not is_profiled(experiment):
-        return FeldmanCousins(campaign.delta_chi2(name, experiment, points, trials))
-    thrown_at = stored_profiled_points(
-        campaign.runner, f"{name}_{plane.channel}", experiment, data, plane, points
+    """Trials at each place of `axes`, thrown at the point there that fits `data` best."""
+    points = stored_profiled_points(
+        campaign.runner, f"{name}_{plane.name}", experiment, data, plane, axes
     )
-    found = plane_trials(campaign, name, experiment, plane, thrown_at, trials)
-    return FeldmanCousins(found, plane.channel, axes[1])
+    found = plane_trials(campaign, name, experiment, plane, points, trials)
+    return FeldmanCousins(found, *axes, plane.name)
 
 
 def feldman_cousins(
@@ -143,36 +138,32 @@ def feldman_cousins(
     statistic: Statistic | None = None,
     progress: bool = True,
     store: Store = None,
-    client: Any = None,
+    client: Client = None,
 ) -> FeldmanCousins:
-    """Throw and fit `trials` pseudoexperiments at each point of a grid.
+    """Throw pseudoexperiments at each point of a grid, and fit each over the whole range.
 
-    `grid` is a number of steps each way, or the values of dm2 and of the mixing. It says where
-    trials are thrown. Each is fitted over the whole continuous range. Experiments of several
-    channels take a `plane`, and throw at the third parameter that best fits `data` (default: the
-    published).
+    Args:
+        experiment: what to throw and fit.
+        grid: a number of steps each way, or the values of dm2 in eV^2 and of the mixing. Default:
+            50, or 16 where fits are slower.
+        trials: the number at each point. Default: 1,000, or 512 where fits are slower.
+        plane: as for `scan`. Any other parameters are profiled in the statistic.
+        data: trials are thrown where those fit these data best. Default: the observed.
+        seed: of the random numbers.
+        statistic: one to use in place of delta chi2, such as a `NetworkStatistic`.
+        progress: whether to show it.
+        store: a folder that keeps the trials, so that the run can resume or grow.
+        client: a Dask client, or the address of a scheduler.
+
+    >>> import jaxsterile as js
+    >>> js.feldman_cousins(js.load("gallium"), grid=10).critical_values(0.95)  # doctest: +SKIP
     """
-    chosen = chosen_plane(simulable(experiment), plane, "Feldman-Cousins")
-    grid, trials = usual_effort(experiment, grid, trials)
-    dm2, mixing = checked_axes(*grid) if _is_pair(grid) else grid_axes(grid)
-    if min(dm2[0], mixing[0]) <= 0:
-        raise InputError("a grid is logarithmic, so its dm2 and its mixings must be above 0")
-    points = chosen.point(dm2[:, None], mixing)
-    if is_profiled(experiment):
-        if statistic is not None:
-            raise InputError("a statistic of your own needs experiments of one channel")
-        trials = checked_trials("trials", trials, dm2.size * mixing.size)
-        seed = checked_seed(seed)
-        provenance = trials_provenance(experiment, trials, seed)
-        x = one_data_set(experiment, data)
-        inputs = {"points": flat_points(points)[0], "data": x}
-        with runner_for(
-            FeldmanCousins.kind, provenance, progress, store, client, **inputs
-        ) as runner:
-            campaign = Campaign(runner, seed)
-            return construction(campaign, "grid", experiment, x, chosen, (dm2, mixing), trials)
-    return FeldmanCousins(
-        run_trials(
+    chosen = chosen_plane(simulable(experiment), plane)
+    axes = _chosen_axes(experiment, chosen, usual_grid(experiment) if grid is None else grid)
+    trials = usual_trials(experiment) if trials is None else trials
+    points = experiment.space.on_plane(chosen, axes[0][:, None], axes[1])
+    if not is_profiled(experiment, chosen):
+        found = run_trials(
             experiment,
             points,
             trials=trials,
@@ -182,4 +173,24 @@ def feldman_cousins(
             store=store,
             client=client,
         )
-    )
+        return FeldmanCousins(found, *axes, chosen.name)
+    if statistic is not None:
+        raise InputError("a statistic of your own needs experiments of one channel")
+    check_axes_in_range(experiment, chosen, axes)
+    trials, seed = checked_trials("trials", trials, points.size), checked_seed(seed)
+    provenance = trials_provenance(experiment, trials, seed)
+    x = one_data_set(experiment, data)
+    inputs = {"points": points.rows(), "data": x}
+    with runner_for(FeldmanCousins.kind, provenance, progress, store, client, **inputs) as runner:
+        return construction(Campaign(runner, seed), "grid", experiment, x, chosen, axes, trials)
+
+
+def _chosen_axes(
+    experiment: Experiment, plane: Plane, grid: int | tuple[ArrayLike, ArrayLike]
+) -> Axes:
+    if not (isinstance(grid, tuple | list) and len(grid) == 2 and any(map(np.ndim, grid))):
+        return grid_axes(experiment.space, plane, grid)  # type: ignore[arg-type]
+    dm2, mixing = checked_axes(experiment, plane, *grid)
+    if dm2[0] <= 0 or (mixing[0] <= 0 and experiment.space.axis(plane).is_log):
+        raise InputError("a grid is logarithmic, so its dm2 and its mixings must be above 0")
+    return dm2, mixing

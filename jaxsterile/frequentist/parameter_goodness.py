@@ -8,18 +8,20 @@ from typing import Any
 
 from jaxtyping import ArrayLike
 
+from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, one_data_set
+from jaxsterile.frequentist.grids import is_quick
 from jaxsterile.frequentist.minima import BestFit, best_fit, global_minimum
-from jaxsterile.frequentist.planes import planes_of
 from jaxsterile.frequentist.regions import Regions, find_regions
-from jaxsterile.frequentist.sides import joined, pg_degrees_of_freedom, side_trials
+from jaxsterile.frequentist.sides import joined, pg_degrees_of_freedom, side_trials, sides_of
 from jaxsterile.frequentist.significance import TrialsPValue, WilksPValue, trials_needed
 from jaxsterile.frequentist.trials import Campaign, Trials, checked_trials, runner_for
-from jaxsterile.oscillation import Plane
+from jaxsterile.kernel import compile_kernel
+from jaxsterile.physics import Plane
 from jaxsterile.runs.checks import checked_seed
 from jaxsterile.runs.results import Result
-from jaxsterile.runs.runner import Store
+from jaxsterile.runs.runner import Client, Store
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -47,8 +49,9 @@ class Tension(Result, kind="tension"):
 
     @property
     def p_value(self) -> TrialsPValue:
-        """How often sides that agree differ as much."""
-        return self.trials.p_value(self.chi2_pg)
+        """How often sides that agree differ as much, with data and trials searched alike."""
+        apart = self.first.searched_chi2 + self.second.searched_chi2
+        return self.trials.p_value(max(self.joint.searched_chi2 - apart, 0.0))
 
     def summary(self) -> dict[str, Any]:
         """The figures that `summary.json` holds."""
@@ -64,7 +67,7 @@ class Tension(Result, kind="tension"):
             ],
             "joint": self.joint.summary(),
             "failed_fits": self.trials.failed_fits,
-            "provenance": asdict(self.provenance),
+            "provenance": self.provenance.summary(),
         }
 
     def __str__(self) -> str:
@@ -92,8 +95,13 @@ def tension_provenance(
     """What `tension` would record, checked."""
     trials, joint = checked_trials("trials", trials, 1, trials_needed(0.95)), joined(first, second)
     one_data_set(joint, data)
+    seed, (first, second) = checked_seed(seed), sides_of(joint, first, second)
+    if pg_degrees_of_freedom(first, second, joint) < 1:
+        raise InputError("the two sides share no free parameter, so they cannot disagree")
+    is_general = any(compile_kernel(each).is_general for each in (first, second, joint))
+    fitter = {"fitter": "general"} if is_general else {}
     return Provenance.of(
-        joint, data, first_side=list(first.names), trials=trials, seed=checked_seed(seed)
+        joint, data, first_side=list(first.names), trials=trials, seed=seed, **fitter
     )
 
 
@@ -106,11 +114,25 @@ def tension(
     seed: int = 0,
     progress: bool = True,
     store: Store = None,
-    client: Any = None,
+    client: Client = None,
 ) -> Tension:
-    """Whether two independent experiments agree. `data` are the first's, then the second's."""
+    """Whether two independent experiments agree, by the parameter goodness of fit.
+
+    Args:
+        first, second: the two sides, under one model. A range that either has chosen holds for both.
+        data: the first's, and then the second's. Default: the observed.
+        trials: the number of pseudoexperiments at the joint best fit.
+        seed: of the random numbers.
+        progress: whether to show it.
+        store: a folder that keeps the trials, so that the run can resume or grow.
+        client: a Dask client, or the address of a scheduler.
+
+    >>> import jaxsterile as js
+    >>> js.tension(js.load("danss"), js.load("gallium")).p_value.sigma  # doctest: +SKIP
+    """
     provenance = tension_provenance(first, second, data, trials=trials, seed=seed)
     joint = joined(first, second)
+    first, second = sides_of(joint, first, second)
     x = one_data_set(joint, data)
     sides = [(e, None if data is None else x[joint.bins_of(e.names)]) for e in (first, second)]
     trials, seed = provenance.settings["trials"], provenance.settings["seed"]
@@ -129,12 +151,10 @@ def tension(
 
 def _shared_plane(first: Experiment, second: Experiment) -> list[Plane]:
     """The plane that both sides are drawn in, if there is one. Appearance comes first."""
-    if "dm2" not in first.space.parameters:
-        return []
-    left, right = (planes_of(side, "a tension") for side in (first, second))
-    return sorted(set(left) & set(right), key=lambda plane: plane.channel != "mue")[:1]
+    shared = [plane for plane in first.space.planes if plane in second.space.planes]
+    return sorted(shared, key=lambda plane: plane.channel != "mue")[:1]
 
 
 def _effort(side: Experiment) -> tuple[int, int]:
     """The grid and the trials of a side's region, which is only an illustration."""
-    return (20, 512) if side.is_tabulable_plane else (10, 256)
+    return (20, 512) if is_quick(side) else (10, 256)

@@ -12,9 +12,9 @@ from jaxsterile.experiments import Experiment, combine
 from jaxsterile.experiments.provenance import simulable
 from jaxsterile.frequentist.trials import Campaign, Trials, trials_provenance
 from jaxsterile.kernel import Kernel, compile_kernel
+from jaxsterile.kernel.fitter import DataSets, Tested
 from jaxsterile.kernel.stream import Outcomes, Packets, TrialsJob
-from jaxsterile.oscillation import Sterile
-from jaxsterile.oscillation.parameters import flat_points
+from jaxsterile.physics import Point
 
 
 class SideTrials(NamedTuple):
@@ -66,33 +66,42 @@ def pg_degrees_of_freedom(first: Experiment, second: Experiment, joint: Experime
     return left + right - both
 
 
+def sides_of(joint: Experiment, first: Experiment, second: Experiment) -> list[Experiment]:
+    """Both sides within the ranges that hold for them together."""
+    return [
+        side if side.physics == joint.physics else joint.part(side.names)
+        for side in (first, second)
+    ]
+
+
 def side_trials(
     campaign: Campaign,
     first: Experiment,
     second: Experiment,
     joint: Experiment,
-    point: Sterile,
+    point: Point,
     trials: int,
 ) -> SideTrials:
     """Throw whole pseudoexperiments of `joint` at a point, and fit each three times."""
     fitted = first, second, joint
     kernels, bins = list(map(compile_kernel, fitted)), [joint.bins_of(e.names) for e in fitted]
     tables = _Tables(joint, kernels, bins)
-    job = TrialsJob(_throw_and_fit_sides, tables, 4, flat_points(point)[0], campaign.seed)
+    job = TrialsJob(_throw_and_fit_sides, tables, 4, point, campaign.seed)
     subjects = [trials_provenance(each, trials, campaign.seed) for each in (*fitted, joint)]
     return SideTrials(*campaign.run("sides", job, point, trials, subjects))
 
 
 def _throw_and_fit_sides(tables: _Tables, block: Packets) -> Outcomes:
-    def throw(point: Sterile, normals: Array) -> tuple[Array, list[Array]]:
-        signals = [jnp.tile(kernel.signal(point), (len(normals), 1)) for kernel in tables.kernels]
-        return jax.vmap(tables.joint.realise, (None, 0))(point, normals), signals
+    def throw(point: Point, normals: Array) -> list[tuple[DataSets, Tested]]:
+        data = jax.vmap(tables.joint.realise, (None, 0))(point, normals.astype(float))
+        found = []
+        for kernel, bins in zip(tables.kernels, tables.bins, strict=True):
+            statistics = kernel.statistics(data[:, bins])
+            found.append((statistics, kernel.tested(statistics, point)))
+        return found
 
-    data, signals = block.each(throw, tables.joint.random_numbers)
-    fits = [
-        kernel.delta_chi2(kernel.statistics(data[:, bins]), signal)
-        for kernel, bins, signal in zip(tables.kernels, tables.bins, signals, strict=True)
-    ]
+    thrown = block.each(throw, tables.joint.random_numbers)
+    fits = [kernel.delta_chi2(*own) for kernel, own in zip(tables.kernels, thrown, strict=True)]
     (first, second, joint), converged = zip(*fits, strict=True)
     # chi2 at the thrown point cancels, and leaves the joint minimum less the two sides' own.
     pg = jnp.maximum(first + second - joint, 0)

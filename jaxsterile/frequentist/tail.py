@@ -6,7 +6,6 @@ no oscillation. Each is weighted by its likelihood under no oscillation over tha
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -18,15 +17,21 @@ from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, simulable
 from jaxsterile.frequentist.significance import TrialsPValue
-from jaxsterile.frequentist.trials import Campaign, Points, checked_trials, runner_for, thrown
+from jaxsterile.frequentist.trials import (
+    Campaign,
+    checked_trials,
+    provenance_of_fits,
+    runner_for,
+    thrown,
+)
 from jaxsterile.kernel import Kernel, compile_kernel
 from jaxsterile.kernel.stream import PACKET, Outcomes, Packets, TrialsJob
-from jaxsterile.oscillation import NULL, Sterile
-from jaxsterile.oscillation.parameters import flat_points
+from jaxsterile.physics import Point, Space
+from jaxsterile.physics.points import point_from_rows
 from jaxsterile.runs.checks import checked_number, checked_seed
 from jaxsterile.runs.compiling import jit_for_one_run
 from jaxsterile.runs.results import Result
-from jaxsterile.runs.runner import Store
+from jaxsterile.runs.runner import Client, Store
 
 FEWEST_TRIALS, MOST_TRIALS = 16_384, 10**7
 
@@ -53,6 +58,11 @@ class Tail(Result, kind="tail"):
         """How often no oscillation reaches a delta chi2 (default: the target).
 
         It is refused where the weights fail their checks.
+
+        Args:
+            delta_chi2: a value near the target.
+
+        >>> js.tail_trials(js.load("gallium"), 28.7).p_value(25.0).p  # doctest: +SKIP
         """
         if faults := self.faults(delta_chi2):
             raise InputError(f"these weighted trials cannot give a p-value: {'; '.join(faults)}")
@@ -101,9 +111,22 @@ def tail_trials(
     seed: int = 0,
     progress: bool = True,
     store: Store = None,
-    client: Any = None,
+    client: Client = None,
 ) -> Tail:
-    """About `trials` weighted trials, to measure how often no oscillation gives this delta chi2."""
+    """Weighted trials, to measure how often no oscillation gives a large delta chi2.
+
+    Args:
+        experiment: what to throw and fit.
+        delta_chi2: the value to aim at.
+        trials: about how many to throw.
+        seed: of the random numbers.
+        progress: whether to show it.
+        store: a folder that keeps the trials, so that the run can resume or grow.
+        client: a Dask client, or the address of a scheduler.
+
+    >>> import jaxsterile as js
+    >>> js.tail_trials(js.load("gallium"), 28.7).p_value().sigma  # doctest: +SKIP
+    """
     if (delta_chi2 := checked_number("delta_chi2", delta_chi2)) <= 0:
         raise InputError(f"delta_chi2 must be positive, not {delta_chi2}")
     trials = min(checked_trials("trials", trials, 1, FEWEST_TRIALS), MOST_TRIALS)
@@ -115,19 +138,17 @@ def tail_trials(
 
 def weighted_trials(campaign: Campaign, experiment: Experiment, target: float, trials: int) -> Tail:
     """The trials of `tail_trials`, within a larger analysis."""
-    kernel, provenance = (
-        compile_kernel(experiment),
-        _provenance(experiment, target, trials, campaign.seed),
-    )
+    kernel, space = compile_kernel(experiment), experiment.space
+    provenance = _provenance(experiment, target, trials, campaign.seed)
     # The mixture is a part of the run: it must not change when the run resumes or grows.
-    points = campaign.runner.once("mixture", lambda: _mixture(kernel, target, campaign.seed))
-    tables = kernel, np.vstack([flat_points(NULL)[0], points]).astype(np.float32)
+    rows = campaign.runner.once("mixture", lambda: _mixture(kernel, space, target, campaign.seed))
+    points = point_from_rows(space.names, rows)
+    tables = kernel, point_from_rows(space.names, np.vstack([space.null.rows(), rows]))
     job = TrialsJob(_throw_and_weigh, tables, 2, points, campaign.seed)
-    each = -(-trials // len(points))
-    each = (
-        each if each < PACKET else -(-each // PACKET) * PACKET
-    )  # Whole packets are thrown anyway.
-    values, weights = campaign.run("tail", job, Sterile(*points.T), each, [provenance] * 2)
+    each = math.ceil(trials / points.size)
+    if each > PACKET:  # Whole packets are thrown anyway.
+        each = math.ceil(each / PACKET) * PACKET
+    values, weights = campaign.run("tail", job, points, each, [provenance] * 2)
     return Tail(
         float(target),
         np.ravel(values.delta_chi2),
@@ -139,51 +160,48 @@ def weighted_trials(campaign: Campaign, experiment: Experiment, target: float, t
 
 
 def _provenance(experiment: Experiment, target: float, trials: int, seed: int) -> Provenance:
-    return Provenance.of(experiment, None, trials=trials, seed=seed, target=float(target))
+    return provenance_of_fits(experiment, None, trials=trials, seed=seed, target=float(target))
 
 
-def _mixture(kernel: Kernel, target: float, seed: int) -> Points:
-    """Signals where noise would put a best fit of this depth, and some points without mixing.
-
-    Trials depend on their point, so every member must differ: those without mixing do in dm2.
-    """
-    normals = np.random.default_rng(seed).standard_normal(
-        (_SCOUTS, kernel.random_numbers), np.float32
-    )
-    with jax.enable_x64(False):
+def _mixture(
+    kernel: Kernel, space: Space, target: float, seed: int
+) -> Float[np.ndarray, "points parameters"]:
+    """Signals where noise would put a best fit of this depth, and some points without oscillation."""
+    generator = np.random.default_rng(seed)
+    normals = generator.standard_normal((_SCOUTS, kernel.random_numbers), np.float32)
+    with jax.enable_x64(kernel.is_general):
         compiled = (jax.jit if kernel.is_slow else jit_for_one_run)(_magnified_fits)
         found, first_depth = jax.device_get(compiled(kernel, normals, target))
-    fields = np.broadcast_arrays(found.dm2, found.ue4, found.umu4)
-    signals = np.transpose(fields)[np.argsort(-first_depth)[:_SIGNALS]]
+    signals = found.rows()[np.argsort(-first_depth)[:_SIGNALS]]
     signals = signals[np.isfinite(signals).all(axis=1)]
-    signals[:, 0] = signals[:, 0].clip(0.01, 100) * (1 - 2e-7 * np.arange(len(signals)))
-    nulls = np.column_stack([np.linspace(1, 2, _NULLS + 1)[1:], np.zeros((_NULLS, 2))])
-    return np.unique(np.vstack([signals, nulls]).astype(np.float32), axis=0).astype(float)
+    members = np.vstack([signals, np.tile(space.null.rows(), (_NULLS, 1))])
+    # Trials depend on their point, so every member must differ, by too little to matter.
+    steps = np.arange(len(members))
+    members[:, 0] = members[:, 0] * (1 - 2e-7 * steps) + 1e-30 * steps
+    return np.unique(members.astype(np.float32), axis=0).astype(float)
 
 
-def _magnified_fits(kernel: Kernel, normals: Array, target: float) -> tuple[Sterile, Array]:
+def _magnified_fits(kernel: Kernel, normals: Array, target: float) -> tuple[Point, Array]:
     """The best fits of noise that is scaled until its delta chi2 is the target."""
-    null = kernel.signal(NULL)
+    null = kernel.chart.space.null
 
-    def refit(scale: Array, _: None) -> tuple[Array, Any]:
-        statistics = kernel.throw(NULL, normals * scale[:, None])
-        fits = kernel.fit(statistics)
-        depth = jax.vmap(kernel.objective, (0, None))(statistics, null) - fits.objective
-        return scale * jnp.sqrt(jnp.clip(target / jnp.maximum(depth, 1e-3), 0.25, 16)), (
-            fits,
-            depth,
-        )
+    def refit(scale: Array, _: None) -> tuple[Array, tuple[Point, Array]]:
+        statistics = kernel.throw(null, normals * scale[:, None])
+        fits = kernel.fit(statistics, null)
+        depth = kernel.tested(statistics, null).objective - fits.objective
+        growth = jnp.clip(target / jnp.maximum(depth, 1e-3), 0.25, 16)
+        return scale * jnp.sqrt(growth), (fits.point, depth)
 
-    _, (fits, depths) = jax.lax.scan(refit, jnp.ones(len(normals)), length=_SCOUTING_FITS)
-    return kernel.points(jax.tree.map(lambda field: field[-1], fits)), depths[0]
+    _, (points, depths) = jax.lax.scan(refit, jnp.ones(len(normals)), length=_SCOUTING_FITS)
+    return jax.tree.map(lambda value: value[-1], points), depths[0]
 
 
-def _throw_and_weigh(tables: tuple[Kernel, Array], block: Packets) -> Outcomes:
+def _throw_and_weigh(tables: tuple[Kernel, Point], block: Packets) -> Outcomes:
     """The delta chi2 of no oscillation, and the log-weight. The first point is no oscillation."""
     kernel, points = tables
     statistics, _ = thrown(kernel, block)
-    null = kernel.signal(NULL)
-    delta_chi2, converged = kernel.delta_chi2(statistics, jnp.tile(null, (len(statistics), 1)))
-    log_likelihoods = -kernel.compare(statistics, Sterile(*points.T))[1] / 2
-    log_mixture = jax.nn.logsumexp(log_likelihoods[:, 1:], axis=1) - math.log(len(points) - 1)
+    null = kernel.tested(statistics, kernel.chart.space.null)
+    delta_chi2, converged = kernel.delta_chi2(statistics, null)
+    log_likelihoods = -kernel.compare(statistics, points)[1] / 2
+    log_mixture = jax.nn.logsumexp(log_likelihoods[:, 1:], axis=1) - math.log(points.size - 1)
     return jnp.column_stack([delta_chi2, log_likelihoods[:, 0] - log_mixture]), converged

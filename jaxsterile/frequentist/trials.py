@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
@@ -15,14 +14,16 @@ from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, simulable
 from jaxsterile.frequentist.significance import TrialsPValue, critical_value
 from jaxsterile.kernel import Kernel, compile_kernel
+from jaxsterile.kernel.fitter import DataSets, Tested
 from jaxsterile.kernel.stream import Outcomes, Packets, TrialsJob
-from jaxsterile.oscillation import DM2_RANGE_EV2, NULL, Sterile
-from jaxsterile.oscillation.parameters import flat_points
+from jaxsterile.physics import DM2_RANGE_EV2, MIXING_RANGE, NULL, Plane, Point, Space
+from jaxsterile.physics.channels import AMPLITUDE_NAMES
+from jaxsterile.physics.points import Value, checked_points
 from jaxsterile.runs.checks import checked_count, checked_number, checked_seed
 from jaxsterile.runs.disk_array import DiskArray
 from jaxsterile.runs.progress import progress_bar
 from jaxsterile.runs.results import Result
-from jaxsterile.runs.runner import Job, Runner, Store, running
+from jaxsterile.runs.runner import Client, Job, Runner, Store, running
 
 MOST_TRIALS_A_POINT = 10**8
 TRIAL_COUNTS = ("trials", "null_trials")
@@ -30,8 +31,6 @@ TRIAL_COUNTS = ("trials", "null_trials")
 
 _MOST_TRIALS = 10**10
 _REVISION = 1  # Raise it with any change to what a seed throws, so that no store mixes the two.
-
-Points = Float[np.ndarray, "points 3"]
 
 
 class Statistic(Protocol):
@@ -41,7 +40,7 @@ class Statistic(Protocol):
     def settings(self) -> dict[str, Any]:
         """What a result records of it."""
 
-    def job(self, experiment: Experiment, points: Points, seed: int) -> Job:
+    def job(self, experiment: Experiment, points: Point, seed: int) -> Job:
         """Its value in packets of trials, for which the points take turns."""
 
 
@@ -49,8 +48,8 @@ class Statistic(Protocol):
 class Trials(Result, kind="trials"):
     """For every pseudoexperiment, chi2 at the point where it was thrown less its global minimum."""
 
-    dm2: Float[np.ndarray, "*points"]
-    ue4: Float[np.ndarray, "*points"]
+    point: Point
+    """Where they were thrown."""
     delta_chi2: DiskArray
     """The shape of the points, then the trials. It is kept on disk, and indexes like an array."""
     failed_fits: int
@@ -58,12 +57,12 @@ class Trials(Result, kind="trials"):
     seconds: float
     """The time spent throwing and fitting, without compiling."""
     provenance: Provenance
-    umu4: Float[np.ndarray, "*points"] | float = 0.0
 
-    @property
-    def point(self) -> Sterile:
-        """Where they were thrown."""
-        return Sterile(self.dm2, self.ue4, self.umu4)
+    def __getattr__(self, name: str) -> Value:
+        """A parameter of the points, such as `dm2`."""
+        if name == "point" or name not in self.point.names:
+            raise AttributeError(f"trials have no attribute {name!r}")
+        return self.point.broadcast()[name]
 
     @property
     def per_point(self) -> int:
@@ -73,22 +72,34 @@ class Trials(Result, kind="trials"):
     @property
     def total(self) -> int:
         """The number of trials at all points."""
-        return self.dm2.size * self.per_point
+        return self.point.size * self.per_point
 
     def critical_values(self, level: float) -> Float[np.ndarray, "*points"]:
-        """At each point, the delta chi2 that this share of the trials stays within."""
+        """At each point, the delta chi2 that a share of the trials stays within.
+
+        Args:
+            level: that share, such as 0.95.
+
+        >>> js.run_trials(js.load("gallium")).critical_values(0.95)  # doctest: +SKIP
+        """
         values = [critical_value(rows, level) for rows in self.delta_chi2.rows()]
-        return np.concatenate(values).reshape(self.dm2.shape)
+        return np.concatenate(values).reshape(self.point.shape)
 
     def coverage(self, critical: float) -> Float[np.ndarray, "*points"]:
         """At each point, the share of the trials that stay within a critical value."""
         shares = [np.mean(rows <= critical, axis=-1) for rows in self.delta_chi2.rows()]
-        return np.concatenate(shares).reshape(self.dm2.shape)
+        return np.concatenate(shares).reshape(self.point.shape)
 
     def p_value(self, delta_chi2: float) -> TrialsPValue:
-        """How often trials at a single point reach an observed delta chi2."""
-        if self.dm2.size != 1:
-            raise InputError(f"a p-value needs trials at one point, not at {self.dm2.size}")
+        """How often trials at a single point reach a value, with the binomial interval of that.
+
+        Args:
+            delta_chi2: the observed value.
+
+        >>> js.run_trials(js.load("gallium")).p_value(9.0).sigma  # doctest: +SKIP
+        """
+        if self.point.size != 1:
+            raise InputError(f"a p-value needs trials at one point, not at {self.point.size}")
         delta_chi2 = checked_number("delta_chi2", delta_chi2)
         reached = int(
             np.count_nonzero(self.delta_chi2[...] >= delta_chi2 - self.provenance.tie_chi2)
@@ -97,7 +108,7 @@ class Trials(Result, kind="trials"):
 
     def __str__(self) -> str:
         return (
-            f"{self.provenance}\n{self.per_point:,} trials at each of {self.dm2.size:,} point(s) "
+            f"{self.provenance}\n{self.per_point:,} trials at each of {self.point.size:,} point(s) "
             f"in {self.seconds:.1f} s; {self.failed_fits:,} fits did not converge"
         )
 
@@ -109,18 +120,17 @@ class Campaign(NamedTuple):
     seed: int
 
     def run(
-        self, name: str, job: Job, point: Sterile, trials: int, subjects: Sequence[Provenance]
+        self, name: str, job: Job, point: Point, trials: int, subjects: Sequence[Provenance]
     ) -> list[Trials]:
         """`trials` of a job at each point. Each of its columns is a result, of its own subject."""
-        points, shape = flat_points(point)
         packet, _ = job.dtype["values"].shape
-        columns = [DiskArray((*shape, trials)) for _ in subjects]
+        columns = [DiskArray((*point.shape, trials)) for _ in subjects]
         done, failed_fits, seconds = 0, 0, 0.0
-        chunks = self.runner.chunks(name, job, len(points) * -(-trials // packet))
-        label, total = f"Fitting pseudoexperiments ({name})", len(points) * trials
+        chunks = self.runner.chunks(name, job, point.size * -(-trials // packet))
+        label, total = f"Fitting pseudoexperiments ({name})", point.size * trials
         with progress_bar(label, total, show=self.runner.progress) as advance:
             for chunk, spent in chunks:
-                turn, row = np.divmod(done + np.arange(len(chunk)), len(points))
+                turn, row = np.divmod(done + np.arange(len(chunk)), point.size)
                 wanted = np.minimum(trials - turn * packet, packet)
                 for column, values in zip(
                     columns, np.moveaxis(chunk["values"], -1, 0), strict=True
@@ -131,9 +141,8 @@ class Campaign(NamedTuple):
                 failed_fits += int(np.count_nonzero(is_wanted & ~chunk["converged"]))
                 done, seconds = done + len(chunk), seconds + spent
                 advance(int(wanted.sum()))
-        dm2, ue4, umu4 = (field.reshape(shape) for field in points.T)
         return [
-            Trials(dm2, ue4, column, failed_fits, seconds, subject, umu4)
+            Trials(point.broadcast(), column, failed_fits, seconds, subject)
             for column, subject in zip(columns, subjects, strict=True)
         ]
 
@@ -141,16 +150,15 @@ class Campaign(NamedTuple):
         self,
         name: str,
         experiment: Experiment,
-        point: Sterile,
+        point: Point,
         trials: int,
         statistic: Statistic | None = None,
     ) -> Trials:
         """Trials of the global fit."""
-        points, _ = flat_points(point)
         if statistic is None:
-            job: Job = TrialsJob(throw_and_fit, compile_kernel(experiment), 1, points, self.seed)
+            job: Job = TrialsJob(throw_and_fit, compile_kernel(experiment), 1, point, self.seed)
         else:
-            job = statistic.job(experiment, points, self.seed)
+            job = statistic.job(experiment, point, self.seed)
         subject = trials_provenance(experiment, trials, self.seed, statistic)
         return self.run(name, job, point, trials, [subject])[0]
 
@@ -159,8 +167,17 @@ def trials_provenance(
     experiment: Experiment, trials: int, seed: int, statistic: Statistic | None = None
 ) -> Provenance:
     """What one run of trials records."""
-    other = {} if statistic is None else {"statistic": statistic.settings}
-    return Provenance.of(experiment, None, trials=trials, seed=seed, **other)
+    if statistic is None:
+        return provenance_of_fits(experiment, None, trials=trials, seed=seed)
+    return Provenance.of(experiment, None, trials=trials, seed=seed, statistic=statistic.settings)
+
+
+def provenance_of_fits(
+    experiment: Experiment, data: ArrayLike | None, **settings: Any
+) -> Provenance:
+    """What an analysis by trials records. It says where the general fitter runs them."""
+    fitter = {"fitter": "general"} if compile_kernel(experiment).is_general else {}
+    return Provenance.of(experiment, data, **settings, **fitter)
 
 
 def run_identity(kind: str, provenance: Provenance) -> dict[str, Any]:
@@ -168,7 +185,8 @@ def run_identity(kind: str, provenance: Provenance) -> dict[str, Any]:
     return {
         "analysis": kind,
         "experiments": provenance.names,
-        "fingerprint of the data and the model": provenance.fingerprint,
+        "fingerprint of the data and the model": provenance.fingerprint.partition("-")[0],
+        **_ranges_in_identity(provenance.space),
         "revision of the trials": _REVISION,
         **{
             name: value
@@ -178,8 +196,18 @@ def run_identity(kind: str, provenance: Provenance) -> dict[str, Any]:
     }
 
 
+def _ranges_in_identity(space: Space) -> dict[str, list[str]]:
+    """A store that names no ranges has dm2 over its usual one, and every amplitude and mixing."""
+    ends = [(each.lowest, each.high) for each in space.free]
+    whole = (
+        [DM2_RANGE_EV2, (0, MIXING_RANGE[1])] if len(ends) == 2 else [DM2_RANGE_EV2, *[(0, 1)] * 2]
+    )
+    is_whole = ends == whole and not any(low == high for low, high in space.chosen.values())
+    return {} if is_whole else {"ranges": list(map(str, space.ranges))}
+
+
 def runner_for(
-    kind: str, provenance: Provenance, progress: bool, store: Store, client: Any, **arrays: Any
+    kind: str, provenance: Provenance, progress: bool, store: Store, client: Client, **arrays: Any
 ) -> AbstractContextManager[Runner]:
     """The runner of an analysis. `arrays` are any inputs that its provenance does not hold."""
     hashes = {name: _hash_of(values) for name, values in arrays.items() if values is not None}
@@ -194,12 +222,12 @@ def _hash_of(values: ArrayLike) -> str:
     return hashlib.sha256(rounded.tobytes()).hexdigest()[:16]
 
 
-def thrown(kernel: Kernel, block: Packets) -> tuple[Array, Array]:
-    """The statistics of each trial of a block, and the signal at which it was thrown."""
+def thrown(kernel: Kernel, block: Packets) -> tuple[DataSets, Tested]:
+    """The statistics of each trial of a block, held against the point where it was thrown."""
 
-    def one(point: Sterile, normals: Array) -> tuple[Array, Array]:
-        signal = kernel.signal(point)
-        return kernel.throw(point, normals), jnp.broadcast_to(signal, (len(normals), len(signal)))
+    def one(point: Point, normals: Array) -> tuple[DataSets, Tested]:
+        statistics = kernel.throw(point, normals)
+        return statistics, kernel.tested(statistics, point)
 
     return block.each(one, kernel.random_numbers)
 
@@ -215,34 +243,55 @@ def checked_trials(name: str, trials: int, points: int, fewest: int = 1) -> int:
     return checked_count(name, trials, fewest, min(MOST_TRIALS_A_POINT, _MOST_TRIALS // points))
 
 
-def check_in_range(experiment: Experiment, point: Sterile) -> None:
-    """Refuse to throw trials where their own fits would not search."""
-    dm2, (low, high) = flat_points(point)[0][:, 0], DM2_RANGE_EV2
-    if (outside := (dm2 < low * (1 - 1e-6)) | (dm2 > high * (1 + 1e-6))).any():
-        raise InputError(f"a fit needs dm2 from {low:g} to {high:g} eV^2, not {dm2[outside][0]:g}")
-    if any(np.max(abs(each - 0.5)) > 0.5 + 1e-5 for each in experiment.space.amplitudes(point)):
-        raise InputError("these mixings lie outside the range that the fit searches")
+def check_in_range(experiment: Experiment, point: Point) -> None:
+    """Refuse to throw trials where their own fits would not search, unless that is the null."""
+    space, reads = experiment.space, experiment.reads
+    amplitudes = [Plane(channel) for channel, name in AMPLITUDE_NAMES.items() if name in reads]
+    values = point.as_dict()
+    if len(amplitudes) == 1 and not {"ue4", "umu4"} & reads and amplitudes[0] in space.planes:
+        values[amplitudes[0].mixing_name] = amplitudes[0].mixing(point)
+    fixed = (each for each in experiment.physics.ranges if not each.is_free)
+    for each in (*space.free, *(() if space.is_two_flavour else fixed)):
+        own = np.asarray(values[each.name])
+        if not (is_allowed := each.holds(own) | (own == each.null)).all():
+            raise InputError(
+                f"a fit needs {each}, not {own[~is_allowed].flat[0]:g}: trials are thrown only "
+                "within the range that is searched, which `within` sets"
+            )
 
 
 def run_trials(
     experiment: Experiment,
-    point: Sterile = NULL,
+    point: Point = NULL,
     *,
     trials: int = 1000,
     seed: int = 0,
     statistic: Statistic | None = None,
     progress: bool = True,
     store: Store = None,
-    client: Any = None,
+    client: Client = None,
 ) -> Trials:
-    """Throw pseudoexperiments at a point, or at each of a batch, and fit each globally.
+    """Throw pseudoexperiments, and fit each over the whole range.
 
     A trial depends only on the seed, its point and its index: a longer run extends a shorter one.
-    With a folder as `store` the run can be resumed, and with a Dask `client` it runs on a cluster.
+
+    Args:
+        experiment: what to throw and fit.
+        point: where to throw: one point, or a batch. Default: no oscillation.
+        trials: the number at each point.
+        statistic: one to use in place of delta chi2, such as a `NetworkStatistic`.
+        seed: of the random numbers.
+        progress: whether to show it.
+        store: a folder that keeps the trials, so that the run can resume or grow.
+        client: a Dask client, or the address of a scheduler.
+
+    >>> import jaxsterile as js
+    >>> js.run_trials(js.load("gallium"), trials=10_000).critical_values(0.95)  # doctest: +SKIP
     """
-    points, _ = flat_points(point)
-    check_in_range(simulable(experiment), point)
-    trials, seed = checked_trials("trials", trials, len(points)), checked_seed(seed)
+    point = simulable(experiment).own_point(checked_points(point))
+    check_in_range(experiment, point)
+    trials, seed = checked_trials("trials", trials, point.size), checked_seed(seed)
     provenance = trials_provenance(experiment, trials, seed, statistic)
-    with runner_for(Trials.kind, provenance, progress, store, client, points=points) as runner:
+    rows = point.rows()
+    with runner_for(Trials.kind, provenance, progress, store, client, points=rows) as runner:
         return Campaign(runner, seed).delta_chi2("trials", experiment, point, trials, statistic)

@@ -1,6 +1,6 @@
 """Wilks' theorem put to the test: the distributions that trials really follow."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,14 +10,20 @@ from scipy import optimize, stats
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, simulable
-from jaxsterile.frequentist.neyman import FeldmanCousins, grid_axes
+from jaxsterile.frequentist.grids import checked_grid, grid_axes
+from jaxsterile.frequentist.neyman import FeldmanCousins
 from jaxsterile.frequentist.sides import pg_degrees_of_freedom, shared_pulls, side_trials
 from jaxsterile.frequentist.significance import trials_needed, wilks_critical_value
-from jaxsterile.frequentist.trials import Campaign, Trials, checked_trials, runner_for
-from jaxsterile.oscillation import NULL, Plane
+from jaxsterile.frequentist.trials import (
+    Campaign,
+    Trials,
+    checked_trials,
+    provenance_of_fits,
+    runner_for,
+)
 from jaxsterile.runs.checks import checked_seed
 from jaxsterile.runs.results import Result
-from jaxsterile.runs.runner import Store
+from jaxsterile.runs.runner import Client, Store
 
 LEVEL = 0.9
 
@@ -76,10 +82,18 @@ class WilksStudy(Result, kind="wilks"):
         return by_name[name]
 
     def coverage(self, level: float = LEVEL) -> Float[np.ndarray, "dm2 mixing"]:
-        """How often Wilks' region holds the true point, on the grid of `across_plane`."""
+        """How often Wilks' region holds the true point, on the grid of `across_plane`.
+
+        Args:
+            level: the region's nominal confidence level.
+
+        >>> js.wilks(js.load("gallium")).coverage(0.9).min()  # doctest: +SKIP
+        """
         if self.across_plane is None:
             raise InputError("coverage across a plane needs experiments of one channel")
-        return self.across_plane.trials.coverage(wilks_critical_value(level))
+        return self.across_plane.trials.coverage(
+            wilks_critical_value(level, len(self.provenance.parameters))
+        )
 
     def summary(self) -> dict[str, Any]:
         """The figures that `summary.json` holds."""
@@ -93,7 +107,7 @@ class WilksStudy(Result, kind="wilks"):
             **{each.name: each.summary() for each in self.distributions},
             "wilks_coverage_90_across_plane": plane,
             "failed_fits": sum(run.failed_fits for run in runs),
-            "provenance": asdict(self.provenance),
+            "provenance": self.provenance.summary(),
         }
 
     def __str__(self) -> str:
@@ -123,10 +137,11 @@ class WilksStudy(Result, kind="wilks"):
 
 def wilks_provenance(experiment: Experiment, *, trials: int, grid: int, seed: int) -> Provenance:
     """What `wilks` would record, checked."""
-    return Provenance.of(
+    return provenance_of_fits(
         simulable(experiment),
+        None,
         trials=checked_trials("trials", trials, 1, trials_needed(0.95)),
-        grid=len(grid_axes(grid)[0]),
+        grid=checked_grid(grid),
         seed=checked_seed(seed),
     )
 
@@ -139,36 +154,51 @@ def wilks(
     seed: int = 0,
     progress: bool = True,
     store: Store = None,
-    client: Any = None,
+    client: Client = None,
 ) -> WilksStudy:
-    """Throw `trials` without oscillation, and compare their fits with Wilks' theorem.
+    """Throw pseudoexperiments without oscillation, and compare their fits with Wilks' theorem.
 
-    For one channel, a hundredth as many (and at least 100) go to each of `grid` x `grid` points.
+    Args:
+        experiment: what to throw and fit.
+        trials: the number without oscillation.
+        grid: where one plane holds all the parameters, a hundredth as many trials (and at least
+            100) also go to each of `grid` x `grid` points.
+        seed: of the random numbers.
+        progress: whether to show it.
+        store: a folder that keeps the trials, so that the run can resume or grow.
+        client: a Dask client, or the address of a scheduler.
+
+    >>> import jaxsterile as js
+    >>> js.wilks(js.toy("oscillatory")).summary()["global"]["critical_90"]  # doctest: +SKIP
     """
     provenance = wilks_provenance(experiment, trials=trials, grid=grid, seed=seed)
     trials, seed = provenance.settings["trials"], provenance.settings["seed"]
     space, across_plane = experiment.space, None
+    null, plane = space.null, space.planes[0]
     disappearing = experiment.names_in("ee", "mumu")
     kinds = [name for name in experiment.names if name not in disappearing], disappearing
     with runner_for(WilksStudy.kind, provenance, progress, store, client) as runner:
         campaign = Campaign(runner, seed)
-        if all(kinds):
-            appearance, disappearance = map(experiment.part, kinds)
-            thrown = side_trials(campaign, appearance, disappearance, experiment, NULL, trials)
+        sides = list(map(experiment.part, kinds)) if all(kinds) else []
+        if sides and all(side.space.free for side in sides):
+            appearance, disappearance = sides
+            thrown = side_trials(campaign, appearance, disappearance, experiment, null, trials)
             found = [
                 _of_fit("global", thrown.joint),
                 _of_fit("appearance", thrown.first),
                 _of_fit("disappearance", thrown.second),
             ]
-            if not shared_pulls(appearance, disappearance):
-                freed = pg_degrees_of_freedom(appearance, disappearance, experiment)
+            freed = pg_degrees_of_freedom(appearance, disappearance, experiment)
+            if freed > 0 and not shared_pulls(appearance, disappearance):
                 found.append(Distribution("pg", freed, thrown.pg))
         else:
-            found = [_of_fit("global", campaign.delta_chi2("null", experiment, NULL, trials))]
-        if len(space.channels) == 1 and "dm2" in space.parameters:
-            (dm2, mixing), each = grid_axes(grid), max(trials // _TRIALS_A_POINT_SHARE, 100)
-            points = Plane(*space.channels).point(dm2[:, None], mixing)
-            across_plane = FeldmanCousins(campaign.delta_chi2("grid", experiment, points, each))
+            found = [_of_fit("global", campaign.delta_chi2("null", experiment, null, trials))]
+        if "dm2" in experiment.reads and not space.profiled_in(plane):
+            dm2, mixing = grid_axes(space, plane, grid)
+            points = space.on_plane(plane, dm2[:, None], mixing)
+            each = max(trials // _TRIALS_A_POINT_SHARE, 100)
+            on_grid = campaign.delta_chi2("grid", experiment, points, each)
+            across_plane = FeldmanCousins(on_grid, dm2, mixing, plane.name)
     return WilksStudy(tuple(found), across_plane, provenance)
 
 

@@ -1,8 +1,6 @@
-"""An experiment compiled to tables, which throw and fit batches of pseudoexperiments."""
+"""An experiment compiled to a kernel, which throws and fits batches of pseudoexperiments."""
 
-from jaxsterile.kernel.building import compile_kernel
-from jaxsterile.kernel.fitter import Kernel
-from jaxsterile.kernel.likelihood import LikelihoodTable
-from jaxsterile.kernel.polish import Fits
+from jaxsterile.kernel.fitter import Fits, Kernel
+from jaxsterile.kernel.plan import compile_kernel
 
-__all__ = ["Fits", "Kernel", "LikelihoodTable", "compile_kernel"]
+__all__ = ["Fits", "Kernel", "compile_kernel"]

@@ -1,139 +1,280 @@
-"""The global fit: screen every dm2, then polish each minimum that could be the lowest."""
+"""The kernel: a sum of terms, a coarse scan of it, and a refinement of each likely minimum."""
 
-from abc import abstractmethod
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Int
 
-from jaxsterile.kernel.candidates import Candidates
-from jaxsterile.kernel.polish import Fits
-from jaxsterile.oscillation import Space, Sterile
-from jaxsterile.runs.compiling import jit_for_one_run
+from jaxsterile.kernel.chart import Chart
+from jaxsterile.kernel.refinement import LONGEST_STRIDE, Refinement
+from jaxsterile.kernel.search.scan import CoarseScan, Projections
+from jaxsterile.kernel.terms.table import TableTerm
+from jaxsterile.kernel.terms.term import Comparison, Statistics, Term
+from jaxsterile.numerics.minima import FAR, lowest_minima
+from jaxsterile.numerics.newton import Batch, Minima
+from jaxsterile.physics import Point
 
-_CANDIDATES_LISTED = 12
+# The tested point is also a start if the signal is strong, or if it is visible and no other search
+# starts beside it.
+_STRONG_CHI2, _VISIBLE_CHI2 = 80.0, 8.0
 
-Statistics = Float[Array, "batch rank"]
-Signals = Float[Array, "batch signal"]
-Batch = Float[Array, " batch"]
-Comparison = tuple[Float[Array, "batch points"], Float[Array, "batch points"]]
+DataSets = tuple[Statistics, ...]
+"""Each term's statistics of a batch of data sets."""
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
 
 
-class Tolerance(NamedTuple):
-    """How far a screen can misjudge one minimum against another."""
+class Effort(NamedTuple):
+    """Which starts are refined. The margins allow for how far the coarse scan can misjudge."""
 
-    candidates: int
-    """The most that are polished on each sheet."""
-    chi2: float
-    share: float
+    minima: int
+    """The most local minima on each branch."""
+    margin_chi2: float
+    margin_share: float
     """Of the depth."""
+    starts_at_tested: bool = False
+    """For a scan that is rough on strong signals."""
+    revisits: bool = False
+    """Whether doubtful data are also refined from every likely node, minimum or not."""
+
+
+class Fits(NamedTuple):
+    """The global minimum of each data set."""
+
+    objective: Batch
+    point: Point
+    converged: Bool[Array, " batch"]
+
+
+class Tested(NamedTuple):
+    """The point that each data set is held against, and its objective there."""
+
+    point: Point
+    objective: Batch
+    is_solved: Bool[Array, " batch"]
+
+
+class _Starts(NamedTuple):
+    position: Float[Array, "batch count dimensions"]
+    node_spacing: Float[Array, "batch count"]
+    is_wanted: Bool[Array, "batch count"]
+
+
+class _Rounds(NamedTuple):
+    number: Int[Array, ""]
+    best: Minima
+    likely_so_far: Int[Array, "batch places"]
+    """How many nodes, up to each, are to be revisited."""
+
+
+def at_own_precision(
+    method: Callable[Concatenate["Kernel", Arguments], Returned],
+) -> Callable[Concatenate["Kernel", Arguments], Returned]:
+    """Run at the kernel's precision, since one job may hold kernels of both."""
+
+    @wraps(method)
+    def wrapped(
+        kernel: "Kernel", /, *arguments: Arguments.args, **named: Arguments.kwargs
+    ) -> Returned:
+        def cast(value: object) -> object:
+            is_real = (
+                isinstance(value, float) or getattr(value, "dtype", np.dtype(bool)).kind == "f"
+            )
+            return jnp.asarray(value, float) if is_real else value
+
+        with jax.enable_x64(kernel.is_general):
+            return method(kernel, *jax.tree.map(cast, arguments), **jax.tree.map(cast, named))
+
+    return wrapped
 
 
 class Kernel(eqx.Module):
-    """Fits of one experiment, in float32. `compile_kernel` builds it.
+    """Throws and fits of one experiment. `compile_kernel` builds it.
 
     The objective is chi2 less a term that depends on the data alone.
     """
 
-    space: Space = eqx.field(static=True)
-
-    is_slow: ClassVar[bool] = False
-    """Whether a fit takes nearer a millisecond than a microsecond."""
+    terms: tuple[Term, ...]
+    scan: CoarseScan
+    refinement: Refinement
+    chart: Chart = eqx.field(static=True)
+    effort: Effort = eqx.field(static=True)
+    is_general: bool = eqx.field(static=True)
+    """The general fitter runs on the experiment's own chi2 in float64. Tuned ones use float32."""
 
     @property
-    @abstractmethod
+    def is_slow(self) -> bool:
+        """Whether a fit may take nearer a millisecond than ten microseconds."""
+        return not all(isinstance(term, TableTerm) for term in self.terms)
+
+    @property
+    def is_quick_plane(self) -> bool:
+        """Whether it has two parameters, and fits them in tens of microseconds at most."""
+        has_dear_term = any(term.is_dear for term in self.terms)
+        return len(self.chart.knees) <= 2 and not self.is_general and not has_dear_term
+
+    @property
     def random_numbers(self) -> int:
         """How many standard normal numbers `throw` takes."""
+        return sum(term.random_numbers for term in self.terms)
 
-    @abstractmethod
-    def statistics(self, data: Float[Array, "batch bins"]) -> Statistics:
-        """What the other methods take in place of data."""
+    @at_own_precision
+    def statistics(self, data: Float[Array, "batch bins"]) -> DataSets:
+        """What the other methods take in place of rescaled data."""
+        return tuple(term.statistics(data) for term in self.terms)
 
-    @abstractmethod
-    def signal(self, point: Sterile) -> Float[Array, " signal"]:
-        """What the other methods take in place of a point within the fit range."""
+    @at_own_precision
+    def throw(self, point: Point, normals: Float[Array, "batch random_numbers"]) -> DataSets:
+        """The pseudoexperiments at one point that these standard normal numbers stand for."""
+        ends = np.cumsum([term.random_numbers for term in self.terms])
+        shares = jnp.split(normals, ends[:-1], axis=1)
+        return tuple(term.throw(point, own) for term, own in zip(self.terms, shares, strict=True))
 
-    @abstractmethod
-    def throw(self, point: Sterile, normals: Float[Array, "batch random_numbers"]) -> Statistics:
-        """The statistics of the pseudoexperiments that these standard normal numbers stand for."""
+    @at_own_precision
+    def tested(self, statistics: DataSets, point: Point) -> Tested:
+        """Each data set at one point that all share, or at a point of its own."""
+        is_shared = not any(np.ndim(value) for value in point.values)
+        points = jax.tree.map(lambda v: jnp.broadcast_to(v, len(statistics[0])), point)
 
-    @abstractmethod
-    def objective(
-        self, statistics: Float[Array, " rank"], signal: Float[Array, " signal"]
-    ) -> Array:
-        """The objective of one data set at one point."""
+        def one(own: DataSets, at: Point) -> tuple[Array, Array]:
+            pairs = list(zip(self.terms, own, strict=True))
+            objective = sum(term.objective(x, at) for term, x in pairs)
+            return jnp.asarray(objective), jnp.array([t.is_solved(x, at) for t, x in pairs]).all()
 
-    @abstractmethod
-    def compare(self, statistics: Statistics, points: Sterile) -> Comparison:
+        batched = jax.vmap(one, (0, None if is_shared else 0))
+        return Tested(points, *batched(statistics, point if is_shared else points))
+
+    @at_own_precision
+    def compare(self, statistics: DataSets, points: Point) -> Comparison:
         """The objective of every data set at every point, and -2 ln L with the same freedom."""
+        each = [term.compare(own, points) for term, own in zip(self.terms, statistics, strict=True)]
+        return jax.tree.map(lambda *parts: sum(parts), *each)
 
-    @abstractmethod
-    def points(self, fits: Fits) -> Sterile:
-        """Where fits ended."""
+    @at_own_precision
+    def fit(
+        self, statistics: DataSets, tested: Point, window: Int[Array, "batch 2"] | None = None
+    ) -> Fits:
+        """The global minimum of each data set, which is to be held against a `tested` point.
 
-    def are_solved(self, statistics: Statistics, signals: Signals) -> Bool[Array, " batch"]:
-        """Whether every solver within `objective` ends before its last step. Tables have none."""
-        return jnp.ones(len(statistics), bool)
-
-    def ended_solved(self, statistics: Statistics, fits: Fits) -> Bool[Array, " batch"]:
-        """`are_solved`, where each data set's fit ended."""
-        return jnp.ones(len(statistics), bool)
-
-    def fit(self, statistics: Statistics, near: Signals | None = None) -> Fits:
-        """The global minimum of each data set. A kernel may also search from the signals `near`."""
-        count, margin, share = self._tolerance
-        candidates = self._candidates(statistics, count)
-        best = candidates.depth.min(axis=1, keepdims=True)
-        wanted = candidates.depth <= best + margin + share * abs(best)
-        found = self._polish(statistics, candidates, wanted, near)
-        winner = found.objective.argmin(axis=1, keepdims=True)
-        fits = jax.tree.map(lambda field: jnp.take_along_axis(field, winner, axis=1)[:, 0], found)
-        converged = found.converged.all(axis=1) & jnp.isfinite(fits.objective)
-        return fits._replace(converged=converged & self.ended_solved(statistics, fits))
+        With a `window`, searches start only from the nodes from its first number up to its second.
+        """
+        projections = self.scan.project(self.terms, statistics)
+        profile = self.scan.profile(projections)
+        if window is not None:
+            node = jnp.arange(profile.shape[-1])
+            is_inside = (node >= window[:, :1]) & (node < window[:, 1:])
+            profile = jnp.where(is_inside[:, None], profile, FAR)
+        starts, depth = self._local_minima(projections, profile)
+        if self.effort.starts_at_tested:
+            starts = self._with_tested(starts, depth, tested)
+        if self.effort.revisits:
+            found = self._revisited(statistics, starts, projections, profile)
+        else:
+            found = _lowest(self.refinement.refine(self.terms, statistics, *starts))
+        point = self.refinement.point(found.position[:, 0])
+        ended = self.tested(statistics, point)
+        is_sound = jnp.isfinite(found.value[:, 0]) & ended.is_solved
+        return Fits(found.value[:, 0], ended.point, found.converged[:, 0] & is_sound)
 
     def delta_chi2(
-        self, statistics: Statistics, signals: Signals
+        self, statistics: DataSets, tested: Tested
     ) -> tuple[Batch, Bool[Array, " batch"]]:
-        """chi2 at each tested signal less the global minimum, and whether the fit converged.
+        """chi2 at the tested point less the global minimum, and whether the fit converged.
 
         The tested point is a candidate in its own fit, so the difference is never negative.
         """
-        fits = self.fit(statistics, signals)
-        tested = jax.vmap(self.objective)(statistics, signals)
-        converged = fits.converged & self.are_solved(statistics, signals)
-        return jnp.maximum(tested - fits.objective, 0), converged
+        fits = self.fit(statistics, tested.point)
+        return jnp.maximum(tested.objective - fits.objective, 0), fits.converged & tested.is_solved
 
-    def local_minima(self, data: Float[np.ndarray, " bins"]) -> Fits:
-        """The lowest dozen local minima of one data set, on each sheet."""
-        with jax.enable_x64(False):
-            return jax.device_get(_local_minima(self, data))
+    def _highest_wanted(self, lowest: Array) -> Array:
+        return lowest + self.effort.margin_chi2 + self.effort.margin_share * abs(lowest)
 
-    @property
-    @abstractmethod
-    def _tolerance(self) -> Tolerance: ...
+    def _starts_at(
+        self, projections: Projections, branch: Array, node: Array, shift: Array, is_wanted: Array
+    ) -> _Starts:
+        spacing = jnp.gradient(self.scan.nodes)[node]
+        first = jnp.asarray(self.scan.nodes)[node] + shift * spacing
+        others = self.scan.best_others(projections, branch, node)
+        return _Starts(jnp.concatenate([first[..., None], others], axis=-1), spacing, is_wanted)
 
-    @abstractmethod
-    def _candidates(self, statistics: Statistics, count: int) -> Candidates: ...
+    def _local_minima(
+        self, projections: Projections, profile: Float[Array, "batch branches nodes"]
+    ) -> tuple[_Starts, Float[Array, "batch 1"]]:
+        """The lowest few on each branch, and the depth of the very lowest."""
+        batch, branches, nodes = profile.shape
+        found = lowest_minima(profile.reshape(-1, nodes), self.effort.minima)
+        node, shift, depth = (each.reshape(batch, -1) for each in found)
+        branch = jnp.broadcast_to(np.arange(branches).repeat(self.effort.minima), node.shape)
+        lowest = depth.min(axis=1, keepdims=True)
+        is_wanted = (depth <= self._highest_wanted(lowest)) & (depth < FAR / 2)
+        return self._starts_at(projections, branch, node, shift, is_wanted), lowest
 
-    @abstractmethod
-    def _polish(
-        self, statistics: Statistics, candidates: Candidates, wanted: Array, near: Signals | None
-    ) -> Fits: ...
+    def _with_tested(
+        self, starts: _Starts, depth: Float[Array, "batch 1"], tested: Point
+    ) -> _Starts:
+        position = jnp.broadcast_to(self.refinement.position(tested), starts.position[:, 0].shape)
+        position = jnp.clip(position, *self.chart.bounds.astype(position.dtype))[:, None]
+        spacing = jnp.interp(position[..., 0], self.scan.nodes, jnp.gradient(self.scan.nodes))
+        is_beside = abs(starts.position[..., 0] - position[..., 0]) < LONGEST_STRIDE * spacing
+        has_neighbour = (is_beside & starts.is_wanted).any(axis=1, keepdims=True)
+        is_wanted = (depth < -_STRONG_CHI2) | ((depth < -_VISIBLE_CHI2) & ~has_neighbour)
+        extra = _Starts(position, spacing, is_wanted)
+        return jax.tree.map(lambda *both: jnp.concatenate(both, axis=1), starts, extra)
+
+    def _revisited(
+        self,
+        statistics: DataSets,
+        first: _Starts,
+        projections: Projections,
+        profile: Float[Array, "batch branches nodes"],
+    ) -> Minima:
+        """The lowest of the first starts, and then of every node that may yet hide a lower minimum.
+
+        Those are the likely nodes of a strong signal, and of data that the scan has misjudged.
+        """
+        batch, count = first.is_wanted.shape
+        flat = profile.reshape(batch, -1)
+        lowest = flat.min(axis=1, keepdims=True)
+        at_null = self.tested(statistics, self.chart.space.null).objective[:, None]
+
+        def likely_so_far(best: Minima) -> Int[Array, "batch places"]:
+            misjudged = jnp.nan_to_num(abs(best.value - at_null - lowest), posinf=0)
+            is_doubtful = (lowest < -_STRONG_CHI2) | (misjudged > self.effort.margin_chi2)
+            highest = jnp.maximum(self._highest_wanted(lowest), lowest + 2 * misjudged)
+            return jnp.cumsum(is_doubtful & (flat <= highest) & (flat < FAR / 2), axis=1)
+
+        def one_round(state: _Rounds) -> _Rounds:
+            numbers = (state.number - 1) * count + jnp.arange(1, count + 1)
+            place = jax.vmap(jnp.searchsorted, (0, None))(state.likely_so_far, numbers)
+            branch, node = jnp.divmod(place.clip(max=flat.shape[1] - 1), profile.shape[-1])
+            is_wanted = numbers <= state.likely_so_far[:, -1:]
+            later = self._starts_at(projections, branch, node, 0 * node, is_wanted)
+            is_first = state.number == 0
+            starts = jax.tree.map(partial(jnp.where, is_first), first, later)
+            found = self.refinement.refine(self.terms, statistics, *starts, state.best.value[:, 0])
+            best = _lowest(jax.tree.map(lambda *both: jnp.concatenate(both, 1), state.best, found))
+            so_far = jnp.where(is_first, likely_so_far(best), state.likely_so_far)
+            return _Rounds(state.number + 1, best, so_far)
+
+        def is_unfinished(state: _Rounds) -> Bool[Array, ""]:
+            return (state.number - 1) * count < state.likely_so_far[:, -1].max()
+
+        nothing = Minima(lowest + jnp.inf, first.position[:, :1], jnp.ones((batch, 1), bool))
+        start = _Rounds(jnp.array(0), nothing, jnp.zeros(flat.shape, int))
+        return jax.lax.while_loop(is_unfinished, one_round, start).best
 
 
-@jit_for_one_run
-def _local_minima(kernel: Kernel, data: Float[Array, " bins"]) -> Fits:
-    statistics = kernel.statistics(data[None])
-    candidates = kernel._candidates(statistics, _CANDIDATES_LISTED)
-    wanted = candidates.depth < jnp.maximum(candidates.depth.min(), 0) + 1
-    found = jax.tree.map(jnp.ravel, kernel._polish(statistics, candidates, wanted, None))
-    return with_failures_marked(kernel, jnp.tile(statistics, (len(found.objective), 1)), found)
-
-
-def with_failures_marked(kernel: Kernel, statistics: Statistics, fits: Fits) -> Fits:
-    """Searches, one a data set, of which only those with a sound objective have converged."""
-    is_sound = jnp.isfinite(fits.objective) & kernel.ended_solved(statistics, fits)
-    return fits._replace(converged=fits.converged & is_sound)
+def _lowest(found: Minima) -> Minima:
+    """Each data set's lowest. It has converged only if all its searches have."""
+    winner = found.value.argmin(axis=1, keepdims=True)
+    return Minima(
+        jnp.take_along_axis(found.value, winner, axis=1),
+        jnp.take_along_axis(found.position, winner[..., None], axis=1),
+        found.converged.all(axis=1, keepdims=True),
+    )

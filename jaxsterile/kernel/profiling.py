@@ -1,103 +1,199 @@
-"""The lowest chi2 at a given dm2 and amplitude, over the mixing that the amplitude leaves free."""
+"""The lowest chi2 at a place of a plane, over the parameters that the plane leaves free.
 
+Data and trials get the same search: a coarse net, and then Newton's method from its two best
+knots that lie apart.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int
+import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Array, Bool, Float
+from scipy.stats import qmc
 
-from jaxsterile.kernel.angles import coordinate_of, sine_and_cosine
-from jaxsterile.kernel.fitter import Batch, Kernel, Statistics
-from jaxsterile.oscillation import Sterile
+from jaxsterile.kernel.chart import Chart, Coordinate
+from jaxsterile.kernel.fitter import DataSets, Kernel, at_own_precision
+from jaxsterile.kernel.refinement import LONGEST_STEP, expand_sum
+from jaxsterile.numerics.newton import Batch, Expansion, Starts, Vectors, minimise
+from jaxsterile.physics import Plane, Point
+from jaxsterile.physics.points import MIXINGS, Value
 
-_BRANCHES = 4
-_QUICK, _THOROUGH = (7, 6), (13, 7)  # On each branch: even nodes, and then refinements.
-_GOLDEN = 0.382
-_SMALLEST_STEP = 0.02  # Of the bracket.
+_KNOTS_ON_A_LINE, _KNOTS = 11, 32
+_APART = 0.25  # As a share of a coordinate's range.
+_RATIO_SPAN = 6.0  # The coordinate along a curve of constant appearance counts as so many e-folds.
+_SMALL_KNEE = 1e-3
 _TIE_CHI2 = 2e-3  # Where a large mixing is no better than this, the small one is kept.
 
 
-class _Bracket(NamedTuple):
-    """Three places along a curve, with the lowest value at the middle one."""
+class Place(NamedTuple):
+    """Where in a plane."""
 
-    places: Array
-    values: Array
-
-
-def profile(
-    kernel: Kernel,
-    statistics: Statistics,
-    dm2: Batch,
-    amplitude: Batch,
-    channel: Int[Array, ""],
-    *,
-    is_thorough: bool = False,
-) -> tuple[Batch, Sterile]:
-    """Each data set's lowest objective, and its point. `channel` is a position in `CHANNELS`."""
-    count, refinements = _THOROUGH if is_thorough else _QUICK
-
-    def on_branch(branch: Array) -> tuple[Batch, Batch]:
-        def objective(along: Batch) -> Batch:
-            signals = jax.vmap(kernel.signal)(_on_curve(dm2, amplitude, channel, branch, along))
-            return jax.vmap(kernel.objective)(statistics, signals)
-
-        def step(number: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-            places, values = state
-            nodes = jnp.linspace(0, 1, count, dtype=jnp.float32)
-            along = jnp.where(number < len(nodes), nodes[number], _proposal(_bracket(*state)))
-            return places.at[number].set(along), values.at[number].set(objective(along))
-
-        blank = jnp.full((count + refinements, len(dm2)), jnp.inf, jnp.float32)
-        found = _bracket(*jax.lax.fori_loop(0, len(blank), step, (blank, blank)))
-        return found.values[1], found.places[1]
-
-    values, places = jax.lax.map(on_branch, jnp.arange(_BRANCHES))
-    branch = (values + _TIE_CHI2 * jnp.arange(_BRANCHES)[:, None]).argmin(axis=0)
-    along = jnp.take_along_axis(places, branch[None], axis=0)[0]
-    return values.min(axis=0), _on_curve(dm2, amplitude, channel, branch, along)
+    dm2: Value
+    mixing: Value
+    is_large: Bool[Array, "*batch"] | bool = False
+    """Whether the mixing is the one beyond maximal that has the same amplitude."""
 
 
-def _on_curve(dm2: Batch, amplitude: Batch, channel: Array, branch: Array, along: Batch) -> Sterile:
-    """The points with an amplitude, in branches that each hold one minimum as a rule.
+class Profiled(NamedTuple):
+    """The lowest objective of each data set at its own place."""
 
-    Disappearance fixes one mixing, small or large, and the other runs over half its range.
-    Appearance fixes their product, and the larger of them runs up to maximal mixing or beyond it.
-    """
-    amplitude, (is_second, is_beyond) = jnp.clip(amplitude, 1e-30, 1), jnp.divmod(branch, 2)
-    small = amplitude / (2 + 2 * jnp.sqrt(1 - amplitude))
-    own, room = jnp.where(is_second, 1 - small, small), jnp.where(is_second, small, 1 - small)
-    other = room * sine_and_cosine((is_beyond + along) / 2)[0] ** 2
-
-    end = jnp.where(is_beyond, 1 - small, jnp.sqrt(amplitude) / 2)
-    last = coordinate_of(jnp.sqrt(end), jnp.sqrt(1 - end))
-    larger = sine_and_cosine(0.5 + along * (last - 0.5))[0] ** 2
-    pair = jnp.stack([larger, jnp.minimum(amplitude / 4 / larger, 1)])
-    pair = jnp.where(is_second, pair[::-1], pair)
-    squares = jnp.array([(own, other), (other, own), pair])[channel]
-    return Sterile(dm2, *jnp.sqrt(jnp.minimum(squares, 1)))
+    objective: Batch
+    at: Float[Array, "batch dimensions"]
+    is_large: Bool[Array, " batch"]
+    converged: Bool[Array, " batch"]
 
 
-def _bracket(places: Array, values: Array) -> _Bracket:
-    """The lowest place so far, between its neighbours. An end is its own neighbour."""
+@dataclass(frozen=True)
+class Section:
+    """Coordinates for what a plane leaves free."""
 
-    def taken(index: Array) -> tuple[Batch, ...]:
-        return tuple(jnp.take_along_axis(each, index[None], 0)[0] for each in (places, values))
+    chart: Chart
+    plane: Plane
 
-    best = values.argmin(axis=0)
-    offsets, sides = places - taken(best)[0], []
-    for sign in (-1, 1):
-        gaps = jnp.where((sign * offsets > 0) & jnp.isfinite(places), sign * offsets, jnp.inf)
-        sides.append(jnp.where(jnp.isfinite(gaps.min(axis=0)), gaps.argmin(axis=0), best))
-    return _Bracket(*map(jnp.stack, zip(*map(taken, (sides[0], best, sides[1])), strict=True)))
+    @cached_property
+    def names(self) -> list[str]:
+        """Those of the parameters. In appearance, `ue4` stands for the ratio of both mixings."""
+        names = self.chart.space.profiled_in(self.plane)
+        return names if self._is_product else [n for n in names if n != self.plane.mixing_name]
+
+    @property
+    def has_large_branch(self) -> bool:
+        """Whether the plane's own amplitude also comes from a large mixing."""
+        is_profiled = self.plane.mixing_name in self.chart.space.profiled_in(self.plane)
+        return is_profiled and not self._is_product
+
+    @property
+    def bounds(self) -> Float[np.ndarray, "2 dimensions"]:
+        """The box of the coordinates."""
+        ends = [
+            (0, _RATIO_SPAN) if self._is_ratio(name) else self.chart.coordinates[name].bounds
+            for name in self.names
+        ]
+        return np.reshape(ends, (-1, 2)).T
+
+    def point(self, place: Place, at: Float[Array, "dimensions *batch"]) -> Point:
+        """The points at these places and coordinates."""
+        chart, own = self.chart, self.plane.mixing_name
+        values = {"dm2": place.dm2}
+        for name, coordinate in zip(self.names, at, strict=True):
+            if self._is_ratio(name):
+                values |= self._with_product(place.mixing, coordinate / _RATIO_SPAN)
+            else:
+                values[name] = chart.coordinates[name].value(coordinate)
+        if not self._is_product:
+            large = jnp.sqrt(1 - place.mixing**2) if self.has_large_branch else place.mixing
+            values[own] = jnp.where(place.is_large, large, place.mixing)
+            if set(MIXINGS) <= values.keys():
+                first, second = MIXINGS[::-1] if own == "umu4" else MIXINGS
+                values[second] = chart.squeezed(second, values[second], values[first])
+        return chart.space.point_with(**values)
+
+    def coordinates_of(self, place: Place, point: Point) -> Float[Array, "dimensions *batch"]:
+        """The inverse of `point`, near enough to start from."""
+        found = [jnp.zeros((0, *point.shape))]
+        for name in self.names:
+            own = self.chart.coordinates[name].of(jnp.asarray(point[name]))
+            if self._is_ratio(name):
+                low, high = self._ends_of_curve(place.mixing)
+                own = (
+                    _RATIO_SPAN
+                    * (self._along_curve.of(point[name]) - low)
+                    / jnp.maximum(high - low, 1e-9)
+                )
+            found.append(own[None])
+        return jnp.concatenate(found)
+
+    def holds(self, place: Place) -> Bool[Array, "*batch"]:
+        """Whether a place's branch lies within the range."""
+        own = self.chart.space.range_of(self.plane.mixing_name)
+        value = jnp.where(place.is_large, jnp.sqrt(1 - place.mixing**2), place.mixing)
+        return (value >= own.lowest * (1 - 1e-5)) & (value <= own.high * (1 + 1e-5))
+
+    @property
+    def _is_product(self) -> bool:
+        return self.plane.channel == "mue" and not self.chart.space.is_two_flavour
+
+    def _is_ratio(self, name: str) -> bool:
+        return self._is_product and name == "ue4"
+
+    @property
+    def _along_curve(self) -> Coordinate:
+        """That of |U_e4| along a curve of constant appearance. It is logarithmic all the way."""
+        own = self.chart.coordinates["ue4"]
+        return replace(own, knee=min(own.knee or _SMALL_KNEE, _SMALL_KNEE) if own.is_angle else 0.0)
+
+    def _ends_of_curve(self, mixing: Value) -> tuple[Value, Value]:
+        """Where the curve with this amplitude leaves the ranges, or unitarity."""
+        electron, muon = map(self.chart.space.range_of, MIXINGS)
+        sine = jnp.maximum(mixing, 1e-15)
+        cosine = jnp.sqrt(1 - sine**2)
+        low = jnp.maximum(jnp.maximum(sine, sine * cosine / muon.high), electron.lowest)
+        high = jnp.minimum(cosine, electron.high)
+        if muon.lowest:
+            high = jnp.minimum(high, sine * cosine / muon.lowest)
+        return self._along_curve.of(low), self._along_curve.of(jnp.maximum(high, low))
+
+    def _with_product(self, mixing: Value, share: Value) -> dict[str, Value]:
+        low, high = self._ends_of_curve(mixing)
+        ue4 = self._along_curve.value(low + share * (high - low))
+        return {"ue4": ue4, "umu4": mixing * jnp.sqrt(1 - mixing**2) / ue4}
 
 
-def _proposal(bracket: _Bracket) -> Batch:
-    """The vertex of the parabola, or a golden section where that would hardly move."""
-    (low, middle, high), (before, lowest, after) = bracket
-    left, right = middle - low, high - middle
-    falls, rises = right * (before - lowest), left * (after - lowest)
-    shift = (right * falls - left * rises) / (2 * (falls + rises))
-    golden = _GOLDEN * jnp.where(right > left, right, -left)
-    nudge = jnp.sign(golden) * _SMALLEST_STEP * (high - low)
-    shift = jnp.where(abs(shift) > abs(nudge), shift, nudge)
-    return middle + jnp.where(falls + rises > 0, shift, golden)
+@at_own_precision
+def profile(kernel: Kernel, statistics: DataSets, place: Place, *, plane: Plane) -> Profiled:
+    """Each data set's lowest objective at its own place."""
+    section = Section(kernel.chart, plane)
+    if not section.has_large_branch:
+        return _on_branch(kernel, section, statistics, place, jnp.array(False))
+
+    def on_branch(is_large: Bool[Array, ""]) -> Profiled:
+        found = _on_branch(kernel, section, statistics, place, is_large)
+        is_within = section.holds(place._replace(is_large=is_large))
+        return found._replace(objective=jnp.where(is_within, found.objective, jnp.inf))
+
+    both = jax.lax.map(on_branch, jnp.array([False, True]))
+    small, large = (Profiled(*fields) for fields in zip(*both, strict=True))
+    takes_large = large.objective < small.objective - _TIE_CHI2
+    return jax.tree.map(lambda a, b: jnp.where(takes_large, a.T, b.T).T, large, small)
+
+
+def _on_branch(
+    kernel: Kernel, section: Section, statistics: DataSets, place: Place, is_large: Bool[Array, ""]
+) -> Profiled:
+    batch = len(statistics[0])
+    place = Place(*jnp.broadcast_arrays(place.dm2, place.mixing), jnp.full(batch, is_large))
+    unit = _net(len(section.names))
+    low, high = section.bounds
+    knots = jnp.asarray(low + unit * (high - low), float)
+
+    def objective(knot: Float[Array, " dimensions"]) -> Batch:
+        at = jnp.broadcast_to(knot[:, None], (len(knot), batch))
+        return kernel.tested(statistics, section.point(place, at)).objective
+
+    values = jax.lax.map(objective, knots).T
+    if not section.names:
+        return Profiled(values[:, 0], jnp.zeros((batch, 0)), place.is_large, jnp.ones(batch, bool))
+    best = values.argmin(axis=1)
+    is_apart = jnp.asarray(abs(unit[:, None] - unit).max(axis=-1) > _APART)[best]
+    position = knots[jnp.stack([best, jnp.where(is_apart, values, jnp.inf).argmin(axis=1)], axis=1)]
+    starts = Starts(position, jnp.full_like(position, LONGEST_STEP), jnp.ones((batch, 2), bool))
+
+    def expand(inputs: tuple[DataSets, Place], at: Vectors) -> Expansion:
+        return expand_sum(kernel.terms, inputs[0], Partial(section.point, inputs[1]), at)
+
+    inputs = statistics, place
+    found = minimise(expand, inputs, starts, section.bounds, has_curved_valleys=kernel.is_general)
+    winner = found.value.argmin(axis=1)
+    lowest, at = (each[jnp.arange(batch), winner] for each in (found.value, found.position))
+    return Profiled(lowest, at, place.is_large, found.converged.all(axis=1))
+
+
+def _net(dimensions: int) -> Float[np.ndarray, "knots dimensions"]:
+    """Knots in the unit cube, some of them on its faces."""
+    if dimensions < 2:
+        return np.linspace(0, 1, _KNOTS_ON_A_LINE)[:, None] if dimensions else np.zeros((1, 0))
+    return np.clip(1.2 * qmc.Sobol(dimensions, seed=0).random(_KNOTS) - 0.1, 0, 1)

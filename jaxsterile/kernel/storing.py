@@ -1,70 +1,43 @@
-"""A kernel's tables as named arrays, for the cache. The likelihood's own blocks are not stored."""
+"""A kernel's tables in the cache. They take seconds to build, so they are kept on disk."""
 
 import dataclasses
+import importlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
 from jaxsterile.experiments import Experiment
-from jaxsterile.kernel.axis import Axis
-from jaxsterile.kernel.features import Features, sorted_blocks
-from jaxsterile.kernel.joint_screen import JointScreen
-from jaxsterile.kernel.reduced import Reduced
-from jaxsterile.kernel.screen import Screen
-from jaxsterile.kernel.splines import Bicubic
-from jaxsterile.kernel.surface import Surface
-from jaxsterile.kernel.tabulated import Part, TabulatedKernel
-from jaxsterile.kernel.templates import Templates
-from jaxsterile.oscillation import Space
-from jaxsterile.runs.cache import Arrays
+from jaxsterile.experiments.fingerprint import code_names
+from jaxsterile.runs.cache import Arrays, cached
 
-_KINDS = (
-    TabulatedKernel,
-    Part,
-    Features,
-    Surface,
-    Axis,
-    Screen,
-    JointScreen,
-    Templates,
-    Reduced,
-    Bicubic,
-)
-_CLASSES = {kind.__name__: kind for kind in _KINDS}
-_NOT_STORED = ("space", "fixed_blocks", "other_blocks", "covariance")
+Tables = TypeVar("Tables")
 
-Given = Mapping[type, Iterator[Sequence[Any]]]
-"""For some classes, the first fields of each instance in turn."""
+_PACKAGE = __name__.partition(".")[0]
 
 
-def to_arrays(tables: Any) -> Arrays:
-    """Every table in 32 bits, and an `outline` that says where each belongs."""
-    arrays: Arrays = {}
+def identity_of(experiment: Experiment) -> str:
+    """All that decides an experiment's tables, beside the package's own code.
 
-    def outline(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            arrays[name := str(len(arrays))] = value.astype(f"{value.dtype.kind}4")
-            return name
-        if isinstance(value, tuple):
-            return list(map(outline, value))
-        if dataclasses.is_dataclass(value):
-            names = (f.name for f in dataclasses.fields(value) if f.name not in _NOT_STORED)
-            return {"": type(value).__name__, **{n: outline(getattr(value, n)) for n in names}}
-        return value
-
-    text = json.dumps(outline(tables))
-    return arrays | {"outline": np.array(text)}
+    The fingerprint has the data, the model, and what any other code does. The classes are added.
+    """
+    classes = [code_names(each) for each in experiment.measurements]
+    return repr((experiment.fingerprint, classes, experiment.space.ranges))
 
 
-def tabulated_fields(space: Space, channels: Sequence[Experiment]) -> Given:
-    """What a tabulated kernel does not store, given the experiment of each of its channels."""
-    return {TabulatedKernel: iter([[space]]), Features: map(sorted_blocks, channels)}
+def stored(
+    inputs: tuple[object, ...],
+    build: Callable[[], Tables],
+    *,
+    bits: int = 32,
+    given: Mapping[str, object] = {},
+) -> Tables:
+    """Tables from the cache, or else built. They are dataclasses of arrays, numbers and tuples.
 
-
-def from_arrays(arrays: Arrays, given: Given) -> Any:
-    """The tables again."""
+    Fields with the names in `given` are not stored, and come back with those values.
+    """
+    arrays = cached([repr(inputs).encode()], lambda: _to_arrays(build(), bits, given))
 
     def filled(outline: Any) -> Any:
         if isinstance(outline, str):
@@ -73,8 +46,30 @@ def from_arrays(arrays: Arrays, given: Given) -> Any:
             return tuple(map(filled, outline))
         if not isinstance(outline, dict):
             return outline
-        kind = _CLASSES[outline[""]]
-        first = next(given[kind]) if kind in given else ()
-        return kind(*first, **{name: filled(value) for name, value in outline.items() if name})
+        module, name = outline.pop("")
+        kind = getattr(importlib.import_module(f"{_PACKAGE}.{module}"), name)
+        others = {f.name: given[f.name] for f in dataclasses.fields(kind) if f.name in given}
+        return kind(**others, **{key: filled(value) for key, value in outline.items()})
 
     return filled(json.loads(str(arrays["outline"])))
+
+
+def _to_arrays(tables: object, bits: int, given: Mapping[str, object]) -> Arrays:
+    """Every table, and an `outline` that says where each belongs."""
+    arrays: Arrays = {}
+
+    def outline(value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            size = bits // 8 if value.dtype.kind == "f" else 4
+            arrays[name := str(len(arrays))] = value.astype(f"{value.dtype.kind}{size}")
+            return name
+        if isinstance(value, tuple):
+            return list(map(outline, value))
+        if dataclasses.is_dataclass(value):
+            kind = type(value).__module__.removeprefix(f"{_PACKAGE}."), type(value).__name__
+            names = (f.name for f in dataclasses.fields(value) if f.name not in given)
+            return {"": kind, **{name: outline(getattr(value, name)) for name in names}}
+        return value
+
+    text = json.dumps(outline(tables))
+    return arrays | {"outline": np.array(text)}

@@ -8,7 +8,7 @@ so a longer run begins with a shorter one.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Bool, Float, UInt32
 
 from jaxsterile.kernel.fitter import Kernel
-from jaxsterile.oscillation import Sterile
+from jaxsterile.physics import Point
+from jaxsterile.physics.points import point_from_rows
 from jaxsterile.runs.compiling import jit_for_throughput
 from jaxsterile.runs.random import standard_normals, stream_key
 
@@ -26,6 +27,7 @@ _CPU_CALL = (32, 8)  # Blocks on a device, and packets in a block: a block stays
 _ACCELERATOR_CALL = (1, 1024)
 _SLOW_BLOCKS = 2
 
+Tree = TypeVar("Tree")
 Outcomes = tuple[Float[Array, "trials columns"], Bool[Array, " trials"]]
 """Some numbers for each trial, and whether its fits converged."""
 
@@ -33,17 +35,17 @@ Outcomes = tuple[Float[Array, "trials columns"], Bool[Array, " trials"]]
 class Packets(NamedTuple):
     """Runs of `PACKET` trials, each at one point."""
 
-    parameters: Float[np.ndarray, "*packets 3"]
+    point: Point
     key: UInt32[np.ndarray, "*packets 2"]
     first_trial: UInt32[np.ndarray, "*packets"]
 
-    def each(self, function: Callable[[Sterile, Array], Any], random_numbers: int) -> Any:
+    def each(self, function: Callable[[Point, Array], Tree], random_numbers: int) -> Tree:
         """`function(point, normals)` for each packet of a block, joined along the trials."""
 
-        def one(packet: Packets) -> Any:
+        def one(packet: Packets) -> Tree:
             trials = packet.first_trial + jnp.arange(PACKET, dtype=jnp.uint32)
             normals = standard_normals(jnp.asarray(packet.key), trials, random_numbers)
-            return function(Sterile(*packet.parameters), normals)
+            return function(packet.point, normals)
 
         return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), jax.vmap(one)(self))
 
@@ -58,9 +60,9 @@ def outcome_type(columns: int, trials: int = PACKET) -> np.dtype:
     return np.dtype([("values", "<f4", (trials, columns)), ("converged", "?", (trials,))])
 
 
-def point_key(seed: int, parameters: Float[np.ndarray, " 3"]) -> UInt32[np.ndarray, " 2"]:
-    """The key of the trials at (dm2, ue4, umu4)."""
-    return stream_key(seed, parameters if parameters[2] else parameters[:2])
+def point_key(seed: int, parameters: Float[np.ndarray, " parameters"]) -> UInt32[np.ndarray, " 2"]:
+    """The key of the trials at one row of `Point.rows`. A last mixing of 0 does not count."""
+    return stream_key(seed, parameters if parameters[-1] else parameters[:-1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,14 +72,13 @@ class TrialsJob:
     function: Callable[[Any, Packets], Outcomes]
     tables: Any
     columns: int
-    points: Float[np.ndarray, "points 3"]
+    points: Point
     seed: int
     size: int = 0
     """The packets of a call. By default, enough for a fraction of a second on every device."""
 
     def __post_init__(self) -> None:
-        leaves = jax.tree.leaves(self.tables, lambda node: isinstance(node, Kernel))
-        is_slow = any(isinstance(leaf, Kernel) and leaf.is_slow for leaf in leaves)
+        is_slow = any(kernel.is_slow for kernel in self._kernels)
         blocks, packets = call_shape()
         usual = (min(blocks, _SLOW_BLOCKS) if is_slow else blocks) * packets
         object.__setattr__(self, "size", self.size or usual * jax.local_device_count())
@@ -97,19 +98,31 @@ class TrialsJob:
 
     def __call__(self, start: int) -> np.ndarray:
         """The outcomes of `size` packets."""
+        with jax.enable_x64(self._needs_x64):
+            found = self._compiled(self._call(start))
         outcomes = np.empty(self.size, self.dtype)
-        for name, values in zip(
-            outcomes.dtype.names or (), self._compiled(self._call(start)), strict=True
-        ):
-            outcomes[name] = np.reshape(np.asarray(values), (-1, *self.dtype[name].shape))[
-                : self.size
-            ]
+        for name, values in zip(("values", "converged"), found, strict=True):
+            by_packet = np.reshape(np.asarray(values), (-1, *self.dtype[name].shape))
+            outcomes[name] = by_packet[: self.size]
         return outcomes
+
+    @property
+    def _kernels(self) -> list[Kernel]:
+        leaves = jax.tree.leaves(self.tables, lambda node: isinstance(node, Kernel))
+        return [leaf for leaf in leaves if isinstance(leaf, Kernel)]
+
+    @property
+    def _needs_x64(self) -> bool:
+        return any(kernel.is_general for kernel in self._kernels)
+
+    @cached_property
+    def _rows(self) -> Float[np.ndarray, "points parameters"]:
+        return self.points.rows()
 
     @cached_property
     def _compiled(self) -> Callable[[Packets], Outcomes]:
         mesh = Mesh(np.array(jax.local_devices()), ("blocks",))
-        with jax.enable_x64(False):
+        with jax.enable_x64(self._needs_x64):
             tables = jax.device_put(self.tables, NamedSharding(mesh, PartitionSpec()))
             return partial(
                 run_call.lower(self.function, mesh, tables, self._call(0)).compile(), tables
@@ -119,11 +132,14 @@ class TrialsJob:
         devices = jax.local_device_count()
         in_block = min(call_shape()[1], -(-self.size // devices))
         padded = -(-self.size // (devices * in_block)) * devices * in_block
-        turn, point = np.divmod(np.arange(start, start + padded), len(self.points))
+        turn, point = np.divmod(np.arange(start, start + padded), len(self._rows))
         distinct, which = np.unique(point, return_inverse=True)
-        keys = np.array([point_key(self.seed, self.points[i]) for i in distinct])[which]
-        fields = self.points[point].astype(np.float32), keys, (turn * PACKET).astype(np.uint32)
-        return Packets(*(x.reshape(-1, in_block, *x.shape[1:]) for x in fields))
+        keys = np.array([point_key(self.seed, self._rows[i]) for i in distinct])[which]
+        rows = self._rows[point].astype(np.float64 if self._needs_x64 else np.float32)
+        packets = Packets(
+            point_from_rows(self.points.names, rows), keys, (turn * PACKET).astype(np.uint32)
+        )
+        return jax.tree.map(lambda x: x.reshape(-1, in_block, *x.shape[1:]), packets)
 
 
 @partial(jit_for_throughput, static_argnums=(0, 1))

@@ -9,7 +9,16 @@ from matplotlib.patches import Polygon
 from jaxsterile.frequentist import Sensitivity
 from jaxsterile.frequentist.contours import Exclusion
 from jaxsterile.frequentist.exclusion import METHODS
-from jaxsterile.plots.plane import add_legend, axes_or_new, name_experiments, percent, set_up_plane
+from jaxsterile.plots.plane import (
+    add_legend,
+    axes_or_new,
+    drawn_edges,
+    drawn_grid,
+    name_experiments,
+    percent,
+    say_what_is_profiled,
+    set_up_plane,
+)
 
 _BAND_COLOURS = {2: "#f5e663", 1: "#7fc97f"}
 _METHOD_STYLES = (
@@ -23,34 +32,30 @@ _METHOD_STYLES = (
 def sensitivity(
     result: Sensitivity, ax: Axes | None = None, *, method: str = "feldman_cousins"
 ) -> Axes:
-    """One method's median expected limit, its 1 and 2 sigma bands, and the observed limit."""
+    """One method's median expected limit, its 1 and 2 sigma bands, and the observed limit.
+
+    Args:
+        result: a `Sensitivity`.
+        ax: the axes to draw on. Default: new ones.
+        method: one of its `methods`.
+
+    >>> js.plots.sensitivity(js.sensitivity(js.load("danss")), method="cls")  # doctest: +SKIP
+    """
     median = result.exclusion(method)
     ax = _plane(result, ax)
     for sigmas, colour in _BAND_COLOURS.items():
         strong, weak = (result.exclusion(method, f"{s}_{sigmas}_sigma") for s in ("strong", "weak"))
         # Filling to the strong edge and clearing beyond the weak one keeps thin bands whole.
         if (strong.margin > 0).any():
-            ax.contourf(
-                result.amplitude,
-                result.dm2,
-                strong.margin,
-                [0, np.inf],
-                colors=[colour],
-                zorder=-sigmas,
-            )
+            grid = drawn_grid(result.amplitude, result.dm2, strong.margin)
+            ax.contourf(*grid, [0, np.inf], colors=[colour], zorder=-sigmas)
         if (weak.margin > 0).any():
             beyond = _BAND_COLOURS.get(sigmas + 1, "white")
-            ax.contourf(
-                result.amplitude,
-                result.dm2,
-                weak.margin,
-                [0, np.inf],
-                colors=[beyond],
-                zorder=sigmas / 10 - 0.5,
-            )
-        label = (
-            f"Expected, {sigmas} sigma" + " (to no oscillation)" * strong.excludes_no_oscillation
-        )
+            grid = drawn_grid(result.amplitude, result.dm2, weak.margin)
+            ax.contourf(*grid, [0, np.inf], colors=[beyond], zorder=sigmas / 10 - 0.5)
+        label = f"Expected, {sigmas} sigma"
+        if strong.excludes_no_oscillation:
+            label += " (to no oscillation)"
         ax.add_artist(Polygon(np.empty((0, 2)), color=colour, label=label))
     title = f"{percent(result.level)} {METHODS[method]}"
     _draw(ax, median, f"{title}, median", color="black", ls="dashed")
@@ -61,7 +66,15 @@ def sensitivity(
 
 
 def limits(result: Sensitivity, ax: Axes | None = None, *, curve: str | None = None) -> Axes:
-    """One curve by every method: by default the observed limit, or without data the median."""
+    """One curve by every method: by default the observed limit, or without data the median.
+
+    Args:
+        result: a `Sensitivity`.
+        ax: the axes to draw on. Default: new ones.
+        curve: one of its `curves`.
+
+    >>> js.plots.limits(result, curve="median")  # doctest: +SKIP
+    """
     curve = curve or ("observed" if "observed" in result.curves else "median")
     ax = _plane(result, ax)
     for (method, title), (colour, style) in zip(METHODS.items(), _METHOD_STYLES, strict=True):
@@ -73,8 +86,9 @@ def limits(result: Sensitivity, ax: Axes | None = None, *, curve: str | None = N
 
 
 def _plane(result: Sensitivity, ax: Axes | None) -> Axes:
-    set_up_plane(ax := axes_or_new(ax), result.plane)
-    ax.set(xlim=(result.amplitude[0], 1), axisbelow=False)
+    set_up_plane(ax := axes_or_new(ax), result.provenance.space, result.plane)
+    say_what_is_profiled(ax, result.provenance.space, result.plane)
+    ax.set(xlim=result.amplitude[[0, -1]], axisbelow=False)
     name_experiments(ax, result.provenance)
     return ax
 
@@ -82,5 +96,6 @@ def _plane(result: Sensitivity, ax: Axes | None) -> Axes:
 def _draw(ax: Axes, exclusion: Exclusion, label: str, **style: Any) -> None:
     style, lines = {"lw": 1.0} | style, exclusion.lines
     for line in lines:
-        ax.plot(line.amplitude, line.dm2, **style)
+        dm2 = drawn_edges(line.dm2) if len(line.dm2) == 1 else line.dm2
+        ax.plot(np.broadcast_to(line.amplitude, dm2.shape), dm2, **style)
     ax.plot([], [], **style, label=label if lines else f"{label}: {exclusion}")

@@ -12,16 +12,7 @@ from matplotlib.transforms import ScaledTranslation
 
 from jaxsterile.experiments.limits import load_limit
 from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.oscillation import DM2_RANGE_EV2, Plane
-
-LABELS = {
-    "dm2": r"$\Delta m^2_{41}$ [eV$^2$]",
-    "ue4": r"$|U_{e4}|$",
-    "umu4": r"$|U_{\mu4}|$",
-    "sin2_2theta_ee": r"$\sin^2 2\theta_{ee}$",
-    "sin2_2theta_mumu": r"$\sin^2 2\theta_{\mu\mu}$",
-    "sin2_2theta_mue": r"$\sin^2 2\theta_{\mu e}$",
-}
+from jaxsterile.physics import THREE_PLUS_ONE, Plane, Space
 
 _LIMIT_STYLES = {
     "katrin": ("#009e73", "-"),
@@ -29,6 +20,7 @@ _LIMIT_STYLES = {
     "solar": ("#cc79a7", "-."),
 }
 _CHARACTERS_PER_INCH = 19
+_BAND = 0.05
 
 
 def axes_or_new(ax: Axes | None, height_inches: float = 6.4) -> Axes:
@@ -41,16 +33,46 @@ def percent(level: float) -> str:
     return f"{100 * level:g}%"
 
 
-def set_up_plane(ax: Axes, plane: Plane) -> None:
-    """Logarithmic axes over the amplitudes that experiments can see."""
-    ax.set(
-        xscale="log",
-        yscale="log",
-        xlim=(1e-4 if plane.channel == "mue" else 1e-3, 1),
-        ylim=DM2_RANGE_EV2,
-    )
-    ax.set(xlabel=LABELS[plane.amplitude_name], ylabel=LABELS["dm2"])
+def set_up_plane(ax: Axes, space: Space, plane: Plane) -> None:
+    """Axes over a plane's ranges, but not over amplitudes that experiments cannot see."""
+    axis = space.axis(plane)
+    left, right = (float(plane.amplitude_of(end)) for end in (axis.low, axis.high))
+    if plane.channel and axis.lowest == 0:
+        left = max(left, (1e-4 if plane.channel == "mue" else 1e-3) * right)
+    ax.set(xscale="log" if axis.is_log else "linear", yscale="log")
+    ax.set(xlim=drawn_edges(np.array([left, right])), ylim=drawn_edges(space.dm2.steps(2)))
+    ax.set(xlabel=space.label(plane.amplitude_name), ylabel=space.dm2.label)
     ax.tick_params(which="both", direction="in", top=True, right=True)
+    if not space.dm2.is_free:
+        ax.set_yticks([space.dm2.low], [f"{space.dm2.low:g}" if "dm2" in space.chosen else "any"])
+        ax.set_yticks([], minor=True)
+    else:
+        label_plainly(ax.yaxis)
+
+
+def drawn_edges(nodes: Float[np.ndarray, " nodes"]) -> Float[np.ndarray, " nodes"]:
+    """An axis as it is drawn. One fixed value becomes a narrow band."""
+    if nodes[0] != nodes[-1]:
+        return nodes
+    return nodes[0] + _BAND * (abs(nodes[0]) or 1) * np.array([-1, 1])
+
+
+def drawn_grid(
+    amplitude: Float[np.ndarray, " amplitudes"],
+    dm2: Float[np.ndarray, " dm2"],
+    values: Float[np.ndarray, "dm2 amplitudes"],
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What `contour` takes, whether an axis is fixed or not."""
+    across, up = drawn_edges(amplitude), drawn_edges(dm2)
+    return across, up, np.broadcast_to(values, (len(up), len(across)))
+
+
+def say_what_is_profiled(ax: Axes, space: Space, plane: Plane) -> None:
+    """Name in a corner the parameters that a plane leaves free."""
+    if words := space.profile_in_words(plane):
+        box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1.5}
+        text = f"Profiled: {', '.join(words)}"
+        ax.text(0.03, 0.03, text, transform=ax.transAxes, fontsize=8, bbox=box, parse_math=False)
 
 
 def widen_to(
@@ -98,6 +120,7 @@ def name_experiments(ax: Axes, provenance: Provenance, *, label_inches: float = 
     """Title the axes with the experiments and their origins, less the room that labels take."""
     names = ", ".join(f"{source.title} ({source.description})" for source in provenance.sources)
     text = names if provenance.is_published_data else f"User-supplied data in the model of {names}"
+    text = "; ".join([text, *provenance.space.in_words])
     characters = round((_width_inches(ax) - label_inches) * _CHARACTERS_PER_INCH)
     wrapped = textwrap.fill(text, max(characters, 20))
     ax.set_title(wrapped, loc="left", fontsize=7.5, parse_math=False)
@@ -126,10 +149,18 @@ def _width_inches(ax: Axes) -> float:
 
 
 def overlay_limit(name: str, ax: Axes | None = None) -> Axes:
-    """Draw the limit `katrin`, `katrin_2022` or `solar`. It excludes what lies to its right."""
+    """Draw another experiment's limit on electron disappearance. It excludes what lies to its right.
+
+    Args:
+        name: `"katrin"`, `"katrin_2022"` or `"solar"`.
+        ax: the axes of a plane `ee`. Default: new ones.
+
+    >>> js.plots.overlay_limit("katrin", js.plots.regions(fit))  # doctest: +SKIP
+    """
     limit = load_limit(name)
     if ax is None:
-        set_up_plane(ax := axes_or_new(None), Plane("ee"))
+        space = Space.of(THREE_PLUS_ONE, {"dm2", "ue4"}, ["ee"])
+        set_up_plane(ax := axes_or_new(None), space, Plane("ee"))
     colour, style = _LIMIT_STYLES[name.lower()]
     ax.plot(limit.sin2_2theta_ee, limit.dm2, style, color=colour, linewidth=1.4, label=limit.label)
     add_legend(ax)

@@ -16,7 +16,8 @@ from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.experiment import checked_experiment
 from jaxsterile.experiments.measurement import Measurement
 from jaxsterile.frequentist import BestFit, Fit
-from jaxsterile.oscillation import NULL, Sterile
+from jaxsterile.physics import Point
+from jaxsterile.physics.channels import AMPLITUDE_NAMES
 from jaxsterile.plots.plane import axes_or_new
 from jaxsterile.runs.compiling import jit_for_one_run
 
@@ -36,6 +37,15 @@ def spectrum(
     Predictions have their pulls and free normalisations fitted, and error bars are what is left:
     the diagonal of the covariance, or the root of a count.
     Bins that are not measurements are not drawn.
+
+    Args:
+        experiment: the one that was fitted.
+        result: its `Fit` or `BestFit`.
+        name: one of `experiment.names`.
+        ax: the axes to draw on. Default: new ones.
+        panel: which of that part's panels, counted from 0.
+
+    >>> js.plots.spectrum(experiment, js.best_fit(experiment), "danss")  # doctest: +SKIP
     """
     minima = result.best_fit if isinstance(result, Fit) else result
     measurement = _measurement(experiment, minima, name)
@@ -55,11 +65,11 @@ def spectrum(
     is_ratio = measurement.normalisation is not None and len(measurement.panels) > 1
     unit = np.where(null > 0, null, np.nan) if is_ratio else 1.0
     at_best = "Best fit"
-    if "dm2" in minima.provenance.parameters:
-        amplitude = measurement.prediction.space.amplitudes(minima.point)[-1]
+    if "dm2" in minima.provenance.parameters and "ue4" in minima.point.names:
+        amplitude = minima.point[AMPLITUDE_NAMES[measurement.prediction.channels[-1]]]
         at_best += f" ({minima.best.dm2:.3g} eV$^2$, {amplitude:.2g})"
     curves = [(best, at_best, "#0072b2", "solid"), (null, "No oscillation", "0.45", "dashed")]
-    if measurement.pulls and measurement.normalisation is None:
+    if measurement.pull_names and measurement.normalisation is None:
         curves.append((nominal, "No oscillation, pulls at zero", "0.45", "dotted"))
     ax = axes_or_new(ax)
     padded = np.pad(x, 1, "reflect", reflect_type="odd") if len(x) > 1 else x + np.arange(-1, 2)
@@ -84,7 +94,15 @@ def spectrum(
 
 
 def spectra_figure(experiment: Experiment, result: Fit | BestFit, name: str) -> Figure:
-    """All panels of the experiment `name`, on a new figure."""
+    """All panels of the experiment `name`, on a new figure.
+
+    Args:
+        experiment: the one that was fitted.
+        result: its `Fit` or `BestFit`.
+        name: one of `experiment.names`.
+
+    >>> js.plots.spectra_figure(experiment, fit, "prospect")  # doctest: +SKIP
+    """
     minima = result.best_fit if isinstance(result, Fit) else result
     measurement = _measurement(experiment, minima, name)
     count = len(measurement.panels)
@@ -106,7 +124,7 @@ def spectra_figure(experiment: Experiment, result: Fit | BestFit, name: str) -> 
     )
     source = measurement.source
     notes = [f"Best fit of {', '.join(minima.provenance.names)}.", source.caveat]
-    notes += ["Pulls are fitted, and are not in the error bars."] if measurement.pulls else []
+    notes += ["Pulls are fitted, and are not in the error bars."] if measurement.pull_names else []
     notes += ["Error bars include correlated systematic errors."] if measurement.varying else []
     notes += [] if source.is_measured else ["Only the predictions are drawn."]
     lines = [
@@ -117,8 +135,8 @@ def spectra_figure(experiment: Experiment, result: Fit | BestFit, name: str) -> 
 
 
 @jit_for_one_run
-def _predictions(experiment: Experiment, best: Sterile, data: Array) -> tuple[Array, ...]:
-    both = jax.tree.map(lambda *fields: jnp.array(fields), NULL, best)
+def _predictions(experiment: Experiment, best: Point, data: Array) -> tuple[Array, ...]:
+    both = jax.tree.map(lambda *fields: jnp.array(fields), experiment.space.null, best)
     return experiment.expected(both)[0], *experiment.fitted(both, data)
 
 
@@ -126,7 +144,9 @@ def _measurement(experiment: Experiment, minima: BestFit, name: str) -> Measurem
     fitted = ", ".join(minima.provenance.names)
     if list(checked_experiment(experiment).names) != minima.provenance.names:
         raise InputError(f"the result is of other experiments: {fitted}")
-    if experiment.fingerprint != minima.provenance.fingerprint:
+    # The ranges of the fit do not change what its best point predicts.
+    fingerprints = experiment.fingerprint, minima.provenance.fingerprint
+    if len({each.partition("-")[0] for each in fingerprints}) > 1:
         raise InputError(f"the result is of another version of {fitted}: the data or model differ")
     name = experiment.own_name(name)
     if name in [table.name for table in experiment.maps]:

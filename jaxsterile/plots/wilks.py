@@ -11,15 +11,31 @@ from scipy import stats
 
 from jaxsterile.errors import InputError
 from jaxsterile.frequentist import Tension, WilksStudy
-from jaxsterile.plots.frequentist import DELTA_CHI2, draw_on_grid, draw_survival
-from jaxsterile.plots.plane import add_legend, axes_or_new, name_experiments, percent, set_up_plane
+from jaxsterile.plots.frequentist import BEST_FIT_STYLE, DELTA_CHI2, draw_on_grid, draw_survival
+from jaxsterile.plots.plane import (
+    add_legend,
+    axes_or_new,
+    drawn_grid,
+    name_experiments,
+    percent,
+    say_what_is_profiled,
+    set_up_plane,
+)
 
 _TRIALS_COLOUR, _CUMULATIVE_COLOUR = "#d55e00", "#0072b2"
 _BINS = 50
 
 
 def distribution(result: WilksStudy, name: str = "global", ax: Axes | None = None) -> Axes:
-    """One statistic's density and cumulative share in trials, against the chi2 distribution."""
+    """One statistic's density and cumulative share in trials, against the chi2 distribution.
+
+    Args:
+        result: a `WilksStudy`.
+        name: `"global"`, `"appearance"`, `"disappearance"` or `"pg"`.
+        ax: the axes to draw on. Default: new ones.
+
+    >>> js.plots.distribution(js.wilks(js.toy("linear")), "pg")  # doctest: +SKIP
+    """
     found = result[name]
     values, dof, figures = found.values, found.degrees_of_freedom, found.summary()
     edges = np.linspace(0, max(np.quantile(values, 0.999), stats.chi2.ppf(0.999, dof)), _BINS + 1)
@@ -59,7 +75,15 @@ def distribution(result: WilksStudy, name: str = "global", ax: Axes | None = Non
 
 
 def wilks_coverage(result: WilksStudy, ax: Axes | None = None, *, level: float = 0.9) -> Axes:
-    """How often Wilks' region really holds the true point, across the plane."""
+    """How often Wilks' region really holds the true point, across the plane.
+
+    Args:
+        result: a `WilksStudy` whose parameters lie in one plane.
+        ax: the axes to draw on. Default: new ones.
+        level: the region's nominal confidence level.
+
+    >>> js.plots.wilks_coverage(js.wilks(js.load("danss")))  # doctest: +SKIP
+    """
     coverage = 100 * result.coverage(level)
     assert result.across_plane is not None
     scale = TwoSlopeNorm(100 * level, min(coverage.min(), 100 * level - 10), 100)
@@ -72,47 +96,50 @@ def wilks_coverage(result: WilksStudy, ax: Axes | None = None, *, level: float =
 
 
 def tension_regions(result: Tension, ax: Axes | None = None, *, level: float = 0.95) -> Axes:
-    """What each side allows by Feldman-Cousins, with the best fits apart and together."""
+    """What each side allows by Feldman-Cousins, with the best fits apart and together.
+
+    Args:
+        result: a `Tension`.
+        ax: the axes to draw on. Default: new ones.
+        level: the confidence level.
+
+    >>> js.plots.tension_regions(js.tension(js.load("danss"), js.load("gallium")))  # doctest: +SKIP
+    """
     if not result.regions:
         raise InputError("the two sides share no plane: they measure different single channels")
     plane = result.regions[0].scan.plane
-    set_up_plane(ax := axes_or_new(ax), plane)
+    space = result.provenance.space
+    set_up_plane(ax := axes_or_new(ax), space, plane)
+    say_what_is_profiled(ax, space, plane)
     for side, letter, shades in zip(result.regions, "AB", ("Blues", "Oranges"), strict=True):
-        margin, scan = side.critical_values(level) - side.delta_chi2, side.scan
+        margin = side.critical_values(level) - side.delta_chi2
+        dm2 = side.scan.dm2 if len(side.scan.dm2) > 1 else space.dm2.steps(2)
+        grid = drawn_grid(side.scan.amplitude, dm2, margin)
         light, dark = colormaps[shades]([0.5, 0.9])
-        ax.contourf(scan.amplitude, scan.dm2, margin, [0, np.inf], colors=[light], alpha=0.55)
-        ax.contour(scan.amplitude, scan.dm2, margin, [0], colors=[dark], linewidths=0.5)
+        ax.contourf(*grid, [0, np.inf], colors=[light], alpha=0.55)
+        ax.contour(*grid, [0], colors=[dark], linewidths=0.5)
         names = ", ".join(side.provenance.names)
         label = f"{letter}, {percent(level)} ({names if len(names) < 24 else names[:21] + '...'})"
         ax.add_artist(Polygon(np.empty((0, 2)), color=light, alpha=0.55, label=label))
-        best = side.best_fit.point
-        ax.plot(
-            plane.amplitude(best),
-            best.dm2,
-            "o",
-            color=dark,
-            mec="white",
-            label=f"Best fit of {letter}",
-            zorder=3,
-        )
-    joint = result.joint.point
-    ax.plot(
-        plane.amplitude(joint),
-        joint.dm2,
-        "*",
-        color="gold",
-        mec="black",
-        ms=11,
-        label="Joint best fit",
-        zorder=3,
-    )
+        best, label = side.best_fit.point, f"Best fit of {letter}"
+        place = plane.amplitude(best), best.get("dm2", 1.0)
+        ax.plot(*place, "o", color=dark, mec="white", label=label, zorder=3)
+    place = plane.amplitude(result.joint.point), result.joint.point.get("dm2", 1.0)
+    ax.plot(*place, "*", **BEST_FIT_STYLE, label="Joint best fit")
     name_experiments(ax, result.provenance)
     add_legend(ax)
     return ax
 
 
 def tension_distribution(result: Tension, ax: Axes | None = None) -> Axes:
-    """How often trials at the joint best fit exceed each value of the PG statistic."""
+    """How often trials at the joint best fit exceed each value of the PG statistic.
+
+    Args:
+        result: a `Tension`.
+        ax: the axes to draw on. Default: new ones.
+
+    >>> js.plots.tension_distribution(result)  # doctest: +SKIP
+    """
     ax = draw_survival(result.trials, result.chi2_pg, result.degrees_of_freedom, ax)
     ax.set_xlabel(r"$\chi^2_\mathrm{PG}$")
     add_legend(ax)

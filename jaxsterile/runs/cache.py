@@ -115,7 +115,7 @@ def cached(inputs: Iterable[bytes], compute: Callable[[], Arrays]) -> Arrays:
 def _code_hash() -> bytes:
     """Of the code that builds tables, and of the versions of what it calls."""
     digest = hashlib.sha256(" ".join(map(version, ("jax", "numpy", "scipy"))).encode())
-    for package in ("runs", "oscillation", "experiments", "kernel"):
+    for package in ("runs", "numerics", "physics", "experiments", "kernel"):
         for source in sorted((Path(__file__).parents[1] / package).rglob("*.py")):
             digest.update(source.read_bytes())
     return digest.digest()

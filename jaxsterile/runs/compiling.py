@@ -4,7 +4,11 @@ from functools import partial
 
 import jax
 
-jit_for_one_run = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+_QUICK: dict[str, int | bool] = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):  # An unknown option is an error, so only where it was tried.
+    _QUICK["xla_cpu_use_fusion_emitters"] = False
+
+jit_for_one_run = partial(jax.jit, compiler_options=_QUICK)
 """Skips the optimisations that take longer than a small job does."""
 
 jit_for_throughput = partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512})

@@ -6,7 +6,7 @@ import json
 import types
 import typing
 from os import PathLike
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self, runtime_checkable
 
 import h5py
 import numpy as np
@@ -16,21 +16,32 @@ from jaxsterile.runs.disk_array import DiskArray
 from jaxsterile.runs.files import hdf5_opened, hdf5_written_whole
 from jaxsterile.runs.paths import checked_destination, checked_path
 from jaxsterile.runs.seals import DamagedFileError, check_seal
+from jaxsterile.runs.upgrading import Tree, upgraded
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 RESULT_FILE = "result.h5"
 NOT_STORED = {"stored": False}
 """The metadata of a field that files leave out."""
 
 _FORMATS_WITHOUT_CHECKSUM = (1, 2, 3)
+_ROOT_ATTRIBUTES = ("format", "format_version", "kind")
+
+
+@runtime_checkable
+class Named(Protocol):
+    """Numbers or arrays by name, such as a point."""
+
+    def as_dict(self) -> dict[str, Any]: ...
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Named": ...
 
 
 class Result:
     """The base of frozen dataclasses that hold an analysis, and that save and load.
 
-    Fields may be arrays or dicts of them, what JSON can hold, and dataclasses or tuples of them.
-    A field with a default may be missing from an older file, and one that was renamed has its
-    old name as the metadata `formerly`.
+    Fields may be arrays or dicts of them, what JSON can hold, `Named` values, and dataclasses or
+    tuples of them. A change to any field needs a step in `upgrading`.
     """
 
     _kinds: ClassVar[dict[str, type["Result"]]] = {}
@@ -44,7 +55,11 @@ class Result:
         return str(self)
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write an HDF5 file with a checksum, which appears whole or not at all."""
+        """Write an HDF5 file with a checksum, which appears whole or not at all.
+
+        Args:
+            path: the file, such as `"fit.h5"`. `jaxsterile.load_result` reads it.
+        """
         with hdf5_written_whole(checked_destination("path", path, "HDF5")) as file:
             self.to_file(file)
 
@@ -56,7 +71,7 @@ class Result:
     @classmethod
     def from_file(cls, file: h5py.File) -> Self:
         """The result at the root of an open file."""
-        return _read(file, cls)
+        return _built(_tree(file), cls, is_old=file.attrs["format_version"] < FORMAT_VERSION)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
@@ -79,7 +94,14 @@ class Result:
 
 
 def load_result(path: str | PathLike[str]) -> Result:
-    """Read a saved result of any kind."""
+    """Read a saved result of any kind, from this release or an earlier one.
+
+    Args:
+        path: a file that `save` wrote, or the folder that a command wrote.
+
+    >>> import jaxsterile as js
+    >>> js.load_result("results/fit-nue-1a2b3c").p_value  # doctest: +SKIP
+    """
     return Result.load(path)
 
 
@@ -99,6 +121,10 @@ def _write(group: h5py.Group, record: Any) -> None:
             rows = itertools.chain.from_iterable(value.rows())
             for index, row in zip(np.ndindex(value.shape[:-1]), rows, strict=True):
                 dataset[index] = row
+        elif isinstance(value, Named):
+            named = group.create_group(field.name)
+            named.attrs["names"] = json.dumps(list(value.as_dict()))
+            named.update({name: np.asarray(each) for name, each in value.as_dict().items()})
         elif dataclasses.is_dataclass(value):
             _write(group.create_group(field.name), value)
         elif isinstance(value, tuple):
@@ -109,33 +135,38 @@ def _write(group: h5py.Group, record: Any) -> None:
             group.attrs[field.name] = json.dumps(value)
 
 
-def _read(group: h5py.Group, record_type: Any) -> Any:
+def _tree(group: h5py.Group) -> Tree:
+    """A group's contents. Datasets stay in the file, since some are too large for the memory."""
+    attributes = {k: json.loads(v) for k, v in group.attrs.items() if k not in _ROOT_ATTRIBUTES}
+    members = {k: _tree(v) if isinstance(v, h5py.Group) else v for k, v in group.items()}
+    return attributes | members
+
+
+def _built(tree: Tree, record_type: Any, *, is_old: bool) -> Any:
+    tree = upgraded(record_type.__name__, tree) if is_old else tree
     hints = typing.get_type_hints(record_type)
-    values = {}
-    for field in _stored_fields(record_type):
-        name = field.name
-        if (formerly := field.metadata.get("formerly")) and formerly in group:
-            values[name] = group[formerly][...]
-            continue
-        if isinstance(hints[name], types.UnionType):
-            hints[name] = typing.get_args(hints[name])[0]
-        has_default = {field.default, field.default_factory} != {dataclasses.MISSING}
-        if name in group.attrs:
-            values[name] = json.loads(group.attrs[name])
-        elif has_default and name not in group:
-            continue
-        elif hints[name] is DiskArray:
-            dataset = group[name]
-            values[name] = DiskArray(dataset.shape)
-            rows = (dataset[row] for row in np.ndindex(dataset.shape[:-1]))
-            values[name].write(range(0, dataset.size, dataset.shape[-1]), rows)
-        elif isinstance(group[name], h5py.Dataset):
-            values[name] = group[name][...]
-        elif typing.get_origin(hints[name]) is dict:
-            values[name] = {key: dataset[...] for key, dataset in group[name].items()}
-        elif typing.get_origin(hints[name]) is tuple:
-            items, item_type = group[name], typing.get_args(hints[name])[0]
-            values[name] = tuple(_read(items[str(i)], item_type) for i in range(len(items)))
-        else:
-            values[name] = _read(group[name], hints[name])
-    return record_type(**values)
+    names = (field.name for field in _stored_fields(record_type))
+    return record_type(**{name: _value(tree[name], hints[name], is_old) for name in names})
+
+
+def _value(stored: Any, hint: Any, is_old: bool) -> Any:
+    if isinstance(hint, types.UnionType):
+        hint = typing.get_args(hint)[0]
+    if hint is DiskArray:
+        array = DiskArray(stored.shape)
+        rows = (stored[row] for row in np.ndindex(stored.shape[:-1]))
+        array.write(range(0, stored.size, stored.shape[-1]), rows)
+        return array
+    if isinstance(stored, h5py.Dataset):
+        return stored[...]
+    if not isinstance(stored, dict):
+        return stored
+    if hint == dict[str, np.ndarray]:
+        return {name: dataset[...] for name, dataset in stored.items()}
+    if typing.get_origin(hint) is tuple:
+        item_type = typing.get_args(hint)[0]
+        return tuple(_value(stored[str(k)], item_type, is_old) for k in range(len(stored)))
+    if hasattr(hint, "from_dict"):
+        arrays = {name: np.asarray(stored[name]) for name in stored["names"]}
+        return hint.from_dict({k: v if v.ndim else float(v) for k, v in arrays.items()})
+    return _built(stored, hint, is_old=is_old) if dataclasses.is_dataclass(hint) else stored

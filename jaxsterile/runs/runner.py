@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from os import PathLike
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, Union
 
 import numpy as np
 
@@ -15,7 +15,12 @@ from jaxsterile.runs.paths import checked_path
 from jaxsterile.runs.store import StoreFolder, open_store
 from jaxsterile.runs.workers import in_threads
 
+if TYPE_CHECKING:
+    import distributed
+
 Store = str | PathLike[str] | None
+Client = Union[str, "distributed.Client", None]
+"""A Dask client, or the address of a scheduler."""
 
 
 class Job(Protocol):
@@ -42,7 +47,7 @@ class Runner:
 
     progress: bool = True
     store: StoreFolder | None = None
-    client: Any = None
+    client: "distributed.Client | None" = None
 
     def chunks(self, name: str, job: Job, records: int) -> Iterator[tuple[np.ndarray, float]]:
         """A job's first records in order, with each chunk's seconds. A store knows it by `name`."""
@@ -73,12 +78,9 @@ class Runner:
 
 @contextmanager
 def running(
-    identity: dict[str, Any], progress: bool, store: Store, client: Any
+    identity: dict[str, Any], progress: bool, store: Store, client: Client
 ) -> Iterator[Runner]:
-    """A runner. `identity` is all that decides the trials, but for their number.
-
-    `client` is a Dask client, or the address of a scheduler.
-    """
+    """A runner. `identity` is all that decides the trials, but for their number."""
     with ExitStack() as stack:
         if isinstance(client, str):
             client = stack.enter_context(connected(client))

@@ -23,24 +23,6 @@ _MOST_THREADS = 16
 _libraries = cache(ThreadpoolController)
 
 
-def in_chunks(
-    function: Callable[[Any], Any], batch: Any, size: int = 2048, *, progress: str | None = None
-) -> Any:
-    """Apply a batched function to a pytree of arrays, a chunk at a time, and return NumPy arrays.
-
-    The last chunk is padded, so the function compiles once whatever the batch's length.
-    `progress` labels a progress bar.
-    """
-    length = len(jax.tree.leaves(batch)[0])
-    results = []
-    with progress_bar(progress or "", length, show=bool(progress)) as advance:
-        for start in range(0, length, size):
-            rows = np.minimum(np.arange(start, start + size), length - 1)
-            results.append(jax.device_get(function(jax.tree.map(itemgetter(rows), batch))))
-            advance(min(size, length - start))
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:length], *results)
-
-
 def in_threads(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator[Result]:
     """`map`, with a task on every core and only a few more waiting.
 
@@ -59,26 +41,32 @@ def in_threads(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Ite
             yield pending.popleft().result()
 
 
-def in_threaded_chunks(
+def in_chunks(
     function: Callable[[Any], Any],
     batch: Any,
-    size: int = 256,
+    size: int = 2048,
     *,
-    x64: bool,
+    x64: bool | None = None,
     progress: str | None = None,
 ) -> Any:
-    """`in_chunks` on every core, at the given precision, for a function that cannot fill them."""
+    """Apply a batched function to a pytree of arrays, a chunk at a time on every core.
+
+    It returns NumPy arrays. The last chunk is padded, so the function compiles once whatever the
+    batch's length. `x64` defaults to the caller's precision, and `progress` labels a progress bar.
+    """
     length = len(jax.tree.leaves(batch)[0])
+    is_x64 = jax.dtypes.canonicalize_dtype(float) == np.float64 if x64 is None else x64
 
     def one(start: int) -> Any:
         rows = np.minimum(np.arange(start, start + size), length - 1)
-        with jax.enable_x64(x64):  # The setting is per thread.
+        with jax.enable_x64(is_x64):  # The setting is per thread.
             return jax.device_get(function(jax.tree.map(itemgetter(rows), batch)))
 
     with progress_bar(progress or "", length, show=bool(progress)) as advance:
         results = [one(0)]  # Alone, so that it compiles once.
         advance(min(size, length))
-        for number, result in enumerate(in_threads(one, range(size, length, size)), 1):
-            results.append(result)
-            advance(min(size, length - number * size))
+        if length > size:
+            for number, result in enumerate(in_threads(one, range(size, length, size)), 1):
+                results.append(result)
+                advance(min(size, length - number * size))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:length], *results)

@@ -3,10 +3,11 @@
 import numpy as np
 
 from jaxsterile.experiments.entry import Entry, Options
-from jaxsterile.experiments.gallium import Exposure, gallium_measurement
-from jaxsterile.experiments.measurement import Measurement, Source
-from jaxsterile.oscillation import LogHistogram
-from jaxsterile.oscillation.geometry import Cylinder, Rays, baselines_along
+from jaxsterile.experiments.gallium import Irradiation, gallium_measurement
+from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.source import Source
+from jaxsterile.physics import LogHistogram
+from jaxsterile.physics.geometry import Cylinder, Rays, baselines_along
 
 SOURCE = Source(
     name="best",
@@ -37,11 +38,11 @@ def zone_baselines() -> tuple[LogHistogram, LogHistogram]:
 def _build(options: Options) -> Measurement:
     inner, outer = zone_baselines()
     # Germanium atoms a day, measured over predicted.
-    exposures = [
-        Exposure("Inner", "Cr51", 54.9 / 69.41, 2.95 / 69.41, inner),
-        Exposure("Outer", "Cr51", 55.6 / 72.59, 3.1 / 72.59, outer),
+    irradiations = [
+        Irradiation("Inner", "Cr51", 54.9 / 69.41, 2.95 / 69.41, inner),
+        Irradiation("Outer", "Cr51", 55.6 / 72.59, 3.1 / 72.59, outer),
     ]
-    return gallium_measurement(SOURCE, exposures, options.gallium_model)
+    return gallium_measurement(SOURCE, irradiations, options.gallium_model)
 
 
 ENTRY = Entry(

@@ -4,16 +4,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsterile.experiments.entry import Entry, Options
-from jaxsterile.experiments.measurement import (
-    FreeNormalisation,
-    Measurement,
-    Panel,
-    Rate,
-    Ratio,
-    Source,
-)
-from jaxsterile.oscillation import AveragedOscillation, reactor
-from jaxsterile.oscillation.geometry import Cube, Cylinder, baselines_between
+from jaxsterile.experiments.measurement import FreeNormalisation, Measurement
+from jaxsterile.experiments.predictions import Rate, Ratio
+from jaxsterile.experiments.source import Panel, Source
+from jaxsterile.physics import AveragedOscillation, Independent, reactor
+from jaxsterile.physics.geometry import Cube, Cylinder, baselines_between
 
 SOURCE = Source(
     name="danss",
@@ -46,8 +41,8 @@ def _response(energy_mev: reactor.Spectrum) -> Float[np.ndarray, "bins energies"
 
 def _rate(depth_m: float) -> Rate:
     baselines = baselines_between(_CORE, Cube(side_m=1.0, centre_m=(0.0, 0.0, -depth_m)))
-    l_over_e = baselines / reactor.detected_energies(_FISSION_FRACTIONS, _response)
-    return Rate(np.full(len(_RATIOS), baselines.weights.sum()), AveragedOscillation(l_over_e))
+    exposure = Independent(baselines, reactor.detected_energies(_FISSION_FRACTIONS, _response))
+    return Rate(np.full(len(_RATIOS), baselines.weights.sum()), AveragedOscillation.over(exposure))
 
 
 def _build(options: Options) -> Measurement:

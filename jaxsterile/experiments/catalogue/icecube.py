@@ -3,10 +3,11 @@
 import numpy as np
 from scipy.interpolate import griddata
 
+from jaxsterile.experiments.blocks.maps import Map
 from jaxsterile.experiments.entry import Entry, Options
 from jaxsterile.experiments.files import Release
-from jaxsterile.experiments.maps import Map
-from jaxsterile.experiments.measurement import Measurement, Source
+from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.source import Source
 
 SOURCE = Source(
     name="icecube",

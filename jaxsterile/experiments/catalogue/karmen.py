@@ -3,9 +3,11 @@
 import numpy as np
 
 from jaxsterile.experiments.entry import Entry, Options
-from jaxsterile.experiments.measurement import Measurement, Panel, Rate, Source
-from jaxsterile.oscillation import AveragedOscillation, LogHistogram, reactor
-from jaxsterile.oscillation.decay_at_rest import ENDPOINT_MEV, michel_ibd_spectrum
+from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.predictions import Rate
+from jaxsterile.experiments.source import Panel, Source
+from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram, reactor
+from jaxsterile.physics.decay_at_rest import ENDPOINT_MEV, michel_ibd_spectrum
 
 SOURCE = Source(
     name="karmen",
@@ -45,15 +47,16 @@ def _detected(true_mev: np.ndarray) -> np.ndarray:
 
 def _build(options: Options) -> Measurement:
     baselines = LogHistogram.from_density(lambda at_m: at_m**-2, *_BASELINES_M)
-    l_over_e = baselines / LogHistogram.from_density(_detected, 12.0, ENDPOINT_MEV)
-    events = l_over_e.weights.sum(axis=1)
+    exposure = Independent(baselines, LogHistogram.from_density(_detected, 12.0, ENDPOINT_MEV))
+    oscillation = AveragedOscillation.over(exposure, antineutrino_share=1)
+    events = exposure.l_over_e().totals
     converted = events * _CONVERTED_EVENTS / events.sum()
     return Measurement(
         source=SOURCE,
         panels=(Panel.between("", "Prompt energy [MeV]", "Events", _EDGES_MEV),),
         observed=np.array(_OBSERVED, float),
         covariance=None,
-        prediction=Rate(converted, AveragedOscillation(l_over_e), "mue", np.array(_BACKGROUND)),
+        prediction=Rate(converted, oscillation, "mue", np.array(_BACKGROUND)),
     )
 
 

@@ -7,8 +7,10 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxsterile.experiments.entry import Entry, Options
-from jaxsterile.experiments.measurement import Measurement, Panel, Pull, Rate, Source
-from jaxsterile.oscillation import AveragedOscillation, LogHistogram
+from jaxsterile.experiments.measurement import Measurement, Pull
+from jaxsterile.experiments.predictions import Rate
+from jaxsterile.experiments.source import Panel, Source
+from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram, Stacked
 
 SOURCE = Source(
     name="karmen_lsnd",
@@ -65,22 +67,20 @@ class _CommonFactor(eqx.Module):
         return jax.lax.fori_loop(0, 4, towards_zero_slope, jnp.ones_like(fitted[0]))
 
 
-def _l_over_e(near_m: float, far_m: float, centres_mev: Float[np.ndarray, " bins"]) -> LogHistogram:
+def _exposure(near_m: float, far_m: float, centres_mev: Float[np.ndarray, " bins"]) -> Independent:
     # A bin is as wide as the step from the point before. With no further smearing, that gives
     # the published best fit.
     steps_mev = np.diff(centres_mev)
     half_widths_mev = np.r_[steps_mev[0], steps_mev] / 2
     energies = LogHistogram.flat(centres_mev - half_widths_mev, centres_mev + half_widths_mev)
-    return LogHistogram.flat(near_m, far_m) / energies
+    return Independent(LogHistogram.flat(near_m, far_m), energies)
 
 
 def _build(options: Options) -> Measurement:
     energy_mev, observed, error = np.transpose(_KARMEN + _LSND)
     is_karmen = np.arange(len(observed)) < len(_KARMEN)
     karmen_mev, lsnd_mev = energy_mev[is_karmen], energy_mev[~is_karmen]
-    l_over_e = LogHistogram.stack(
-        [_l_over_e(16.2, 19.2, karmen_mev), _l_over_e(25.475, 34.225, lsnd_mev)]
-    )
+    exposure = Stacked([_exposure(16.2, 19.2, karmen_mev), _exposure(25.475, 34.225, lsnd_mev)])
     common = _CommonFactor(observed, np.array([is_karmen, ~is_karmen]) / error**2)
     labels = ("Neutrino energy [MeV]", "Cross section [$10^{-42}$ cm$^2$]")
     return Measurement(
@@ -92,7 +92,7 @@ def _build(options: Options) -> Measurement:
         observed=observed,
         covariance=np.diag(error**2),
         prediction=Rate(
-            np.polyval(_MODEL_CROSS_SECTION, energy_mev), AveragedOscillation(l_over_e)
+            np.polyval(_MODEL_CROSS_SECTION, energy_mev), AveragedOscillation.over(exposure)
         ),
         pulls=(
             Pull("carbon_common_normalisation", np.full(len(observed), _COMMON_ERROR), True),

@@ -5,9 +5,11 @@ from scipy.special import ndtr
 
 from jaxsterile.experiments.entry import Entry, Options
 from jaxsterile.experiments.files import Release
-from jaxsterile.experiments.measurement import Measurement, Panel, Rate, Source
-from jaxsterile.oscillation import AveragedOscillation, LogHistogram
-from jaxsterile.oscillation.decay_at_rest import ENDPOINT_MEV, michel_ibd_spectrum
+from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.predictions import Rate
+from jaxsterile.experiments.source import Panel, Source
+from jaxsterile.physics import AveragedOscillation, Events, Stacked
+from jaxsterile.physics.decay_at_rest import ENDPOINT_MEV, michel_ibd_spectrum
 
 SOURCE = Source(
     name="lsnd",
@@ -25,30 +27,30 @@ _RESOLUTION_AT_ENDPOINT = 0.07
 _CONVERTED_EVENTS = 33_300 * 0.39  # If every antineutrino converted, times the efficiency.
 
 
-def _l_over_e() -> LogHistogram:
-    """The true L/E of each bin. The bins are in L over the measured energy."""
+def _exposure() -> Stacked:
+    """The baselines and true energies of each bin. The bins are in L over the measured energy."""
     baseline_m = np.convolve(np.linspace(*_BASELINES_M, 201), [0.5, 0.5], "valid")[:, None]
     true_mev = np.convolve(np.linspace(8, ENDPOINT_MEV, 2001), [0.5, 0.5], "valid")
     sigma_mev = _RESOLUTION_AT_ENDPOINT * np.sqrt(52.8 * true_mev)
     cuts_mev = np.clip(baseline_m / _EDGES_M_PER_MEV[:, None, None], *_ACCEPTED_MEV)
     shares = -np.diff(ndtr((cuts_mev - true_mev) / sigma_mev), axis=0)
     weights = shares * michel_ibd_spectrum(true_mev) / baseline_m**2
-    return LogHistogram.stack(
-        [LogHistogram.from_samples(baseline_m / true_mev, w) for w in weights]
-    )
+    return Stacked([Events(baseline_m, true_mev, in_bin) for in_bin in weights])
 
 
 def _build(options: Options) -> Measurement:
     table = np.loadtxt(Release.named("lsnd").directory / "data.dat")
     _, excess, top_of_error_bar, _, background = table.T
-    events = (l_over_e := _l_over_e()).weights.sum(axis=1)
+    exposure = _exposure()
+    oscillation = AveragedOscillation.over(exposure, antineutrino_share=1)
+    events = exposure.l_over_e().totals
     converted = events * _CONVERTED_EVENTS / events.sum()
     return Measurement(
         source=SOURCE,
         panels=(Panel.between("", "L/E [m/MeV]", "Beam excess", _EDGES_M_PER_MEV),),
         observed=excess,
         covariance=np.diag((top_of_error_bar - excess) ** 2),
-        prediction=Rate(converted, AveragedOscillation(l_over_e), "mue", background),
+        prediction=Rate(converted, oscillation, "mue", background),
     )
 
 

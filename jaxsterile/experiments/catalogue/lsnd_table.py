@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from jaxsterile.experiments.blocks.maps import Map
 from jaxsterile.experiments.catalogue import lsnd
 from jaxsterile.experiments.entry import Entry, Options
 from jaxsterile.experiments.files import Release
-from jaxsterile.experiments.maps import Map
 from jaxsterile.experiments.measurement import Measurement
 
 SOURCE = replace(

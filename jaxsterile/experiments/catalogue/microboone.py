@@ -8,8 +8,10 @@ from jaxtyping import Float
 from jaxsterile.experiments.covariances import ScaledCovariance
 from jaxsterile.experiments.entry import Entry, Options
 from jaxsterile.experiments.files import Release
-from jaxsterile.experiments.measurement import ChannelRates, Measurement, Panel, Source
-from jaxsterile.oscillation import CHANNELS, AveragedOscillation, LogHistogram
+from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.predictions import ChannelRates
+from jaxsterile.experiments.source import Panel, Source
+from jaxsterile.physics import CHANNELS, AveragedOscillation, Independent, LogHistogram
 
 SOURCE = Source(
     name="microboone",
@@ -59,7 +61,7 @@ def _build(options: Options) -> Measurement:
     prediction = ChannelRates(
         null,
         np.array([-electrons, -muons, electrons * muon_flux / electron_flux]),
-        AveragedOscillation(LogHistogram.flat(*_BASELINES_M) / energies),
+        AveragedOscillation.over(Independent(LogHistogram.flat(*_BASELINES_M), energies)),
         CHANNELS,
     )
     systematic = _columns(folder, "cov_lee_x_00").reshape(len(null), len(null))

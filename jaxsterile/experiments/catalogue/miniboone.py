@@ -8,8 +8,10 @@ from jaxtyping import Float
 from jaxsterile.experiments.covariances import SignalCovariance
 from jaxsterile.experiments.entry import Entry, Options
 from jaxsterile.experiments.files import Release
-from jaxsterile.experiments.measurement import ChannelRates, Measurement, Panel, Source
-from jaxsterile.oscillation import AveragedOscillation, LogHistogram
+from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.predictions import ChannelRates
+from jaxsterile.experiments.source import Panel, Source
+from jaxsterile.physics import AveragedOscillation, Events, Stacked
 
 SOURCE = Source(
     name="miniboone",
@@ -38,15 +40,13 @@ def _read(folder: Path, stem: str) -> Float[np.ndarray, "..."]:
     return np.loadtxt(folder / f"miniboone_{stem}.txt")
 
 
-def _converted(events: Float[np.ndarray, "events 4"], edges_mev: np.ndarray) -> LogHistogram:
-    """The L/E of each bin's events if every neutrino converted."""
+def _converted(events: Float[np.ndarray, "events 4"], edges_mev: np.ndarray) -> Stacked:
+    """The baselines and energies of each bin's events if every neutrino converted."""
     measured_mev, true_mev, baseline_cm, weight = events.T
     # The weights are per row of the file, counting the rows that fall in no bin.
     in_bin = np.digitize(measured_mev, edges_mev) - 1 == np.arange(_ELECTRON_BINS)[:, None]
-    l_over_e = baseline_cm / 100 / true_mev
-    return LogHistogram.stack(
-        [LogHistogram.from_samples(l_over_e[rows], weight[rows] / len(events)) for rows in in_bin]
-    )
+    columns = baseline_cm / 100, true_mev, weight / len(events)
+    return Stacked([Events(*(column[rows] for column in columns)) for rows in in_bin])
 
 
 def _build(options: Options) -> Measurement:
@@ -61,7 +61,8 @@ def _build(options: Options) -> Measurement:
             Panel.between(f"{mode}, electron-like", "Energy [MeV]", "Events", edges_mev),
             Panel(f"{mode}, muon-like", "Bin", "Events", tuple(range(1, _MUON_BINS + 1))),
         ]
-    background, l_over_e = np.concatenate(null), LogHistogram.stack(signals)
+    background, exposure = np.concatenate(null), Stacked(signals)
+    is_antineutrino = np.repeat([0, 1], _ELECTRON_BINS)
 
     # The release lists each mode's signal, then its background and its muon sample.
     bins = np.eye(_ELECTRON_BINS + _MUON_BINS)
@@ -81,8 +82,10 @@ def _build(options: Options) -> Measurement:
     )
     prediction = ChannelRates(
         background,
-        (electron_bins * l_over_e.weights.sum(axis=1))[None],
-        AveragedOscillation(l_over_e, _TOLERANCE),
+        (electron_bins * exposure.l_over_e().totals)[None],
+        AveragedOscillation.over(
+            exposure, tolerance=_TOLERANCE, antineutrino_share=is_antineutrino
+        ),
         ("mue",),
     )
     return Measurement.with_varying(

@@ -1,19 +1,29 @@
 """MINOS and MINOS+: charged and neutral currents in two detectors, from the official release."""
 
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 from scipy import linalg
 
+from jaxsterile.experiments.blocks.means import predicted
 from jaxsterile.experiments.covariances import ScaledCovariance
 from jaxsterile.experiments.entry import Entry, Options
 from jaxsterile.experiments.files import Release
-from jaxsterile.experiments.measurement import Linear, Measurement, Panel, Source
-from jaxsterile.experiments.model import unoscillated
-from jaxsterile.oscillation import AveragedOscillation, LogHistogram, Space
-from jaxsterile.oscillation.rotations import PAIRS, Rotations, interference, light_mixing
+from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.predictions import Linear, check_is_three_plus_one
+from jaxsterile.experiments.source import Panel, Source
+from jaxsterile.physics import (
+    NULL,
+    AtOneBaseline,
+    AveragedOscillation,
+    Channel,
+    LogHistogram,
+    Physics,
+    Point,
+)
+from jaxsterile.physics.rotations import FLAVOURS, PAIRS, interference, light_mixing, mixing_matrix
 
 SOURCE = Source(
     name="minos",
@@ -43,6 +53,7 @@ _SAMPLES = {
     "FDNC": "Far, neutral current",
     "NDNC": "Near, neutral current",
 }
+_BASELINES_M = {"FD": 735e3, "ND": 1040.0}
 _SMALLEST_SYSTEMATIC = 0.011  # Of a bin: the root of the covariance's lowest eigenvalue.
 # At full mixing. In the far detector single simulated events leave ripples of this size.
 _SPLINE_SIGMAS = {"FD": 0.25, "ND": 0.02}
@@ -57,21 +68,32 @@ class _FourFlavours(Linear):
     """For each sample, of every component's bins."""
 
     @property
-    def space(self) -> Space:
-        # It also depends on U_e4, too weakly to measure it. A fit that has U_e4 includes that.
-        return Space(("mumu",))
+    def channels(self) -> tuple[Channel, ...]:
+        return ("mumu",)
 
-    def weights(self, rotations: Rotations) -> Float[Array, " terms"]:
-        rows = rotations.matrix(_LIGHT_MIXING)
-        each = [sign * interference(rows[a], rows[b]) for a, b, _, sign in _COMPONENTS.values()]
-        return jnp.concatenate([jnp.ones(1), jnp.stack(each, axis=1).ravel()])
+    @property
+    def reads(self) -> frozenset[str]:
+        # It also depends on U_e4, too weakly to measure it. A fit that has U_e4 includes that.
+        return frozenset({"dm2", "umu4"})
+
+    def under(self, physics: Physics) -> Self:
+        check_is_three_plus_one(physics, "its neutral currents need all four flavours of 3+1")
+        return super().under(physics)
+
+    def weights(self, point: Point) -> Float[Array, " terms"]:
+        matrix = mixing_matrix(point, _LIGHT_MIXING)
+        starts, ends, _, signs = zip(*_COMPONENTS.values(), strict=True)
+        start, end = (matrix[np.array([*map(FLAVOURS.index, each)])] for each in (starts, ends))
+        by_pair = interference(start, end).T * np.array(signs, float)
+        return jnp.concatenate([jnp.ones(1), by_pair.ravel()])
 
     def templates(self, dm2: ArrayLike) -> Float[Array, "terms bins"]:
-        masses: list[Any] = [*_LIGHT_EV2, dm2]
+        masses: list[ArrayLike] = [*_LIGHT_EV2, dm2]
         levels = np.array([level for _, _, level, _ in _COMPONENTS.values()], float)
         rows = [jnp.sum(levels[:, None] * self.events, axis=0, keepdims=True)]
         for j, k in PAIRS:
-            averages = [each(abs(masses[k] - masses[j])) for each in self.oscillations]
+            splitting = jnp.abs(masses[k] - masses[j])
+            averages = [each.sine_squared(splitting) for each in self.oscillations]
             rows.append(self.events * jnp.hstack([x.reshape(len(levels), -1) for x in averages]))
         return jnp.vstack(rows)
 
@@ -96,13 +118,14 @@ def _build(options: Options) -> Measurement:
             rows = np.vstack([matrix.T for matrix, _ in matrices])
             events.append(rows.sum(axis=1).reshape(len(_COMPONENTS), -1))
             l_over_e = LogHistogram.from_bins(matrices[0][1], rows)
+            exposure = AtOneBaseline(l_over_e, _BASELINES_M[sample[:2]])
             errors = np.sqrt(counts + (_SMALLEST_SYSTEMATIC * counts) ** 2)
             tolerance = _SPLINE_SIGMAS[sample[:2]] * errors / events[-1]
-            oscillations.append(AveragedOscillation(l_over_e, tolerance.ravel()))
+            oscillations.append(AveragedOscillation.over(exposure, tolerance=tolerance.ravel()))
         flat = [np.array(file[f"Total{c}Covar"].member("fElements"), float) for c in ("CC", "NC")]
     fractional = linalg.block_diag(*(each.reshape(round(each.size**0.5), -1) for each in flat))
     prediction = _FourFlavours(np.hstack(events), tuple(oscillations))
-    null = unoscillated((prediction,))
+    null = predicted((prediction,), NULL)
     covariance = ScaledCovariance(
         null, fractional * np.outer(null, null), chi2_offset=_DM2_32_PENALTY
     )

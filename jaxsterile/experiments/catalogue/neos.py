@@ -12,17 +12,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsterile.experiments.entry import Entry, Options
-from jaxsterile.experiments.measurement import (
-    FreeNormalisation,
-    Measurement,
-    Panel,
-    Pull,
-    Rate,
-    Ratio,
-    Source,
-)
-from jaxsterile.oscillation import AveragedOscillation, LogHistogram, reactor
-from jaxsterile.oscillation.geometry import Cube, Cylinder, baselines_between
+from jaxsterile.experiments.measurement import FreeNormalisation, Measurement, Pull
+from jaxsterile.experiments.predictions import Rate, Ratio
+from jaxsterile.experiments.source import Panel, Source
+from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram, reactor
+from jaxsterile.physics.geometry import Cube, Cylinder, baselines_between
 
 SOURCE = Source(
     name="neos",
@@ -64,8 +58,9 @@ def _build(options: Options) -> Measurement:
     low_mev, high_mev, ratio, error, *shifts = np.loadtxt(rows, delimiter=",", unpack=True)
     response = partial(_response, np.r_[low_mev, high_mev[-1]])
     energies = reactor.detected_energies(_FISSION_FRACTIONS, response)
+    # The known oscillation at RENO is divided out of the table.
     neos, reno = (
-        Rate(np.ones_like(ratio), AveragedOscillation(baselines / energies))
+        Rate(np.ones_like(ratio), AveragedOscillation.over(Independent(baselines, energies)))
         for baselines in (baselines_between(_CORE, _DETECTOR), reno_baselines())
     )
     pulls = zip(header.split(",")[4:], shifts, strict=True)

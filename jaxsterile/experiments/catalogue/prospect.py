@@ -7,9 +7,11 @@ from jaxtyping import Float
 
 from jaxsterile.experiments.entry import Entry, Options
 from jaxsterile.experiments.files import Release
-from jaxsterile.experiments.measurement import FreeNormalisation, Measurement, Panel, Rate, Source
-from jaxsterile.oscillation import AveragedOscillation, LogHistogram, reactor
-from jaxsterile.oscillation.geometry import gaussian_baselines
+from jaxsterile.experiments.measurement import FreeNormalisation, Measurement
+from jaxsterile.experiments.predictions import Rate
+from jaxsterile.experiments.source import Panel, Source
+from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram, Stacked, reactor
+from jaxsterile.physics.geometry import gaussian_baselines
 
 SOURCE = Source(
     name="prospect",
@@ -29,13 +31,13 @@ def _read(folder: Path, stem: str) -> Float[np.ndarray, "rows columns"]:
     return np.loadtxt(folder / f"{stem}.txt", delimiter=",")
 
 
-def _segment_l_over_e(folder: Path, segment: int, baseline_m: float) -> LogHistogram:
+def _segment_exposure(folder: Path, segment: int, baseline_m: float) -> Independent:
     # A response is flat in true energy, and its columns carry the acceptance.
     low_mev, high_mev = _TRUE_EDGES_MEV[:-1], _TRUE_EDGES_MEV[1:]
     spectrum = reactor.ibd_spectrum((low_mev + high_mev) / 2, {"U235": 1.0})
     response = _read(folder, f"1.3_Osc_DetResponse{segment}")
     energies = LogHistogram.flat(low_mev, high_mev).mix(response * spectrum)
-    return gaussian_baselines(baseline_m, _BASELINE_SPREAD_M) / energies
+    return Independent(gaussian_baselines(baseline_m, _BASELINE_SPREAD_M), energies)
 
 
 def _build(options: Options) -> Measurement:
@@ -44,15 +46,15 @@ def _build(options: Options) -> Measurement:
     efficiency = _read(folder, "1.5_Osc_RelativeEfficiencies")[:, 2]
     energy_bins = len(_PROMPT_CENTRES_MEV)
 
-    counts, unoscillated, l_over_e, panels = [], [], [], []
+    counts, unoscillated, exposures, panels = [], [], [], []
     for number in range(1, _BASELINE_BINS + 1):
         segments = np.flatnonzero((baseline_bin == number) & (efficiency > 0)).tolist()
         counts.append(np.sum([_read(folder, f"1.4_Osc_Prompt{s}")[:, 1] for s in segments], 0))
         unoscillated.append(_read(folder, f"1.6_Osc_NullOscPred{number}")[:, 1])
-        rows = LogHistogram.stack([_segment_l_over_e(folder, s, baseline_m[s]) for s in segments])
-        exposure = efficiency[segments] / baseline_m[segments] ** 2
-        l_over_e.append(rows.mix(np.kron(exposure, np.eye(energy_bins))))
-        title = f"{np.average(baseline_m[segments], weights=exposure):.2f} m"
+        parts = [_segment_exposure(folder, s, baseline_m[s]) for s in segments]
+        shares = efficiency[segments] / baseline_m[segments] ** 2
+        exposures.append(Stacked(parts, np.kron(shares, np.eye(energy_bins))))
+        title = f"{np.average(baseline_m[segments], weights=shares):.2f} m"
         panels.append(Panel(title, "Prompt energy [MeV]", "Events", tuple(_PROMPT_CENTRES_MEV)))
 
     energy_bin = np.tile(np.arange(energy_bins), _BASELINE_BINS)
@@ -62,7 +64,7 @@ def _build(options: Options) -> Measurement:
         observed=np.ravel(counts),
         # It holds the statistical errors and every systematic.
         covariance=_read(folder, "1.2_Osc_CovarianceMatrix"),
-        prediction=Rate(np.ravel(unoscillated), AveragedOscillation(LogHistogram.stack(l_over_e))),
+        prediction=Rate(np.ravel(unoscillated), AveragedOscillation.over(Stacked(exposures))),
         normalisation=FreeNormalisation(energy_bin, np.ones(len(energy_bin))),
     )
 

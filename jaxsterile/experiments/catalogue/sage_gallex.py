@@ -3,10 +3,11 @@
 import numpy as np
 
 from jaxsterile.experiments.entry import Entry, Options
-from jaxsterile.experiments.gallium import Exposure, gallium_measurement
-from jaxsterile.experiments.measurement import Measurement, Source
-from jaxsterile.oscillation import LogHistogram
-from jaxsterile.oscillation.geometry import Cylinder, Rays, baselines_along
+from jaxsterile.experiments.gallium import Irradiation, gallium_measurement
+from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.source import Source
+from jaxsterile.physics import LogHistogram
+from jaxsterile.physics.geometry import Cylinder, Rays, baselines_along
 
 SOURCE = Source(
     name="sage_gallex",
@@ -26,13 +27,13 @@ def _build(options: Options) -> Measurement:
     # A point source on the axis. The tanks' sizes are those that other global fits use.
     rays = Rays.leaving(Cylinder.centred(diameter_m=0.0, height_m=0.0))
     sage = _tank(rays, 0.7, 1.47, 0.72)
-    exposures = [
-        Exposure("GALLEX Cr1", "Cr51", 0.953, 0.11, _tank(rays, 1.9, 5.0, 2.7)),
-        Exposure("GALLEX Cr2", "Cr51", 0.812, 0.11, _tank(rays, 1.9, 5.0, 2.38)),
-        Exposure("SAGE Cr", "Cr51", 0.95, 0.12, sage),
-        Exposure("SAGE Ar", "Ar37", 0.79, 0.095, sage),
+    irradiations = [
+        Irradiation("GALLEX Cr1", "Cr51", 0.953, 0.11, _tank(rays, 1.9, 5.0, 2.7)),
+        Irradiation("GALLEX Cr2", "Cr51", 0.812, 0.11, _tank(rays, 1.9, 5.0, 2.38)),
+        Irradiation("SAGE Cr", "Cr51", 0.95, 0.12, sage),
+        Irradiation("SAGE Ar", "Ar37", 0.79, 0.095, sage),
     ]
-    return gallium_measurement(SOURCE, exposures, options.gallium_model)
+    return gallium_measurement(SOURCE, irradiations, options.gallium_model)
 
 
 ENTRY = Entry(

@@ -10,16 +10,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsterile.experiments.entry import Entry, Options
-from jaxsterile.experiments.measurement import (
-    FreeNormalisation,
-    Measurement,
-    Panel,
-    Pull,
-    Rate,
-    Source,
-)
-from jaxsterile.oscillation import AveragedOscillation, LogHistogram, reactor
-from jaxsterile.oscillation.geometry import gaussian_baselines
+from jaxsterile.experiments.measurement import FreeNormalisation, Measurement, Pull
+from jaxsterile.experiments.predictions import Rate
+from jaxsterile.experiments.source import Panel, Source
+from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram, Stacked, reactor
+from jaxsterile.physics.geometry import gaussian_baselines
 
 SOURCE = Source(
     name="stereo",
@@ -67,7 +62,9 @@ def stand_in(ratios: Float[np.ndarray, " bins"]) -> Measurement:
         for cell, in_cell in enumerate(np.eye(len(_CELLS_M)), start=1)
     )
 
-    cells = [gaussian_baselines(at_m, _BASELINE_SPREAD_M) / energies for at_m in _CELLS_M]
+    cells = [
+        Independent(gaussian_baselines(at_m, _BASELINE_SPREAD_M), energies) for at_m in _CELLS_M
+    ]
     labels = ("Prompt energy [MeV]", "Ratio to no oscillation")
     centres_mev = tuple(_EDGES_MEV[:-1] + 0.25)
     energy_bin = np.tile(np.arange(len(spectrum)), len(_CELLS_M))
@@ -76,7 +73,7 @@ def stand_in(ratios: Float[np.ndarray, " bins"]) -> Measurement:
         panels=tuple(Panel(f"{at_m:.2f} m", *labels, centres_mev) for at_m in _CELLS_M),
         observed=ratios,
         covariance=np.diag(variance),
-        prediction=Rate(np.ones_like(signal), AveragedOscillation(LogHistogram.stack(cells))),
+        prediction=Rate(np.ones_like(signal), AveragedOscillation.over(Stacked(cells))),
         pulls=pulls,
         normalisation=FreeNormalisation(energy_bin, 1 / variance),
     )

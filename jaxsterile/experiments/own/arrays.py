@@ -9,18 +9,18 @@ from jaxtyping import ArrayLike
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.experiment import Experiment
-from jaxsterile.experiments.measurement import Source
 from jaxsterile.experiments.own.beam import Bins, Extent, Flux, Resolution, ResponseMatrix
 from jaxsterile.experiments.own.declaration import Declaration
 from jaxsterile.experiments.own.pulls import TARGETS, Shift
 from jaxsterile.experiments.own.values import Values
-from jaxsterile.oscillation import Channel
+from jaxsterile.experiments.source import Source
+from jaxsterile.physics.channels import Transition
 
 
 def from_arrays(
     name: str,
     *,
-    channel: Channel,
+    channel: Transition,
     edges_mev: ArrayLike,
     baseline_m: ArrayLike,
     baseline_spread_m: float = 0.0,
@@ -32,6 +32,7 @@ def from_arrays(
     energy_offset_mev: float | None = None,
     response: tuple[ArrayLike, ArrayLike] | None = None,
     prediction: ArrayLike | None = None,
+    prediction_has_known_oscillations: bool = False,
     events: float | None = None,
     background: ArrayLike | None = None,
     observed: ArrayLike | None = None,
@@ -94,7 +95,7 @@ def from_arrays(
     declaration = Declaration(
         where=str(name),
         source=Source(str(name), str(title or name), "the user's", str(citation or "")),
-        channel=channel,
+        transition=channel,
         is_poisson=statistics.lower() == "poisson",
         bins=bins,
         energies=energies,
@@ -111,6 +112,7 @@ def from_arrays(
         pulls=[_shift(*each) for each in (pulls or {}).items()],
         free_normalisation=free_normalisation,
         is_normalised_ratio=bool(normalised_ratio),
+        prediction_has_known_oscillations=bool(prediction_has_known_oscillations),
     )
     return Experiment([declaration.measurement()])
 

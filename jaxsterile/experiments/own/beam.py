@@ -10,10 +10,10 @@ from scipy import special
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.own.values import Values, check_bin_count
-from jaxsterile.oscillation import LogHistogram, reactor
-from jaxsterile.oscillation.averaging import LOG_STEP
-from jaxsterile.oscillation.decay_at_rest import ENDPOINT_MEV, michel_ibd_spectrum
-from jaxsterile.oscillation.geometry import Cube, Cylinder, baselines_between, gaussian_baselines
+from jaxsterile.physics import LogHistogram, reactor
+from jaxsterile.physics.decay_at_rest import ENDPOINT_MEV, michel_ibd_spectrum
+from jaxsterile.physics.geometry import Cube, Cylinder, baselines_between, gaussian_baselines
+from jaxsterile.physics.histograms import LOG_STEP
 
 _ISOTOPES = ("U235", "U238", "Pu239", "Pu241")
 _MOST_BASELINES = 200

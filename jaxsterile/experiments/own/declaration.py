@@ -10,16 +10,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from jaxsterile.errors import InputError
-from jaxsterile.experiments.measurement import (
-    FreeNormalisation,
-    Measurement,
-    Panel,
-    Prediction,
-    Pull,
-    Rate,
-    Ratio,
-    Source,
-)
+from jaxsterile.experiments.measurement import FreeNormalisation, Measurement, Pull
 from jaxsterile.experiments.own.beam import Bins, Extent, PerBin
 from jaxsterile.experiments.own.covariance import (
     Matrix,
@@ -37,10 +28,14 @@ from jaxsterile.experiments.own.pulls import (
 )
 from jaxsterile.experiments.own.shapes import is_normalised, normalisation_groups, shape_only
 from jaxsterile.experiments.own.values import Values
+from jaxsterile.experiments.predictions import Prediction, Rate, Ratio
+from jaxsterile.experiments.source import Panel, Source
 from jaxsterile.experiments.units import unit_for
-from jaxsterile.oscillation import CHANNELS, AveragedOscillation, Channel, LogHistogram
+from jaxsterile.physics import AveragedOscillation, Channel, Independent, LogHistogram
+from jaxsterile.physics.channels import TRANSITIONS, Transition, channel_of, without_oscillation
 
 _UNSEEN_SHARE = 1e-12
+_FAINT_KNOWN_SIGMAS = 0.03  # Known oscillations that move all bins together by less are left out.
 # Times the largest value that a bin has or can have. An experiment of a given size may be weak.
 _ABSURD_ERROR, _ABSURD_ERROR_OF_A_SIZE = 3.0, 100.0
 _NO_BACKGROUND = (
@@ -56,7 +51,7 @@ class Declaration:
 
     where: str
     source: Source
-    channel: Channel
+    transition: Transition
     is_poisson: bool
     bins: Bins
     energies: LogHistogram
@@ -74,13 +69,19 @@ class Declaration:
     pulls: Sequence[Shift]
     free_normalisation: bool | str
     is_normalised_ratio: bool
+    prediction_has_known_oscillations: bool
+
+    @property
+    def channel(self) -> Channel:
+        """That of neutrinos or of antineutrinos."""
+        return channel_of(self.transition)
 
     def measurement(self) -> Measurement:
         """The measurement. Without observed data it is a planned one."""
         self._check_choices()
         near, far, signal = self._oscillations_and_signal()
         background = self._rates(self.background)
-        null = background if self.channel == "mue" else signal + background
+        near, far, null = self._with_known_oscillations(near, far, signal, background)
         observed = null if self.observed is None else self._observed().array
         is_empty = self._empty_bins(signal + background, null, observed)
         signal, null = (np.where(is_empty, 0, each) for each in (signal, null))
@@ -138,8 +139,9 @@ class Declaration:
             [each.name for each in self.pulls],
         )
         faults = {
-            f"the channel must be one of {', '.join(CHANNELS)}, not {self.channel!r}": self.channel
-            not in CHANNELS,
+            f"the channel must be one of {', '.join(TRANSITIONS)}, not {self.transition!r}": (
+                self.transition not in TRANSITIONS
+            ),
             f"the name {self.source.name!r} may have only letters, digits, _ and -": not _is_name(
                 self.source.name
             ),
@@ -185,7 +187,7 @@ class Declaration:
         is_seen = events > _UNSEEN_SHARE * events.max()
         # A bin that the flux does not reach has no signal, so any oscillation will do there.
         rows = np.where(is_seen, np.arange(len(events)), events.argmax())
-        energies = LogHistogram(self.energies.first_cell, self.energies.weights[rows])
+        energies = self.energies.take(rows)
         near, solid_angle = self._oscillation(self.baseline_m, energies)
         if self.reference_baseline_m is None:
             far, signal = None, self._signal(np.where(is_seen, events, 0) * solid_angle)
@@ -205,10 +207,47 @@ class Declaration:
     ) -> tuple[AveragedOscillation, PerBin]:
         """The oscillation at some baselines, and each bin's mean of 1 / L^2."""
         baselines = self.extent.baselines(middle_m.for_bins(len(self.bins.low)))
+        exposure = Independent(baselines, energies)
+        antineutrino_share = 1 if self.transition == "mue_bar" else None
         try:
-            return AveragedOscillation(baselines / energies), baselines.weights.sum(axis=1)
+            oscillation = AveragedOscillation.over(exposure, antineutrino_share=antineutrino_share)
         except InputError as error:
             raise self._fault(str(error)) from None
+        return oscillation, baselines.totals
+
+    def _with_known_oscillations(
+        self,
+        near: AveragedOscillation,
+        far: AveragedOscillation | None,
+        signal: PerBin,
+        background: PerBin,
+    ) -> tuple[AveragedOscillation, AveragedOscillation | None, PerBin]:
+        """Both oscillations with the known ones where those matter, and the null's prediction."""
+        is_in_prediction = self.prediction_has_known_oscillations
+        known_near, known_far = (
+            each and each.with_known(self.channel, is_divided_out=is_in_prediction)
+            for each in (near, far)
+        )
+        assert known_near is not None and known_near.known_departure is not None
+        level = without_oscillation(self.channel)
+        probability = level + known_near.known_departure
+        if known_far is not None and known_far.known_departure is not None:
+            probability = probability / (level + known_far.known_departure)
+        plain = level * signal + background
+        change = (probability - level) * signal
+        is_counted = self.is_poisson or self.errors == "statistical"
+        variances = np.maximum(plain, 1) if is_counted else self._variances(plain)
+        has_error = variances > 0
+        if np.linalg.norm(change[has_error] / np.sqrt(variances[has_error])) < _FAINT_KNOWN_SIGMAS:
+            return near, far, plain
+        return known_near, known_far, plain if is_in_prediction else plain + change
+
+    def _variances(self, null: PerBin) -> PerBin:
+        """Those of normal data."""
+        variances = self._errors(null) ** 2
+        if self.covariance is None:
+            return variances
+        return variances + np.diag(checked_covariance(self.covariance, len(null)))
 
     def _rates(self, values: Values | None) -> PerBin:
         if values is None:
@@ -247,9 +286,7 @@ class Declaration:
                     ~is_empty | (observed == 0), "has no signal and no background, so it must be 0"
                 )
             return is_empty
-        variances = self._errors(null) ** 2
-        if self.covariance is not None:
-            variances = variances + np.diag(checked_covariance(self.covariance, len(null)))
+        variances = self._variances(null)
         # A ratio of two empty histograms is published as 0 +- 0.
         is_empty = (variances == 0) & (observed == 0) & ((most_events == 0) | (not self._has_size))
         if is_empty.all():

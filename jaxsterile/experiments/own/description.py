@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxsterile.errors import InputError
-from jaxsterile.experiments.measurement import Measurement, Source
+from jaxsterile.experiments.measurement import Measurement
 from jaxsterile.experiments.own.beam import Bins, Extent, Flux, Resolution, ResponseMatrix
 from jaxsterile.experiments.own.column_units import check_percentages, check_same_scale
 from jaxsterile.experiments.own.declaration import Declaration
@@ -25,8 +25,10 @@ from jaxsterile.experiments.own.schema import (
 )
 from jaxsterile.experiments.own.table import Column
 from jaxsterile.experiments.own.values import Values
-from jaxsterile.oscillation import LogHistogram
-from jaxsterile.oscillation.geometry import Cylinder
+from jaxsterile.experiments.source import Source
+from jaxsterile.physics import LogHistogram
+from jaxsterile.physics.channels import without_oscillation
+from jaxsterile.physics.geometry import Cylinder
 
 _MOST_MEGABYTES = 2
 
@@ -60,7 +62,7 @@ def read_description(path: Path) -> Measurement:
     falls_with_distance = geometry.reference_baseline and not geometry.normalised_ratio
     whole = np.full(count, np.nan if data.events or falls_with_distance else 1.0)
     whole = (prediction.for_bins(count).array if prediction else whole) * (
-        described.channel != "mue"
+        without_oscillation(described.channel)
     )
     whole = (
         observed.for_bins(count).array
@@ -107,7 +109,7 @@ def read_description(path: Path) -> Measurement:
             described.citation,
             file=str(path.resolve()),
         ),
-        channel=described.channel,
+        transition=described.channel,
         is_poisson=data.statistics == "poisson",
         bins=bins,
         energies=_energies(lookup, described, bins),
@@ -126,6 +128,7 @@ def read_description(path: Path) -> Measurement:
         pulls=pulls,
         free_normalisation=data.free_normalisation,
         is_normalised_ratio=geometry.normalised_ratio,
+        prediction_has_known_oscillations=data.prediction_has_known_oscillations,
     ).measurement()
 
 

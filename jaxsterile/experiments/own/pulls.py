@@ -19,7 +19,7 @@ from jaxsterile.experiments.own.values import Values
 Target = Literal["total", "signal", "background", "absolute"]
 TARGETS = ("total", "signal", "background", "absolute")
 
-MOST_PULLS, _MOST_POISSON_PULLS = 200, 32
+MOST_PULLS = 200
 _LARGEST_POISSON_PULL = 0.5
 
 
@@ -56,9 +56,9 @@ def pulls_of_covariance(name: str, matrix: Values, null: PerBin, observed: PerBi
 
 def check_poisson_pulls(where: str, pulls: Sequence[Pull], null: PerBin) -> None:
     """Refuse more or larger pulls than counts can take."""
-    if len(pulls) > _MOST_POISSON_PULLS:
+    if len(pulls) > MOST_PULLS:
         raise InputError(
-            f"{where}: Poisson data may have {_MOST_POISSON_PULLS} pulls and modes of a "
+            f"{where}: Poisson data may have {MOST_PULLS} pulls and modes of a "
             f"covariance, not {len(pulls)}: use Gaussian statistics"
         )
     variance = np.zeros_like(null)

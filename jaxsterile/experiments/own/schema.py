@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from jaxsterile.experiments.own.pulls import Target
-from jaxsterile.oscillation import Channel
+from jaxsterile.physics.channels import Transition
 
 UNITS = {
     "energy": {"eV": 1e-6, "keV": 1e-3, "MeV": 1.0, "GeV": 1e3, "TeV": 1e6},
@@ -153,6 +153,7 @@ class DataSection(Section):
     statistics: Annotated[Literal["gaussian", "poisson"], AnyCase]
     observed: Column | None = None
     prediction: Column | None = None
+    prediction_has_known_oscillations: bool = False
     events: float | None = None
     background: Column | None = None
     errors: Annotated[list[Column], BeforeValidator(_listed)] = []
@@ -176,7 +177,7 @@ class Description(Section):
     origin: Annotated[Literal["official", "digitised", "rebuilt", "the user's"], AnyCase] = (
         "the user's"
     )
-    channel: Annotated[Channel, AnyCase]
+    channel: Annotated[Transition, AnyCase]
     table: str | None = None
     bins: BinsSection
     source: SourceSection

@@ -1,0 +1,1 @@
+"""The kinds of likelihood: one file each, behind `Block`. `kinds.py` chooses among them."""

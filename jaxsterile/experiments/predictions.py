@@ -1,0 +1,237 @@
+"""The mean of each bin, as a function of the point and of any nonlinear pulls."""
+
+import dataclasses
+from abc import abstractmethod
+from typing import Self
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxsterile.physics import (
+    CHANNELS,
+    THREE_PLUS_ONE,
+    AveragedOscillation,
+    CannotFollowError,
+    Channel,
+    HeavyStates,
+    Physics,
+    Point,
+)
+from jaxsterile.physics.averaging import NOT_IN_FINGERPRINT
+from jaxsterile.physics.channels import AMPLITUDE_NAMES
+from jaxsterile.runs.precision import matmul
+
+Bins = Float[Array, " bins"]
+
+
+class Prediction(eqx.Module):
+    """The mean of each bin. A subclass says what it measures, and what it reads of a point.
+
+    One whose nuisance parameters enter nonlinearly also has `pull_names` and `pulled`.
+    """
+
+    @abstractmethod
+    def __call__(self, point: Point) -> Bins:
+        """The means with every pull at 0."""
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        """What it measures. By default, what its parts do."""
+        return tuple(c for c in CHANNELS if any(c in part.channels for part in self._parts))
+
+    @property
+    def reads(self) -> frozenset[str]:
+        """The parameters that it depends on. By default, those of its parts.
+
+        The name of an amplitude promises that it sees the mixings through that alone.
+        """
+        return frozenset().union(*(part.reads for part in self._parts))
+
+    @property
+    def pull_names(self) -> tuple[str, ...]:
+        """Its standard normal nuisance parameters. Those with the same name are one."""
+        return tuple(dict.fromkeys(name for part in self._parts for name in part.pull_names))
+
+    def pulled(self, point: Point, pulls: Float[Array, " pulls"]) -> Bins:
+        """The means with the pulls of `pull_names` at these values, in standard deviations."""
+        if self.pull_names:
+            raise NotImplementedError(f"{type(self).__name__} has pulls, so it must define pulled")
+        return self(point)
+
+    def under(self, physics: Physics) -> Self:
+        """The prediction of another model. It raises `CannotFollowError` if there is none."""
+        changes = {}
+        for field in dataclasses.fields(self):
+            old = getattr(self, field.name)
+            if (new := self._part_under(old, physics)) is not old:
+                changes[field.name] = new
+        return dataclasses.replace(self, **changes) if changes else self
+
+    def _part_under(self, part: object, physics: Physics) -> object:
+        if isinstance(part, Prediction):
+            return part.under(physics)
+        if isinstance(part, AveragedOscillation):
+            return part.under(physics, self.channels)
+        if isinstance(part, tuple):
+            items = tuple(self._part_under(item, physics) for item in part)
+            return part if all(new is old for new, old in zip(items, part, strict=True)) else items
+        return part
+
+    @property
+    def _parts(self) -> list["Prediction"]:
+        values = (getattr(self, field.name) for field in dataclasses.fields(self))
+        items = (item for each in values for item in (each if isinstance(each, tuple) else [each]))
+        return [item for item in items if isinstance(item, Prediction)]
+
+    def _pulled_part(self, part: "Prediction", point: Point, pulls: Float[Array, " pulls"]) -> Bins:
+        own = np.array([self.pull_names.index(name) for name in part.pull_names], int)
+        return part.pulled(point, pulls[own])
+
+
+class Rate(Prediction):
+    """An unoscillated rate times a channel's mean probability, over any background."""
+
+    unoscillated: Float[np.ndarray, " bins"]
+    oscillation: AveragedOscillation
+    channel: Channel = eqx.field(static=True, default="ee")
+    background: Float[np.ndarray, " bins"] | None = None
+
+    def __call__(self, point: Point) -> Bins:
+        signal = self.oscillation.probability(self.channel, point) * self.unoscillated
+        return signal if self.background is None else signal + self.background
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        return (self.channel,)
+
+    @property
+    def reads(self) -> frozenset[str]:
+        return self.oscillation.reads(self.channel)
+
+
+class Ratio(Prediction):
+    """One prediction over another, bin by bin."""
+
+    numerator: Prediction
+    denominator: Prediction
+
+    def __call__(self, point: Point) -> Bins:
+        return self.numerator(point) / self.denominator(point)
+
+    def pulled(self, point: Point, pulls: Float[Array, " pulls"]) -> Bins:
+        above = self._pulled_part(self.numerator, point, pulls)
+        return above / self._pulled_part(self.denominator, point, pulls)
+
+
+class Sum(Prediction):
+    """One sample of several components, which may be of different channels."""
+
+    components: tuple[Prediction, ...]
+
+    def __call__(self, point: Point) -> Bins:
+        return sum((each(point) for each in self.components), jnp.zeros(()))
+
+    def pulled(self, point: Point, pulls: Float[Array, " pulls"]) -> Bins:
+        parts = (self._pulled_part(each, point, pulls) for each in self.components)
+        return sum(parts, jnp.zeros(()))
+
+
+class OfHeavyStates(Prediction):
+    """A prediction from the masses and the |U|^2 themselves, as of beta decay or of the Sun."""
+
+    physics: Physics = eqx.field(
+        static=True, default=THREE_PLUS_ONE, kw_only=True, metadata=NOT_IN_FINGERPRINT
+    )
+
+    @abstractmethod
+    def of_states(self, states: HeavyStates) -> Bins:
+        """The means."""
+
+    def __call__(self, point: Point) -> Bins:
+        assert self.physics.heavy_states is not None
+        return self.of_states(self.physics.heavy_states(point))
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        return ("ee",)
+
+    @property
+    def reads(self) -> frozenset[str]:
+        return self.physics.states_read("masses_ev2", "electron_shares")
+
+    def under(self, physics: Physics) -> Self:
+        if physics.heavy_states is None:
+            raise CannotFollowError("it needs masses and |U|^2, and the model has no heavy_states")
+        physics = physics.with_default_ranges()
+        return self if physics == self.physics else dataclasses.replace(self, physics=physics)
+
+
+class Linear(Prediction):
+    """Under 3+1, a sum of templates that depend on dm2, with weights that depend on the mixings.
+
+    The kernel tabulates that form, where the covariance follows the prediction.
+    """
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether that form holds for this instance."""
+        return True
+
+    @abstractmethod
+    def weights(self, point: Point) -> Float[Array, " terms"]: ...
+
+    @abstractmethod
+    def templates(self, dm2: ArrayLike) -> Float[Array, "terms bins"]: ...
+
+    def __call__(self, point: Point) -> Bins:
+        return matmul(self.weights(point), self.templates(point["dm2"]))
+
+
+class ChannelRates(Linear):
+    """A rate that each of several channels changes, in proportion to what oscillates in it."""
+
+    null: Float[np.ndarray, " bins"]
+    changes: Float[np.ndarray, "channels bins averages"]
+    """If all the events of each of the oscillation's rows left their flavour."""
+    oscillation: AveragedOscillation
+    changed_by: tuple[Channel, ...] = eqx.field(static=True)
+
+    def __call__(self, point: Point) -> Bins:
+        total = jnp.asarray(self.null)
+        for channel, changes in zip(self.changed_by, self.changes, strict=True):
+            sign = 1 if channel == "mue" else -1
+            total += matmul(changes, sign * self.oscillation.departure(channel, point))
+        return total
+
+    @property
+    def is_linear(self) -> bool:
+        return self.oscillation.known_departure is None
+
+    def weights(self, point: Point) -> Float[Array, " terms"]:
+        return jnp.array([1, *(point[AMPLITUDE_NAMES[channel]] for channel in self.changed_by)])
+
+    def templates(self, dm2: ArrayLike) -> Float[Array, "terms bins"]:
+        return jnp.vstack([self.null, matmul(self.changes, self.oscillation.sine_squared(dm2))])
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        return self.changed_by
+
+    @property
+    def reads(self) -> frozenset[str]:
+        return frozenset().union(*map(self.oscillation.reads, self.changed_by))
+
+
+def check_is_three_plus_one(physics: Physics, reason: str) -> None:
+    """For a prediction that can follow no other model."""
+    if not is_three_plus_one(physics):
+        raise CannotFollowError(reason)
+
+
+def is_three_plus_one(physics: Physics) -> bool:
+    """Whether it is the built-in 3+1, with any ranges."""
+    return (
+        physics.probability is THREE_PLUS_ONE.probability and physics.terms == THREE_PLUS_ONE.terms
+    )

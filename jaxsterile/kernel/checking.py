@@ -1,0 +1,68 @@
+"""A tuned kernel against the general fitter, on pseudoexperiments from across its range."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxsterile.experiments.blocks.block import Block
+from jaxsterile.kernel.fitter import Kernel
+from jaxsterile.kernel.search.sampler import Sampler
+from jaxsterile.kernel.searching import fit_each
+from jaxsterile.physics import Point
+from jaxsterile.runs.compiling import jit_for_one_run
+
+_CHOICES = 2048
+_FAINTEST_CHI2 = 0.3
+# A kernel fails if more than one pseudoexperiment is off by the first, or any by the second.
+_SMALL_MISS_CHI2, _LARGE_MISS_CHI2 = 0.2, 3.0
+
+
+def pseudoexperiments(
+    sampler: Sampler, general: Kernel, count: int
+) -> tuple[Point, Float[np.ndarray, "count bins"]]:
+    """Points whose signals run evenly in the logarithm from faint to the strongest, with data."""
+    generator = np.random.default_rng(0)
+    at = generator.uniform(*general.chart.bounds, (_CHOICES, len(general.chart.knees)))
+    choices = general.chart.point(at.T).broadcast()
+    log_chi2 = np.log(np.maximum(abs(sampler(choices).constant), _FAINTEST_CHI2))
+    wanted = np.linspace(log_chi2.min(), log_chi2.max(), count)
+    # A little noise shares out the many points that are alike.
+    gaps = abs(log_chi2 - wanted[:, None]) + generator.uniform(0, 0.3, (count, _CHOICES))
+    points = jax.tree.map(lambda value: value[gaps.argmin(axis=1)], choices)
+
+    blocks = [term.block for term in general.terms if term.bins.size]  # type: ignore[attr-defined]
+    normals = [generator.normal(size=(count, block.random_numbers)) for block in blocks]
+    data = np.zeros((count, sum(len(block.bins) for block in blocks)))
+    with jax.enable_x64(True):
+        for block, thrown in zip(blocks, _thrown(blocks, points, normals), strict=True):
+            data[:, np.asarray(block.bins)] = thrown
+    return points, data
+
+
+def delta_chi2_of(
+    kernel: Kernel, points: Point, data: Float[np.ndarray, "count bins"]
+) -> Float[np.ndarray, " count"]:
+    """Each data set's statistic at its own point. It is NaN where the fit fails."""
+    fits, tested = fit_each(kernel, data, points)
+    return np.where(fits.converged, np.maximum(tested.objective - fits.objective, 0), np.nan)
+
+
+def compile_for(kernel: Kernel, bins: int) -> None:
+    """Have `delta_chi2_of` ready, while its data are still being thrown."""
+    fit_each(kernel, np.ones((1, bins)), kernel.chart.space.null, np.zeros((1, 2), int))
+
+
+def agree(tuned: Float[np.ndarray, " count"], general: Float[np.ndarray, " count"]) -> bool:
+    """Whether a tuned kernel's statistics are good enough. A failed fit of its own is a miss."""
+    is_known = np.isfinite(general)
+    misses = np.nan_to_num(abs(tuned - general)[is_known], nan=2 * _SMALL_MISS_CHI2)
+    has_few_misses = np.count_nonzero(misses > _SMALL_MISS_CHI2) <= 1
+    return bool(has_few_misses and not (misses > _LARGE_MISS_CHI2).any())
+
+
+@jit_for_one_run
+def _thrown(blocks: list[Block], points: Point, normals: list[Array]) -> list[Array]:
+    return [
+        jax.vmap(b.realise)(points, jnp.asarray(n)) for b, n in zip(blocks, normals, strict=True)
+    ]

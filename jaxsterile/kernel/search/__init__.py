@@ -1,0 +1,1 @@
+"""Coarse scans, which find where the minima are."""

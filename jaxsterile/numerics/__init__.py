@@ -1,0 +1,1 @@
+"""Splines, small matrices, and a bounded Newton method. None of it knows any physics."""

@@ -1,0 +1,326 @@
+"""`Physics`: a model of oscillation, with its parameters and their ranges."""
+
+import copy
+import hashlib
+import keyword
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+from jaxsterile.errors import InputError
+from jaxsterile.physics.channels import CHANNELS, Channel, Transition
+from jaxsterile.physics.parameters import (
+    MIN_DM2_EV2,
+    USUAL_PARAMETERS,
+    Parameter,
+    Range,
+    checked_ends,
+)
+from jaxsterile.physics.points import (
+    MIXINGS,
+    Point,
+    Value,
+    check_consistent,
+    checked_points,
+    checked_value,
+    named_point,
+)
+from jaxsterile.physics.survey import Probability, Survey, random_values
+from jaxsterile.physics.terms import Term
+
+MOST_PARAMETERS = 8
+
+Ends = tuple[float, float]
+
+
+class HeavyStates(NamedTuple):
+    """The states beyond the three light ones, as beta decay and the Sun see them."""
+
+    masses_ev2: Float[Array, " states"]
+    electron_shares: Float[Array, " states"]
+    """|U_ei|^2."""
+    muon_shares: Float[Array, " states"]
+
+
+class CannotFollowError(InputError):
+    """A prediction cannot be made under a model. The experiment adds its own name."""
+
+
+class Physics:
+    """A model of oscillation. Pass it to `experiment.under`.
+
+    Args:
+        name: what results call it.
+        parameters: each parameter's default range, as (low, high) or a `Parameter`. A range above
+            0 is logarithmic. `dm2` is the mass splitting in eV^2, and `ue4` and `umu4` are |U_e4|
+            and |U_mu4|: a model with these names is drawn in the usual planes.
+        null: the values that switch the oscillation off. Fits reach down to a value of 0.
+        probability: `probability(channel, point, baseline_m, energy_mev)` in `jax.numpy`, for
+            `"ee"`, `"mumu"`, `"mue"` or `"mue_bar"`. It leaves out the known oscillations of the
+            three light states, which experiments add. It may raise for a channel that it lacks.
+        terms: the same probability as a sum of `Term`s. Without them they are found numerically.
+        heavy_states: `heavy_states(point)`, for experiments that see masses and |U|^2 themselves.
+        planes: what is drawn against dm2: channels for their amplitudes, or parameters. By default
+            all of them.
+        citation: where the model is from.
+
+    >>> def probability(channel, point, baseline_m, energy_mev):
+    ...     phase = 1.267 * point.dm2 * baseline_m / energy_mev
+    ...     return 1 - 4 * point.ue4**2 * (1 - point.ue4**2) * jnp.sin(phase) ** 2
+    >>> Physics("mine", parameters={"dm2": (0.01, 100), "ue4": (0.001, 0.7)}, null={"ue4": 0},
+    ...         probability=probability)
+    Physics 'mine': dm2 from 0.01 to 100, ue4 from 0 to 0.7
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        parameters: Mapping[str, Ends | Parameter],
+        null: Mapping[str, float],
+        probability: Probability,
+        terms: Sequence[Term] = (),
+        heavy_states: Callable[[Point], HeavyStates] | None = None,
+        planes: Sequence[str] | None = None,
+        citation: str = "",
+    ) -> None:
+        if not (isinstance(name, str) and name.strip() and name.isprintable()):
+            raise InputError(f"a model's name must be one line of text, not {name!r}")
+        if not callable(probability):
+            raise InputError(
+                "probability must be a function(channel, point, baseline_m, energy_mev)"
+            )
+        declared = _checked_parameters(parameters)
+        null_values = _checked_null(null, declared)
+        self.name = name
+        self.probability = probability
+        self.terms = tuple(terms)
+        self.heavy_states = heavy_states
+        self.planes = _checked_planes(planes, declared)
+        self.citation = citation
+        self.file = ""
+        """The file that it was read from, if any."""
+        self.default_ranges = tuple(
+            Range.of(each, parameter, null_values.get(each)) for each, parameter in declared.items()
+        )
+        self.chosen: dict[str, Ends] = {}
+        """The ranges that `within` has set."""
+        self._limits = {each: parameter.limits for each, parameter in declared.items()}
+        self._optional = {*null_values, *MIXINGS}
+        for each, parameter in declared.items():
+            self._check_within_limits(each, (parameter.low, parameter.high))
+
+    def __repr__(self) -> str:
+        return f"Physics {self.name!r}: {', '.join(map(str, self.ranges))}"
+
+    # By value, since compiled code is kept for equal models.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Physics) and self._key == other._key
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of its parameters."""
+        return tuple(each.name for each in self.default_ranges)
+
+    @cached_property
+    def ranges(self) -> tuple[Range, ...]:
+        """Each parameter's range in the analysis."""
+        ranges = (
+            each.narrowed(*self.chosen[each.name]) if each.name in self.chosen else each
+            for each in self.default_ranges
+        )
+        # A parameter that does nothing without mixing stays within its range at the null.
+        return tuple(
+            each if each.name in self._optional else replace(each, null=each.resting)
+            for each in ranges
+        )
+
+    @cached_property
+    def survey(self) -> Survey:
+        """What trying the probability all over its default ranges shows."""
+        return Survey.of(self.probability, self.default_ranges)
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of its name, its parameters and the values of its probability."""
+        text = repr((self.name, self.default_ranges, self.survey.digest))
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def within(self, **ranges: ArrayLike | Ends) -> Self:
+        """The model with other ranges. See `Experiment.within`."""
+        chosen = self.chosen.copy()
+        for name, given in ranges.items():
+            self._check_has(name)
+            chosen[name] = checked_ends(name, given)
+            self._check_within_limits(name, chosen[name])
+        narrowed = self._with_chosen(chosen)
+        lowest = [each.lowest for each in narrowed.ranges if each.name in MIXINGS]
+        if sum(np.square(lowest)) > 1 + 1e-9:
+            raise InputError("these ranges leave no point with ue4^2 + umu4^2 of at most 1")
+        return narrowed
+
+    def with_default_ranges(self) -> Self:
+        """The model as it was before any `within`."""
+        return self._with_chosen({}) if self.chosen else self
+
+    def afresh(self) -> Self:
+        """A copy that tries its probability anew, since a user's function may have been edited."""
+        fresh = self._with_chosen(self.chosen)
+        vars(fresh).pop("survey", None)
+        return fresh
+
+    def limits_of(self, name: str) -> Ends:
+        """The values that a point may have."""
+        if limits := self._limits[name]:
+            return limits
+        both = [each for each in (*self.default_ranges, *self.ranges) if each.name == name]
+        ends = [end for each in both for end in (each.lowest, each.high, each.null)]
+        return min(ends), max(ends)
+
+    def point(self, values: Mapping[str, ArrayLike], held: Mapping[str, float]) -> Point:
+        """The point with these values, checked. Those left out are `held`, or as at the null."""
+        for name in values:
+            self._check_has(name)
+        usual = {each.name: each.null for each in self.ranges if each.name in self._optional}
+        complete = {**usual, **held, **values}
+        if missing := [name for name in self.names if name not in complete]:
+            raise InputError(f"a point of the model {self.name!r} needs {' and '.join(missing)}")
+        checked: dict[str, Value] = {
+            name: checked_value(name, complete[name], *self.limits_of(name)) for name in self.names
+        }
+        point = named_point(**checked)
+        check_consistent(point)
+        return point
+
+    def adopted(self, point: Point, held: Mapping[str, float]) -> Point:
+        """A point as this model takes it. One of another model must mean the same here."""
+        if checked_points(point).names == self.names:
+            return point
+        absent = [name for name in MIXINGS if name in point.names and _is_zero(point[name])]
+        for name in point.names:
+            if name not in absent:
+                self._check_has(name)
+        if absent == list(MIXINGS):
+            held = {each.name: each.null for each in self.ranges}
+        shared = {name: point[name] for name in point.names if name in self.names}
+        return self.point(shared, held)
+
+    def reads(self, channel: Channel) -> frozenset[str]:
+        """The parameters that a channel depends on. An amplitude stands for its mixings."""
+        return self.survey.reads[channel]
+
+    def check_gives(self, transition: Transition) -> None:
+        """Refuse a transition for which the model has no sound probability."""
+        if fault := self.survey.faults.get(transition):
+            raise CannotFollowError(f"it needs the channel {transition!r}, and {fault}")
+
+    def states_read(self, *fields: str) -> frozenset[str]:
+        """The parameters that these fields of the `heavy_states` depend on."""
+        assert self.heavy_states is not None
+        values = random_values(self.default_ranges, np.random.default_rng(0), 1)
+        point = named_point(**{name: value[0] for name, value in values.items()})
+        read = set()
+        with jax.enable_x64(True), jax.core.eval_context():
+            before = self.heavy_states(point)._asdict()
+            for name in self.names:
+                after = self.heavy_states(point.replace(**{name: point[name] / 2}))._asdict()
+                if not all(np.array_equal(before[field], after[field]) for field in fields):
+                    read.add(name)
+        return frozenset(read)
+
+    def light_share(self, channel: Channel, point: Point) -> Value:
+        """What is left to the light states of the flavour that disappears in a channel."""
+        if self.heavy_states is None:
+            return 1 - point.get("ue4" if channel == "ee" else "umu4") ** 2
+        states = self.heavy_states(point)
+        return 1 - jnp.sum(states.electron_shares if channel == "ee" else states.muon_shares)
+
+    @cached_property
+    def _key(self) -> tuple[str, tuple[Range, ...]]:
+        return self.fingerprint, self.ranges
+
+    def _with_chosen(self, chosen: Mapping[str, Ends]) -> Self:
+        other = copy.copy(self)
+        other.chosen = dict(chosen)
+        for outdated in ("ranges", "_key"):
+            vars(other).pop(outdated, None)
+        return other
+
+    def _check_has(self, name: str) -> None:
+        if name not in self.names:
+            raise InputError(
+                f"the model {self.name!r} has no parameter {name!r}: it has {', '.join(self.names)}"
+            )
+
+    def _check_within_limits(self, name: str, ends: Ends) -> None:
+        smallest, largest = self._limits[name] or (-np.inf, np.inf)
+        if name == "dm2":
+            smallest = MIN_DM2_EV2
+        for end in ends:
+            checked_value(name, end, smallest, largest)
+
+
+def _is_zero(value: Value) -> bool:
+    return not isinstance(value, jax.core.Tracer) and not np.any(value)
+
+
+def _checked_parameters(parameters: Mapping[str, Ends | Parameter]) -> dict[str, Parameter]:
+    if not isinstance(parameters, Mapping) or not 1 <= len(parameters) <= MOST_PARAMETERS:
+        raise InputError(
+            f"parameters must be a dict of 1 to {MOST_PARAMETERS} names and ranges, "
+            "such as {'dm2': (0.01, 100), 'ue4': (0.001, 0.7)}"
+        )
+    declared = {}
+    for name, given in parameters.items():
+        _check_parameter_name(name)
+        ends = (given.low, given.high) if isinstance(given, Parameter) else given
+        low, high = checked_ends(name, ends)
+        own = given if isinstance(given, Parameter) else Parameter(low, high)
+        usual = USUAL_PARAMETERS.get(name, own)
+        declared[name] = Parameter(
+            low,
+            high,
+            limits=own.limits or usual.limits,
+            is_bounded=own.is_bounded,
+            heading=own.heading or usual.heading,
+            label=own.label or usual.label,
+        )
+    return declared
+
+
+def _check_parameter_name(name: object) -> None:
+    is_word = isinstance(name, str) and name.isidentifier() and not keyword.iskeyword(name)
+    if not is_word or str(name).startswith("_"):
+        raise InputError(f"a parameter's name must be a Python name, not {name!r}")
+    if hasattr(Point, str(name)) or name in ("names", "values", "chi2", "point", "data", *CHANNELS):
+        raise InputError(
+            f"{name!r} has another meaning in points and results: rename the parameter"
+        )
+
+
+def _checked_null(null: Mapping[str, float], declared: Mapping[str, Parameter]) -> dict[str, float]:
+    if not isinstance(null, Mapping) or not null:
+        raise InputError(
+            "null must hold the values that switch oscillation off, such as {'ue4': 0}"
+        )
+    if unknown := [name for name in null if name not in declared]:
+        raise InputError(f"null names {unknown[0]!r}, which is not among {', '.join(declared)}")
+    return {name: checked_ends(name, value)[0] for name, value in null.items()}
+
+
+def _checked_planes(
+    planes: Sequence[str] | None, declared: Mapping[str, Parameter]
+) -> tuple[str, ...] | None:
+    known = [*CHANNELS, *(name for name in declared if name not in USUAL_PARAMETERS)]
+    if planes is not None and (not planes or not set(planes) <= set(known)):
+        raise InputError(f"planes must be some of {', '.join(known)}, not {planes!r}")
+    return None if planes is None else tuple(planes)

@@ -1,0 +1,1 @@
+"""One module for each model. Each defines `PHYSICS`, and is found by being here."""
