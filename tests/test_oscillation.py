@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from scipy import constants, special
 
 import jaxsterile as js
-from jaxsterile.oscillation import AveragedOscillation, LogHistogram, geometry, reactor
-from jaxsterile.oscillation.probability import PHASE_RAD
+from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram, geometry, reactor
+from jaxsterile.physics.channels import PHASE_RAD
 
 DM2 = np.r_[0.0, 1e-5, np.geomspace(0.01, 100, 157)]
 mixings = st.floats(0, 0.7)
@@ -16,6 +16,10 @@ mixings = st.floats(0, 0.7)
 def nodes(low, high, count):
     x, weights = special.roots_legendre(count)
     return low + (high - low) * (x + 1) / 2, weights
+
+
+def averaged(baselines, energies):
+    return AveragedOscillation.over(Independent(baselines, energies))
 
 
 def test_phase_constant_is_one_over_four_hbar_c():
@@ -61,11 +65,11 @@ def test_bad_points_are_refused(arguments, message):
 @pytest.mark.usefixtures("float64")
 def test_flat_average_matches_the_closed_form_in_all_channels():
     # An accelerator-like bin: the phase reaches 130 radians and is only weakly damped.
-    average = AveragedOscillation(LogHistogram.flat(16.2, 19.2) / LogHistogram.flat(44, 46))
+    average = averaged(LogHistogram.flat(16.2, 19.2), LogHistogram.flat(44, 46))
     energy, weights = nodes(44, 46, 200)
     k = 2 * PHASE_RAD * DM2[:, None] / energy
     exact = (1 - np.cos(k * 17.7) * np.sinc(k * 1.5 / np.pi)) @ weights / 4
-    np.testing.assert_allclose(jax.vmap(average)(DM2)[:, 0], exact, atol=3e-5)
+    np.testing.assert_allclose(jax.vmap(average.sine_squared)(DM2)[:, 0], exact, atol=3e-5)
     point = js.Sterile(DM2[100], 0.3, 0.2)
     for channel, expected in {
         "ee": 1 - 0.3276 * exact[100],
@@ -84,7 +88,7 @@ def test_reactor_average_matches_brute_force_without_aliasing():
 
     core, detector = geometry.Cylinder.centred(1.0, 1.0), geometry.Cube(0.5, (0, 0, 8.0))
     baselines = geometry.baselines_between(core, detector)
-    average = AveragedOscillation(baselines / reactor.detected_energies(fuel, response))
+    average = averaged(baselines, reactor.detected_energies(fuel, response))
 
     # Gauss quadrature over both solids. The core's symmetry leaves it a radius and an angle.
     (r2, wr), (angle, wa) = nodes(0, 0.25, 4), nodes(0, np.pi / 2, 4)
@@ -100,8 +104,9 @@ def test_reactor_average_matches_brute_force_without_aliasing():
     l_over_e = (edges_m[:-1] + edges_m[1:])[:, None] / 2 / energy
     for dm2 in (0.01, 0.3, 1.7, 4.0, 9.0, 23.0, 57.0, 100.0):
         exact = spectra @ (weight @ np.sin(PHASE_RAD * dm2 * l_over_e) ** 2)
-        np.testing.assert_allclose(average(dm2), exact / spectra.sum(1) / weight.sum(), atol=1e-4)
-    far = jax.vmap(average)(np.geomspace(50, 1000, 2000))
+        exact /= spectra.sum(1) * weight.sum()
+        np.testing.assert_allclose(average.sine_squared(dm2), exact, atol=1e-4)
+    far = jax.vmap(average.sine_squared)(np.geomspace(50, 1000, 2000))
     np.testing.assert_allclose(far, 0.5, atol=2e-5)
 
 
@@ -110,15 +115,15 @@ def test_line_source_in_a_shell_matches_the_closed_form():
     rays = geometry.Rays.leaving(geometry.Cylinder.centred(0, 0))
     baselines = geometry.baselines_along(rays.leave_sphere(0.1), rays.leave_sphere(0.7))
     assert baselines.weights.sum() == pytest.approx(0.6, rel=1e-3)
-    average = AveragedOscillation(baselines / LogHistogram.from_samples(0.75))
+    average = averaged(baselines, LogHistogram.from_samples(0.75))
     k = 2 * PHASE_RAD * DM2 / 0.75
     exact = (1 - np.cos(k * 0.4) * np.sinc(k * 0.3 / np.pi)) / 2
-    np.testing.assert_allclose(jax.vmap(average)(DM2)[:, 0], exact, atol=2e-4)
+    np.testing.assert_allclose(jax.vmap(average.sine_squared)(DM2)[:, 0], exact, atol=2e-4)
 
 
 def test_an_average_that_would_alias_is_refused():
     with pytest.raises(js.InputError, match="too sharply defined"):
-        AveragedOscillation(LogHistogram.from_samples(30.0))
+        averaged(LogHistogram.from_samples(30.0), LogHistogram.from_samples(1.0))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from jaxsterile.experiments.catalogue import best, neos
 from jaxsterile.experiments.files import Release
 from jaxsterile.experiments.gallium import MODELS
 from jaxsterile.frequentist import WilksPValue
-from jaxsterile.oscillation.averaging import LOG_STEP
+from jaxsterile.physics.histograms import LOG_STEP
 
 # dm2, amplitude, chi2
 CHI2 = {

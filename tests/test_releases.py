@@ -12,8 +12,7 @@ import jaxsterile as js
 from jaxsterile.cli import main
 from jaxsterile.experiments.files import Release
 from jaxsterile.frequentist.exclusion import gaussian_log_cls
-from jaxsterile.oscillation import Plane
-from jaxsterile.oscillation.rotations import PAIRS, Rotations, interference, light_mixing
+from jaxsterile.physics.rotations import PAIRS, interference, light_mixing, mixing_matrix
 
 pytestmark = pytest.mark.usefixtures("float64")
 
@@ -43,7 +42,7 @@ THREE_PARAMETERS = {
 @pytest.mark.parametrize("name", APPEARANCE)
 def test_chi2_of_appearance(load, name):
     dm2, amplitude, expected = np.transpose(APPEARANCE[name])
-    ours = load(name).chi2(Plane("mue").with_amplitude(dm2, amplitude))
+    ours = load(name).chi2(js.Sterile(dm2, 0.5**0.5, (amplitude / 2) ** 0.5))
     np.testing.assert_allclose(ours, expected, atol=0.01)
 
 
@@ -88,7 +87,8 @@ def test_the_log_determinant_is_always_in_the_likelihood_and_in_chi2_as_publishe
 @pytest.mark.slow
 def test_gaussian_cls_excludes_only_what_can_be_seen(load, name):
     experiment = load(name)
-    points = experiment.space.chart.with_amplitude(np.array([[1.0]]), np.array([1e-7, 0.2]))
+    plane = experiment.space.planes[0]
+    points = experiment.space.on_plane(plane, [[1.0]], plane.mixing_of(np.array([1e-7, 0.2])))
     log_cls = gaussian_log_cls(experiment, points, np.asarray(experiment.observed))
     assert np.all(log_cls[..., 0] > -0.01)
     assert np.all(log_cls[..., 1] < np.log(0.05))
@@ -109,7 +109,7 @@ def test_maps_join_fits_scans_and_posteriors(load):
     found, scanned = js.best_fit(both), js.scan(both, progress=False)
     assert found.best.chi2 == pytest.approx(scanned.chi2.min(), abs=0.1)
     assert js.plots.scan(scanned).collections
-    prior = js.bayesian.priors.checked_prior("log_uniform", both.space.chart)
+    prior = js.bayesian.priors.checked_prior("log_uniform", both.space)
     log_ratio, _ = validate_global.on_a_lattice(both, prior, 600)
     assert js.ExactPosterior(both).log_bayes_factor() == pytest.approx(log_ratio, abs=0.02)
 
@@ -131,17 +131,13 @@ def test_the_same_events_are_not_counted_twice(load):
 
 @given(st.floats(0, 1.5), st.floats(0, 1.5), st.floats(0, 50))
 def test_four_flavour_probabilities_are_those_of_the_amplitudes(theta14, theta24, phase):
-    rotations = Rotations(np.sin(theta14), np.cos(theta14), np.sin(theta24), np.cos(theta24))
-    rows, phases = (
-        rotations.matrix(light_mixing(0.55, 0.15, 0.9)),
-        phase * np.array([0, 0.03, 1, 7]),
-    )
-    matrix = np.array(list(rows.values()))
-    expected = abs(matrix @ (matrix[1] * np.exp(-2j * phases))) ** 2
+    point = js.Sterile(1.0, np.sin(theta14), np.cos(theta14) * np.sin(theta24))
+    phases = phase * np.array([0, 0.03, 1, 7])
     sines = np.array([np.sin(phases[k] - phases[j]) ** 2 for j, k in PAIRS])
     with jax.enable_x64(True):
-        ours = [
-            (name == "mu") + interference(rows["mu"], row) @ sines for name, row in rows.items()
-        ]
+        matrix = np.asarray(mixing_matrix(point, light_mixing(0.55, 0.15, 0.9)))
+        ours = np.eye(4)[1] + np.asarray(interference(matrix[1], matrix)) @ sines
+    expected = abs(matrix @ (matrix[1] * np.exp(-2j * phases))) ** 2
     np.testing.assert_allclose(ours, expected, atol=1e-12)
+    np.testing.assert_allclose(matrix[:2, 3], [point.ue4, point.umu4], atol=1e-12)
     assert expected.sum() == pytest.approx(1)

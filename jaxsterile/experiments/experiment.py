@@ -2,8 +2,7 @@
 
 import dataclasses
 import weakref
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 
 import equinox as eqx
 import jax
@@ -12,6 +11,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from jaxsterile.errors import InputError
+from jaxsterile.experiments import batched
+from jaxsterile.experiments.batched import Data
 from jaxsterile.experiments.blocks.block import Block
 from jaxsterile.experiments.blocks.kinds import blocks_of
 from jaxsterile.experiments.blocks.maps import Map, refuse_to_simulate
@@ -24,8 +25,6 @@ from jaxsterile.physics.model import Ends
 from jaxsterile.physics.registry import PhysicsName, chosen_physics
 from jaxsterile.runs.checks import checked_key, flattened, own_array
 from jaxsterile.runs.precision import for_tracing
-
-Data = Float[Array, "*batch bins"]
 
 _fingerprints: dict[int, str] = {}  # Of the living experiments. A pytree can keep nothing itself.
 
@@ -76,7 +75,7 @@ class Experiment(eqx.Module):
         """The experiment under another model. Ranges that were chosen stay, where they apply.
 
         Args:
-            physics: `"3+1"` or `"wave_packet"`, a `Physics`, or a `.py` file that defines `PHYSICS`.
+            physics: `"3+1"`, `"wave_packet"`, a `Physics`, or a `.py` file that defines `PHYSICS`.
 
         A part that cannot follow the model is refused by name.
 
@@ -216,7 +215,8 @@ class Experiment(eqx.Module):
         >>> js.load("best").expected(js.NULL).tolist()
         [1.0, 1.0]
         """
-        return restored(_expected(for_tracing(self), self.own_point(point)), self.units)
+        expected = batched.expected(for_tracing(self.blocks), self.own_point(point))
+        return restored(expected, self.units)
 
     def fitted(self, point: Point, data: ArrayLike | None = None) -> Data:
         """The prediction with its pulls and free normalisations fitted to the data.
@@ -229,7 +229,8 @@ class Experiment(eqx.Module):
         >>> round(float(js.load("best").fitted(js.NULL)[0]), 2)
         0.9
         """
-        fitted = _fitted(for_tracing(self), self.own_point(point), self.rescaled_data(data))
+        point = self.own_point(point)
+        fitted = batched.fitted(for_tracing(self.blocks), point, self.rescaled_data(data))
         return restored(fitted, self.units)
 
     def simulate(self, key: PRNGKeyArray | int, point: Point) -> Data:
@@ -243,7 +244,7 @@ class Experiment(eqx.Module):
         >>> js.load("best").simulate(0, js.Sterile([1.0, 2.0, 3.0], 0.3)).shape
         (3, 2)
         """
-        thrown = _simulate(for_tracing(self), checked_key(key), self.own_point(point))
+        thrown = batched.simulate(for_tracing(self.blocks), checked_key(key), self.own_point(point))
         return restored(thrown, self.units)
 
     def chi2(self, point: Point, data: ArrayLike | None = None) -> Float[Array, "*batch"]:
@@ -257,7 +258,8 @@ class Experiment(eqx.Module):
         >>> round(float(js.load("best").chi2(js.NULL)))
         30
         """
-        return _total(_chi2, for_tracing(self), self.own_point(point), self.rescaled_data(data))
+        point = self.own_point(point)
+        return batched.chi2(for_tracing(self.blocks), point, self.rescaled_data(data))
 
     def log_likelihood(self, point: Point, data: ArrayLike | None = None) -> Float[Array, "*batch"]:
         """The natural log of the normalised density of `simulate`, with the pulls marginalised.
@@ -271,15 +273,13 @@ class Experiment(eqx.Module):
         -11
         """
         point = self.own_point(point)
-        total = _total(_log_likelihood, for_tracing(self), point, self.rescaled_data(data))
+        total = batched.log_likelihood(for_tracing(self.blocks), point, self.rescaled_data(data))
         is_used = ~np.concatenate([each.empty_bins for each in self.measurements])
         return total - float(np.log(self.units[is_used]).sum())
 
     def realise(self, point: Point, normals: Float[Array, " random_numbers"]) -> Data:
         """The rescaled pseudoexperiment at one point, given its standard normal numbers."""
-        counts = [block.random_numbers for block in self.blocks]
-        shares = zip(self.blocks, jnp.split(normals, np.cumsum(counts)[:-1]), strict=True)
-        return _joined(self, [block.realise(point, share) for block, share in shares])
+        return batched.realise(self.blocks, point, normals)
 
     def part(self, *names: str | Sequence[str]) -> "Experiment":
         """The experiment of some of the measurements, under the same model and ranges.
@@ -343,7 +343,7 @@ class Experiment(eqx.Module):
         array = own_array("data", data)
         self._check_shape(array.shape)
         for each, span in zip(self.measurements, self.slices.values(), strict=True):
-            _check_values(each, array[..., span])
+            each.check_data(array[..., span])
         return array
 
     def rescaled_data(self, data: ArrayLike | None) -> Data:
@@ -360,121 +360,8 @@ class Experiment(eqx.Module):
             raise InputError("data must hold at least one data set")
 
 
-def combine(*experiments: Experiment | Sequence[Experiment]) -> Experiment:
-    """Several experiments as one. Nuisance parameters with the same name are shared.
-
-    Args:
-        *experiments: one by one or in a list. They must follow one model. A range that any of them
-            has chosen holds for all.
-
-    >>> import jaxsterile as js
-    >>> js.combine(js.load("danss"), js.load("best")).n_bins
-    26
-    """
-    parts = list(map(checked_experiment, flattened(experiments)))
-    measurements = [each for part in parts for each in part.measurements]
-    return Experiment(measurements, _shared_physics([part.physics for part in parts]))
-
-
 def checked_experiment(experiment: object) -> Experiment:
     """Refuse a name, or anything else, in place of an experiment."""
     if not isinstance(experiment, Experiment):
         raise InputError(f"expected an experiment from jaxsterile.load, not {experiment!r}")
     return experiment
-
-
-def _shared_physics(models: Sequence[Physics]) -> Physics:
-    shared = models[0] if models else THREE_PLUS_ONE
-    for other in models[1:]:
-        if other.fingerprint != shared.fingerprint:
-            raise InputError(
-                f"these experiments follow different models, {shared.name!r} and {other.name!r}: "
-                "put them under one"
-            )
-        for name, ends in other.chosen.items():
-            if shared.chosen.get(name, ends) != ends:
-                raise InputError(f"these experiments have different ranges of {name}: choose one")
-        shared = shared.within(**other.chosen)
-    return shared
-
-
-def _check_values(measurement: Measurement, data: Float[np.ndarray, "*batch bins"]) -> None:
-    name, free = measurement.source.name, measurement.normalisation
-    if not np.isfinite(data).all():
-        where = tuple(np.argwhere(~np.isfinite(data))[0])
-        raise InputError(f"data must be finite, but bin {where[-1]} of {name} is {data[where]}")
-    if measurement.is_empty is not None and data[..., measurement.is_empty].any():
-        where = tuple(np.argwhere(measurement.is_empty & (data != 0))[0])
-        raise InputError(f"bin {where[-1]} of {name} is empty, so its data must be 0")
-    if measurement.is_counted:
-        if (data < 0).any():
-            where = tuple(np.argwhere(data < 0)[0])
-            raise InputError(f"{name} counts events, but its bin {where[-1]} is {data[where]}")
-    elif free is not None:
-        weights = free.weight * (np.unique(free.group)[:, None] == free.group)
-        if (data @ weights.T <= 0).any():
-            raise InputError(f"{name} is shape-only, so its data must add up to a positive rate")
-
-
-def _over_points(
-    function: Callable[..., Array], signature: str, point: Point, *arrays: Array
-) -> Array:
-    """Broadcast a function of one point. `signature` covers the other arguments and the result."""
-    fields, structure = jax.tree.flatten(point)
-
-    def flat(*arguments: Array) -> Array:
-        count = len(fields)
-        return function(jax.tree.unflatten(structure, arguments[:count]), *arguments[count:])
-
-    return jnp.vectorize(flat, signature=",".join(["()"] * len(fields)) + signature)(
-        *(jnp.asarray(field, float) for field in fields), *arrays
-    )
-
-
-def _joined(experiment: Experiment, parts: Sequence[Array]) -> Float[Array, " bins"]:
-    order = jnp.argsort(jnp.concatenate([block.bins for block in experiment.blocks]))
-    return jnp.concatenate(parts)[order]
-
-
-@jax.jit
-def _expected(experiment: Experiment, point: Point) -> Data:
-    def one(point: Point) -> Array:
-        return _joined(experiment, [block.expected(point) for block in experiment.blocks])
-
-    return _over_points(one, "->(n)", point)
-
-
-@jax.jit
-def _fitted(experiment: Experiment, point: Point, data: Data) -> Data:
-    def one(point: Point, x: Array) -> Array:
-        return _joined(experiment, [b.fitted(point, x[b.bins]) for b in experiment.blocks])
-
-    return _over_points(one, ",(n)->(n)", point, data)
-
-
-@jax.jit
-def _simulate(experiment: Experiment, key: PRNGKeyArray, point: Point) -> Data:
-    batch = jnp.broadcast_shapes(*map(jnp.shape, jax.tree.leaves(point)))
-    # Always float32, so that a key gives the same pseudoexperiment with and without x64.
-    normals = jax.random.normal(key, (*batch, experiment.random_numbers), jnp.float32)
-    return _over_points(experiment.realise, ",(r)->(n)", point, normals.astype(float))
-
-
-def _chi2(block: Block, point: Point, x: Array) -> Array:
-    return block.chi2(point, x)
-
-
-def _log_likelihood(block: Block, point: Point, x: Array) -> Array:
-    return block.log_likelihood(point, x)
-
-
-@partial(jax.jit, static_argnums=0)
-def _total(
-    term: Callable[[Block, Point, Array], Array], experiment: Experiment, point: Point, data: Data
-) -> Float[Array, "*batch"]:
-    def one(point: Point, x: Array) -> Array:
-        return sum(
-            (term(block, point, x[block.bins]) for block in experiment.blocks), jnp.zeros(())
-        )
-
-    return _over_points(one, ",(n)->()", point, data)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -24,8 +24,8 @@ _FUNCTION_STEP = 16
 def fingerprint_of(measurements: Sequence[Measurement], physics: Physics) -> str:
     """A hash of the data and the model, and after a dash one of any chosen ranges.
 
-    All machines and releases agree on it. Code from outside the package is known by its name, and by
-    what it gives at some points.
+    All machines and releases agree on it. Code from outside the package is known by its name, and
+    by what it gives at some points.
     """
     digest = hashlib.sha256(" ".join(each.source.name for each in measurements).encode())
     for each in measurements:
@@ -61,7 +61,11 @@ def _declared(each: Measurement) -> tuple[object, ...]:
 
 
 def _items(value: object) -> list[object]:
-    """What a tuple or a dataclass holds, but for fields that others decide."""
+    """What a container or a dataclass holds, but for fields that others decide."""
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if isinstance(value, set | frozenset):
+        return sorted(value)
     if isinstance(value, tuple | list):
         return list(value)
     if not dataclasses.is_dataclass(value):
@@ -85,7 +89,9 @@ def _numbers(value: object) -> Iterator[bytes]:
         table = np.asarray(value.coefficients)[:, ::_FUNCTION_STEP]
         yield np.rint(table.astype(float) * 2**20).astype("<i4").tobytes()
         yield from _numbers((value.first_log_dm2, value.log_step))
-    elif isinstance(value, tuple | list) or dataclasses.is_dataclass(value):
+    elif isinstance(value, tuple | list | Mapping | set | frozenset) or dataclasses.is_dataclass(
+        value
+    ):
         for item in _items(value):
             yield from _numbers(item)
     elif isinstance(value, str):

@@ -33,6 +33,12 @@ class Pull(eqx.Module):
     scale: Callable[[Float[Array, " bins"]], Float[Array, ""]] | None = None
     offset: Float[np.ndarray, " bins"] | None = None
 
+    def __check_init__(self) -> None:
+        if not self.relative and (self.scale is not None or self.offset is not None):
+            raise InputError(
+                f"the pull {self.name!r} has a scale or an offset, so it must be relative"
+            )
+
 
 class FreeNormalisation(eqx.Module):
     """Makes a measurement shape-only: within each group of bins, the weighted sum is ignored."""
@@ -66,6 +72,8 @@ class Measurement(eqx.Module):
     """What the arrays are multiples of, in the user's own unit. See `units`."""
 
     def __check_init__(self) -> None:
+        if self.varying is not None and self.is_counted:
+            raise InputError(f"{self.source.name} counts events, so it can have no covariance")
         if self.varying is not None and (self.normalisation or self.is_empty is not None):
             raise InputError(
                 f"{self.source.name} has a covariance that follows the prediction, so it can have "
@@ -104,6 +112,26 @@ class Measurement(eqx.Module):
         """Those of its linear pulls, and then of its prediction's own."""
         linear = (pull.name for pull in self.pulls)
         return tuple(dict.fromkeys([*linear, *self.prediction.pull_names]))
+
+    def check_data(self, data: Float[np.ndarray, "*batch bins"]) -> None:
+        """Refuse data that it could never give."""
+        name = self.source.name
+        if not np.isfinite(data).all():
+            where = tuple(np.argwhere(~np.isfinite(data))[0])
+            raise InputError(f"data must be finite, but bin {where[-1]} of {name} is {data[where]}")
+        if self.is_empty is not None and data[..., self.is_empty].any():
+            where = tuple(np.argwhere(self.is_empty & (data != 0))[0])
+            raise InputError(f"bin {where[-1]} of {name} is empty, so its data must be 0")
+        if self.is_counted:
+            if (data < 0).any():
+                where = tuple(np.argwhere(data < 0)[0])
+                raise InputError(f"{name} counts events, but its bin {where[-1]} is {data[where]}")
+        elif (free := self.normalisation) is not None:
+            weights = free.weight * (np.unique(free.group)[:, None] == free.group)
+            if (data @ weights.T <= 0).any():
+                raise InputError(
+                    f"{name} is shape-only, so its data must add up to a positive rate"
+                )
 
     def under(self, physics: Physics) -> Self:
         """The measurement under a model. One that cannot follow it is refused by name."""

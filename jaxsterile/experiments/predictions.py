@@ -1,10 +1,12 @@
 """The mean of each bin, as a function of the point and of any nonlinear pulls."""
 
 import dataclasses
+import operator
 from abc import abstractmethod
-from typing import Self
+from typing import ClassVar, Self
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
@@ -27,7 +29,10 @@ Bins = Float[Array, " bins"]
 
 
 class Prediction(eqx.Module):
-    """The mean of each bin. A subclass says what it measures, and what it reads of a point.
+    """The mean of each bin.
+
+    One that is made of other predictions needs only `__call__`. Any other also says what it
+    measures, in `channels`, and what it depends on, in `reads`.
 
     One whose nuisance parameters enter nonlinearly also has `pull_names` and `pulled`.
     """
@@ -39,7 +44,8 @@ class Prediction(eqx.Module):
     @property
     def channels(self) -> tuple[Channel, ...]:
         """What it measures. By default, what its parts do."""
-        return tuple(c for c in CHANNELS if any(c in part.channels for part in self._parts))
+        measured = {channel for part in self._parts_for("channels") for channel in part.channels}
+        return tuple(channel for channel in CHANNELS if channel in measured)
 
     @property
     def reads(self) -> frozenset[str]:
@@ -47,7 +53,7 @@ class Prediction(eqx.Module):
 
         The name of an amplitude promises that it sees the mixings through that alone.
         """
-        return frozenset().union(*(part.reads for part in self._parts))
+        return frozenset().union(*(part.reads for part in self._parts_for("reads")))
 
     @property
     def pull_names(self) -> tuple[str, ...]:
@@ -61,12 +67,18 @@ class Prediction(eqx.Module):
         return self(point)
 
     def under(self, physics: Physics) -> Self:
-        """The prediction of another model. It raises `CannotFollowError` if there is none."""
+        """The prediction of another model. It raises `CannotFollowError` if there is none.
+
+        By default its parts and its averages follow the model. Without either, it is for 3+1 alone.
+        """
+        if not any(map(_follows_a_model, self._items)) and self.reads:
+            check_is_three_plus_one(physics, "its prediction is written for 3+1")
         changes = {}
         for field in dataclasses.fields(self):
-            old = getattr(self, field.name)
-            if (new := self._part_under(old, physics)) is not old:
-                changes[field.name] = new
+            old, structure = jax.tree.flatten(getattr(self, field.name), is_leaf=_follows_a_model)
+            new = [self._part_under(item, physics) for item in old]
+            if not all(map(operator.is_, new, old)):
+                changes[field.name] = jax.tree.unflatten(structure, new)
         return dataclasses.replace(self, **changes) if changes else self
 
     def _part_under(self, part: object, physics: Physics) -> object:
@@ -74,19 +86,28 @@ class Prediction(eqx.Module):
             return part.under(physics)
         if isinstance(part, AveragedOscillation):
             return part.under(physics, self.channels)
-        if isinstance(part, tuple):
-            items = tuple(self._part_under(item, physics) for item in part)
-            return part if all(new is old for new, old in zip(items, part, strict=True)) else items
         return part
 
     @property
-    def _parts(self) -> list["Prediction"]:
-        values = (getattr(self, field.name) for field in dataclasses.fields(self))
-        items = (item for each in values for item in (each if isinstance(each, tuple) else [each]))
-        return [item for item in items if isinstance(item, Prediction)]
+    def _items(self) -> list[object]:
+        """What its fields hold, within any tuples, lists or dicts."""
+        values = [getattr(self, field.name) for field in dataclasses.fields(self)]
+        return jax.tree.leaves(values, is_leaf=_follows_a_model)
 
-    def _pulled_part(self, part: "Prediction", point: Point, pulls: Float[Array, " pulls"]) -> Bins:
-        own = np.array([self.pull_names.index(name) for name in part.pull_names], int)
+    @property
+    def _parts(self) -> list["Prediction"]:
+        return [item for item in self._items if isinstance(item, Prediction)]
+
+    def _parts_for(self, what: str) -> list["Prediction"]:
+        """The parts, where they alone decide something. A fit would ignore anything else."""
+        if not self._parts or any(isinstance(item, AveragedOscillation) for item in self._items):
+            raise NotImplementedError(f"{type(self).__name__} must define {what}")
+        return self._parts
+
+    def pulled_part(self, part: "Prediction", point: Point, pulls: Float[Array, " pulls"]) -> Bins:
+        """The means of one of its parts, which takes its own share of the pulls."""
+        places = {name: place for place, name in enumerate(self.pull_names)}
+        own = np.array([places[name] for name in part.pull_names], int)
         return part.pulled(point, pulls[own])
 
 
@@ -121,8 +142,8 @@ class Ratio(Prediction):
         return self.numerator(point) / self.denominator(point)
 
     def pulled(self, point: Point, pulls: Float[Array, " pulls"]) -> Bins:
-        above = self._pulled_part(self.numerator, point, pulls)
-        return above / self._pulled_part(self.denominator, point, pulls)
+        above = self.pulled_part(self.numerator, point, pulls)
+        return above / self.pulled_part(self.denominator, point, pulls)
 
 
 class Sum(Prediction):
@@ -134,12 +155,15 @@ class Sum(Prediction):
         return sum((each(point) for each in self.components), jnp.zeros(()))
 
     def pulled(self, point: Point, pulls: Float[Array, " pulls"]) -> Bins:
-        parts = (self._pulled_part(each, point, pulls) for each in self.components)
+        parts = (self.pulled_part(each, point, pulls) for each in self.components)
         return sum(parts, jnp.zeros(()))
 
 
 class OfHeavyStates(Prediction):
     """A prediction from the masses and the |U|^2 themselves, as of beta decay or of the Sun."""
+
+    sees: ClassVar[tuple[str, ...]] = ("masses_ev2", "electron_shares")
+    """The fields of `HeavyStates` that it uses. The others are NaN, so that none goes unfitted."""
 
     physics: Physics = eqx.field(
         static=True, default=THREE_PLUS_ONE, kw_only=True, metadata=NOT_IN_FINGERPRINT
@@ -151,15 +175,18 @@ class OfHeavyStates(Prediction):
 
     def __call__(self, point: Point) -> Bins:
         assert self.physics.heavy_states is not None
-        return self.of_states(self.physics.heavy_states(point))
+        states = self.physics.heavy_states(point)._asdict()
+        unseen = {name: jnp.nan * states[name] for name in states if name not in self.sees}
+        return self.of_states(HeavyStates(**(states | unseen)))
 
     @property
     def channels(self) -> tuple[Channel, ...]:
-        return ("ee",)
+        shares: dict[Channel, str] = {"ee": "electron_shares", "mumu": "muon_shares"}
+        return tuple(channel for channel, name in shares.items() if name in self.sees)
 
     @property
     def reads(self) -> frozenset[str]:
-        return self.physics.states_read("masses_ev2", "electron_shares")
+        return frozenset().union(*(self.physics.states_survey.reads[name] for name in self.sees))
 
     def under(self, physics: Physics) -> Self:
         if physics.heavy_states is None:
@@ -180,10 +207,12 @@ class Linear(Prediction):
         return True
 
     @abstractmethod
-    def weights(self, point: Point) -> Float[Array, " terms"]: ...
+    def weights(self, point: Point) -> Float[Array, " terms"]:
+        """The weight of each template."""
 
     @abstractmethod
-    def templates(self, dm2: ArrayLike) -> Float[Array, "terms bins"]: ...
+    def templates(self, dm2: ArrayLike) -> Float[Array, "terms bins"]:
+        """The templates at a mass splitting in eV^2."""
 
     def __call__(self, point: Point) -> Bins:
         return matmul(self.weights(point), self.templates(point["dm2"]))
@@ -222,6 +251,10 @@ class ChannelRates(Linear):
     @property
     def reads(self) -> frozenset[str]:
         return frozenset().union(*map(self.oscillation.reads, self.changed_by))
+
+
+def _follows_a_model(value: object) -> bool:
+    return isinstance(value, Prediction | AveragedOscillation)
 
 
 def check_is_three_plus_one(physics: Physics, reason: str) -> None:

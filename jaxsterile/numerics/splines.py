@@ -21,6 +21,12 @@ def uniform_basis(position: Float[Array, ""]) -> tuple[Int[Array, ""], list[Floa
     return node - 1, [each / 6 for each in sixths]
 
 
+def smooth_step(x: Float[np.ndarray, " n"], low: float, high: float) -> Float[np.ndarray, " n"]:
+    """The cubic that rises from 0 at `low` to 1 at `high`, and is level at both."""
+    share = np.clip((x - low) / (high - low), 0, 1)
+    return share**2 * (3 - 2 * share)
+
+
 def spline_coefficients(axis: Axis, values: np.ndarray, along: int = 0) -> np.ndarray:
     """The B-spline through values at an axis's nodes."""
     return np.moveaxis(make_interp_spline(axis.nodes, values, axis=along).c, 0, along)

@@ -2,15 +2,23 @@
 
 from jaxsterile.physics.averaging import AveragedOscillation
 from jaxsterile.physics.channels import CHANNELS, Channel
-from jaxsterile.physics.exposure import AtOneBaseline, Events, Exposure, Independent, Stacked
+from jaxsterile.physics.exposure import (
+    AtOneBaseline,
+    Events,
+    Exposure,
+    Independent,
+    SimulatedEvents,
+    Stacked,
+)
 from jaxsterile.physics.histograms import LogHistogram
-from jaxsterile.physics.model import CannotFollowError, HeavyStates, Physics
+from jaxsterile.physics.model import CannotFollowError, Physics
 from jaxsterile.physics.models.three_plus_one import PHYSICS as THREE_PLUS_ONE
 from jaxsterile.physics.models.three_plus_one import probability
 from jaxsterile.physics.parameters import DM2_RANGE_EV2, MIXING_RANGE, Parameter, Range
 from jaxsterile.physics.planes import Plane
 from jaxsterile.physics.points import NULL, Point, Sterile
 from jaxsterile.physics.space import Space
+from jaxsterile.physics.states import HeavyStates
 
 __all__ = [
     "CHANNELS",
@@ -32,6 +40,7 @@ __all__ = [
     "Plane",
     "Point",
     "Range",
+    "SimulatedEvents",
     "Space",
     "Stacked",
     "Sterile",

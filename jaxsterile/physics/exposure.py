@@ -30,6 +30,11 @@ class Exposure(ABC):
     def energy_range_mev(self) -> tuple[float, float]:
         """The lowest and the highest true energy."""
 
+    @property
+    def is_simulated(self) -> bool:
+        """Whether it holds single events of a simulation, and so has their statistical noise."""
+        return False
+
     def slices(self) -> list[tuple[float, LogHistogram]]:
         """Energies in MeV, each with its share of `l_over_e`.
 
@@ -73,6 +78,14 @@ class Events(Exposure):
         return self.energy_mev.min(), self.energy_mev.max()
 
 
+class SimulatedEvents(Events):
+    """Events that were drawn at random, and are no nodes of an integral."""
+
+    @property
+    def is_simulated(self) -> bool:
+        return True
+
+
 @dataclass(frozen=True)
 class Stacked(Exposure):
     """The rows of several exposures in order, or the combinations of them that `matrix` makes."""
@@ -88,6 +101,10 @@ class Stacked(Exposure):
     def energy_range_mev(self) -> tuple[float, float]:
         lows, highs = zip(*(part.energy_range_mev for part in self.parts), strict=True)
         return min(lows), max(highs)
+
+    @property
+    def is_simulated(self) -> bool:
+        return any(part.is_simulated for part in self.parts)
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ import keyword
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float
+from jaxtyping import ArrayLike
 
 from jaxsterile.errors import InputError
 from jaxsterile.physics.channels import CHANNELS, Channel, Transition
@@ -31,21 +31,13 @@ from jaxsterile.physics.points import (
     checked_value,
     named_point,
 )
-from jaxsterile.physics.survey import Probability, Survey, random_values
+from jaxsterile.physics.states import HeavyStates, StatesSurvey
+from jaxsterile.physics.survey import Probability, Survey
 from jaxsterile.physics.terms import Term
 
 MOST_PARAMETERS = 8
 
 Ends = tuple[float, float]
-
-
-class HeavyStates(NamedTuple):
-    """The states beyond the three light ones, as beta decay and the Sun see them."""
-
-    masses_ev2: Float[Array, " states"]
-    electron_shares: Float[Array, " states"]
-    """|U_ei|^2."""
-    muon_shares: Float[Array, " states"]
 
 
 class CannotFollowError(InputError):
@@ -149,10 +141,19 @@ class Physics:
         """What trying the probability all over its default ranges shows."""
         return Survey.of(self.probability, self.default_ranges)
 
+    @cached_property
+    def states_survey(self) -> StatesSurvey:
+        """What trying its `heavy_states` shows."""
+        assert self.heavy_states is not None
+        return StatesSurvey.of(self.heavy_states, self.default_ranges)
+
     @property
     def fingerprint(self) -> str:
-        """A hash of its name, its parameters and the values of its probability."""
+        """A hash of its name, its parameters and the values of its functions."""
         text = repr((self.name, self.default_ranges, self.survey.digest))
+        # In the package's own models the probability decides the states.
+        if self.heavy_states is not None and not _is_of_the_package(self.heavy_states):
+            text += self.states_survey.digest
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def within(self, **ranges: ArrayLike | Ends) -> Self:
@@ -175,7 +176,8 @@ class Physics:
     def afresh(self) -> Self:
         """A copy that tries its probability anew, since a user's function may have been edited."""
         fresh = self._with_chosen(self.chosen)
-        vars(fresh).pop("survey", None)
+        for outdated in ("survey", "states_survey"):
+            vars(fresh).pop(outdated, None)
         return fresh
 
     def limits_of(self, name: str) -> Ends:
@@ -223,20 +225,6 @@ class Physics:
         if fault := self.survey.faults.get(transition):
             raise CannotFollowError(f"it needs the channel {transition!r}, and {fault}")
 
-    def states_read(self, *fields: str) -> frozenset[str]:
-        """The parameters that these fields of the `heavy_states` depend on."""
-        assert self.heavy_states is not None
-        values = random_values(self.default_ranges, np.random.default_rng(0), 1)
-        point = named_point(**{name: value[0] for name, value in values.items()})
-        read = set()
-        with jax.enable_x64(True), jax.core.eval_context():
-            before = self.heavy_states(point)._asdict()
-            for name in self.names:
-                after = self.heavy_states(point.replace(**{name: point[name] / 2}))._asdict()
-                if not all(np.array_equal(before[field], after[field]) for field in fields):
-                    read.add(name)
-        return frozenset(read)
-
     def light_share(self, channel: Channel, point: Point) -> Value:
         """What is left to the light states of the flavour that disappears in a channel."""
         if self.heavy_states is None:
@@ -245,8 +233,8 @@ class Physics:
         return 1 - jnp.sum(states.electron_shares if channel == "ee" else states.muon_shares)
 
     @cached_property
-    def _key(self) -> tuple[str, tuple[Range, ...]]:
-        return self.fingerprint, self.ranges
+    def _key(self) -> tuple[str, tuple[Range, ...], bool, int]:
+        return self.fingerprint, self.ranges, self.heavy_states is None, len(self.terms)
 
     def _with_chosen(self, chosen: Mapping[str, Ends]) -> Self:
         other = copy.copy(self)
@@ -267,6 +255,12 @@ class Physics:
             smallest = MIN_DM2_EV2
         for end in ends:
             checked_value(name, end, smallest, largest)
+
+
+def _is_of_the_package(code: object) -> bool:
+    """Whether a function or a class is jaxsterile's own."""
+    module = getattr(code, "__module__", None) or ""
+    return module.partition(".")[0] == __name__.partition(".")[0]
 
 
 def _is_zero(value: Value) -> bool:

@@ -27,7 +27,7 @@ def light_mixing(theta12: float, theta13: float, theta23: float) -> Float[np.nda
 
 
 def mixing_matrix(point: Point, light: Float[np.ndarray, "3 3"]) -> Float[Array, "flavours states"]:
-    """U = R24 R14 `light`, in which |U_e4| = s14 and |U_mu4| = c14 s24. theta34 and phases are 0."""
+    """U = R24 R14 `light`, so |U_e4| = s14 and |U_mu4| = c14 s24. theta34 and phases are 0."""
     s14 = point["ue4"]
     c14 = jnp.sqrt(jnp.maximum(1 - s14**2, _TINY))
     s24 = jnp.where(point["umu4"] <= c14, point["umu4"] / c14, 1.0)

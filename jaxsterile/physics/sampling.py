@@ -8,7 +8,7 @@ of partial differential equations".
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import jax
@@ -17,6 +17,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 from scipy import linalg
 
+from jaxsterile.numerics.splines import smooth_step
 from jaxsterile.physics.channels import PHASE_RAD, Transition, without_oscillation
 from jaxsterile.physics.histograms import LOG_STEP
 from jaxsterile.physics.model import Physics
@@ -70,7 +71,7 @@ class Sampled(Shape):
     to_weights: Float[np.ndarray, "functions functions"]
     has_energy: bool
     is_zero_at_the_source: bool
-    resolution: int = field(default=1)
+    resolution: int = 1
 
     @property
     def tolerance(self) -> float:
@@ -95,8 +96,7 @@ class Sampled(Shape):
     def cell_averages(
         self, phase_rad: Phases, energy_mev: float
     ) -> Float[np.ndarray, "functions cells"]:
-        blend = np.interp(2 * phase_rad * LOG_STEP, _TURNS_RAD, [0, 1])
-        blend = blend**2 * (3 - 2 * blend)
+        blend = smooth_step(2 * phase_rad * LOG_STEP, *_TURNS_RAD)
         averages = np.zeros((len(self.combinations), len(phase_rad)))
         if (is_narrow := blend < 1).any():
             nodes, shares = np.polynomial.legendre.leggauss(_GAUSS_NODES * self.resolution)
@@ -219,7 +219,7 @@ def _interpolation(
     fresh: Float[np.ndarray, "points probes"],
     phase_rad: Float[np.ndarray, " probes"],
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray] | None:
-    """Rows and columns that reproduce the rest, by elimination; and the matrices of both factors."""
+    """Rows and columns that reproduce the rest, by elimination; and both factors' matrices."""
 
     def sizes(values: np.ndarray) -> np.ndarray:
         return np.maximum(abs(values).max(axis=1, keepdims=True), _SMALLEST_DEPARTURE)

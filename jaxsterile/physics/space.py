@@ -38,8 +38,8 @@ class Space:
     plane_names: list[str]
     """The default plane comes first."""
     is_two_flavour: bool
-    """Appearance alone measures one product of the mixings. Then `ue4` stands for its amplitude, and
-    |U_mu4|^2 = 1 - |U_e4|^2, as in a two-flavour analysis."""
+    """Appearance alone measures one product of the mixings. Then `ue4` stands for its amplitude,
+    and |U_mu4|^2 = 1 - |U_e4|^2, as in a two-flavour analysis."""
     chosen: dict[str, list[float]]
     """The ends of the ranges that the user has set."""
     file: str

@@ -14,11 +14,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, ArrayLike, Complex, Float, Int
 from scipy import fft, ndimage
 
 from jaxsterile.errors import InputError
-from jaxsterile.numerics.splines import uniform_basis
+from jaxsterile.numerics.splines import smooth_step, uniform_basis
 from jaxsterile.physics.channels import PHASE_RAD
 from jaxsterile.physics.exposure import Exposure
 from jaxsterile.physics.histograms import LOG_STEP, LogHistogram
@@ -34,9 +34,14 @@ _FIRST_CELL = math.floor(math.log(MIN_DM2_EV2) / LOG_STEP) - _PADDING
 _END_CELL = math.ceil(math.log(MAX_DM2_EV2) / LOG_STEP) + _PADDING
 _ROUNDING = 1e-5
 _SERIES_AT_A_TIME = 512  # Bins times functions, or bins times energies.
-# Beyond the usual range, sharp edges and single simulated events leave ripples that no spline
-# follows. They may be this many times the tolerance, and at most the second number.
-_HEAVY_LEEWAY, _LARGEST_HEAVY_ERROR = 30, 3e-3
+# Beyond the usual range, sharp edges leave ripples that no spline follows. A table may miss them
+# by this many times the tolerance, but by no more than the second number.
+_HEAVY_LEEWAY = 30
+_LARGEST_HEAVY_ERROR = 3e-3
+# There single simulated events leave far larger ones, which are only the simulation's noise.
+# So each event is spread in ln(L/E), with a share that rises between these mass splittings.
+_EVENT_SPREAD = 0.005
+_SPREAD_FROM_EV2 = (DM2_RANGE_EV2[1], 1.5 * DM2_RANGE_EV2[1])
 
 Averages = Float[np.ndarray, "bins functions dm2"]
 
@@ -59,7 +64,8 @@ class ShapeTable(eqx.Module):
             raise InputError(f"bin {np.argmin(l_over_e.totals > 0)} has no events to average over")
         allowed = np.broadcast_to(np.maximum(tolerance, shape.tolerance), len(l_over_e.weights))
         inputs = [
-            repr((l_over_e.first_cell, l_over_e.weights.shape, highest_dm2_ev2)).encode(),
+            repr((l_over_e.first_cell, l_over_e.weights.shape)).encode(),
+            repr((highest_dm2_ev2, exposure.is_simulated)).encode(),
             l_over_e.weights.tobytes(),
             allowed.tobytes(),
             _values_of(shape).tobytes(),
@@ -109,7 +115,8 @@ def _table(
 ) -> Arrays:
     """The spline with the largest stride that suits every bin. A few bins are done at a time."""
     slices = exposure.slices() if shape.depends_on_energy else [(1.0, l_over_e)]
-    convolution = _Convolution(shape, slices, l_over_e.totals)
+    spreads_events = exposure.is_simulated and highest_dm2_ev2 > _SPREAD_FROM_EV2[0]
+    convolution = _Convolution(shape, slices, l_over_e.totals, spreads_events)
     size = max(_SERIES_AT_A_TIME // max(convolution.functions, len(slices), 2), 1)
     groups = [slice(start, start + size) for start in range(0, len(tolerance), size)]
 
@@ -140,15 +147,17 @@ class _Convolution:
         shape: Shape,
         slices: Sequence[tuple[float, LogHistogram]],
         totals: Float[np.ndarray, " bins"],
+        spreads_events: bool,
     ) -> None:
         self.slices = [ratios for _, ratios in slices]
         self.totals = totals
+        self.spreads_events = spreads_events
         ratios = self.slices[0]
         cells = np.arange(_FIRST_CELL + ratios.first_cell, _END_CELL + ratios.end_cell - 1)
         self.length = _STRIDES[0] * fft.next_fast_len(math.ceil(len(cells) / _STRIDES[0]))
         phase_rad = PHASE_RAD * np.exp(cells * LOG_STEP)
         self.spectra = np.stack(
-            [fft.fft(shape.cell_averages(phase_rad, mev), self.length).T for mev, _ in slices],
+            [fft.rfft(shape.cell_averages(phase_rad, mev), self.length).T for mev, _ in slices],
             axis=1,
         )
         self.functions = self.spectra.shape[-1]
@@ -158,16 +167,33 @@ class _Convolution:
         shares = np.stack([each.weights[rows] for each in self.slices], axis=1)
         shares /= self.totals[rows, None, None]
         is_used = abs(shares).sum(axis=2).max(axis=0) > 1e-9
-        weights = fft.fft(shares[:, is_used], self.length).conj().transpose(2, 0, 1)
+        weights = fft.rfft(shares[:, is_used], self.length).conj().transpose(2, 0, 1)
         product = weights @ self.spectra[:, is_used]
 
         def averages(step: int) -> Averages:
-            # Folding a spectrum picks every `step`-th value.
-            folded = product.reshape(step, -1, *product.shape[1:]).mean(axis=0)
-            values = fft.irfft(folded[: len(folded) // 2 + 1], len(folded), axis=0)
-            return np.moveaxis(values[: math.ceil((_END_CELL - _FIRST_CELL) / step)], 0, -1)
+            sharp = self._every(step, product)
+            if not self.spreads_events:
+                return sharp
+            frequency = 2 * np.pi * fft.rfftfreq(self.length, LOG_STEP)
+            damping = np.exp(-((frequency * _EVENT_SPREAD) ** 2) / 2)
+            spread = self._every(step, product * damping[:, None, None])
+            log_dm2 = (_FIRST_CELL + step * np.arange(sharp.shape[-1])) * LOG_STEP
+            share = smooth_step(log_dm2, *np.log(_SPREAD_FROM_EV2))
+            return sharp + share * (spread - sharp)
 
         return averages
+
+    def _every(self, step: int, spectrum: Complex[np.ndarray, "waves bins functions"]) -> Averages:
+        """Every `step`-th value of a real series. Folding its spectrum picks them."""
+        length = self.length // step
+        if step > 1:
+            folded = spectrum[:-1].reshape(step // 2, length, *spectrum.shape[1:]).sum(axis=0)
+            # The negative frequencies mirror these. The lowest and the highest have no twin.
+            folded[0] += (spectrum[-1] - spectrum[0]) / 2
+            waves = np.arange(length // 2 + 1)
+            spectrum = (folded[waves] + folded[-waves].conj()) / step
+        values = fft.irfft(spectrum, length, axis=0)
+        return np.moveaxis(values[: math.ceil((_END_CELL - _FIRST_CELL) / step)], 0, -1)
 
 
 def _coarsest_spline(

@@ -16,7 +16,7 @@ Scalar = Float[Array, ""]
 
 
 class Block(eqx.Module):
-    """A statistically independent part of an experiment. Methods take one point and one data set."""
+    """An independent part of an experiment's likelihood. Methods take one point and one data set."""
 
     bins: Int[np.ndarray, " bins"]
     """Where its bins lie in the experiment's data array."""

@@ -98,7 +98,7 @@ class CoupledBlock(Means):
         return jnp.concatenate([noise.expected(point) for noise in self.noises])
 
     def pulled(self, point: Point, pulls: Pulls) -> Bins:
-        """The means at these pulls. A linear pull is exponential on counts, as in `PoissonBlock`."""
+        """The means at these pulls. On counts a linear pull is exponential, as it is alone."""
         parts = zip(self.noises, self.predictions, self.own_pulls, strict=True)
         means = [
             noise.as_expected(prediction.pulled(point, pulls[np.array(own, int)]))

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from scipy import linalg
 
+from jaxsterile.errors import InputError
 from jaxsterile.experiments.blocks.block import Bins, Block
 from jaxsterile.experiments.measurement import Measurement, Pull
 from jaxsterile.experiments.predictions import Prediction
@@ -110,6 +111,11 @@ class Means(Block):
         is_empty = np.concatenate([each.empty_bins for each in measurements])
         self.used_bins = tuple(np.flatnonzero(~is_empty).tolist())
         at_null = predicted(self.predictions, null)
+        if at_null.shape != bins.shape or not np.isfinite(at_null).all():
+            raise InputError(
+                f"without oscillation, the prediction of {', '.join(self.names)} must be a finite "
+                f"number in each of {len(bins)} bins"
+            )
         self.null_shape = at_null / (1 + self.membership @ (self.group_weights @ at_null - 1))
 
     @property

@@ -11,7 +11,7 @@ from jaxsterile.experiments.files import Release
 from jaxsterile.experiments.measurement import Measurement
 from jaxsterile.experiments.predictions import ChannelRates
 from jaxsterile.experiments.source import Panel, Source
-from jaxsterile.physics import AveragedOscillation, Events, Stacked
+from jaxsterile.physics import AveragedOscillation, SimulatedEvents, Stacked
 
 SOURCE = Source(
     name="miniboone",
@@ -46,7 +46,7 @@ def _converted(events: Float[np.ndarray, "events 4"], edges_mev: np.ndarray) -> 
     # The weights are per row of the file, counting the rows that fall in no bin.
     in_bin = np.digitize(measured_mev, edges_mev) - 1 == np.arange(_ELECTRON_BINS)[:, None]
     columns = baseline_cm / 100, true_mev, weight / len(events)
-    return Stacked([Events(*(column[rows] for column in columns)) for rows in in_bin])
+    return Stacked([SimulatedEvents(*(column[rows] for column in columns)) for rows in in_bin])
 
 
 def _build(options: Options) -> Measurement:

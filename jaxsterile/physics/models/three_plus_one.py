@@ -9,9 +9,10 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxsterile.errors import InputError
 from jaxsterile.physics.channels import PHASE_RAD, Transition, without_oscillation
-from jaxsterile.physics.model import HeavyStates, Physics
+from jaxsterile.physics.model import Physics
 from jaxsterile.physics.parameters import USUAL_PARAMETERS
 from jaxsterile.physics.points import Point, Value
+from jaxsterile.physics.states import HeavyStates
 from jaxsterile.physics.terms import Term
 
 
