@@ -23,7 +23,7 @@ from scipy import stats
 from torch.utils.tensorboard import SummaryWriter
 
 import jaxsterile as js
-from jaxsterile.bayesian.priors import point_at
+from jaxsterile.bayesian.coordinates import point_at
 from jaxsterile.neural.simulations import Batch
 from jaxsterile.neural.simulator import Stream
 
@@ -36,7 +36,7 @@ def log_scores(
 ) -> np.ndarray:
     """Train until the time is up, and give the log-density at each test's truth."""
     torch.manual_seed(0)
-    prior = BoxUniform(*torch.tensor(js.Prior.log_uniform().log10_bounds, dtype=torch.float32))
+    prior = BoxUniform(*torch.tensor(js.Prior.log_uniform().bounds, dtype=torch.float32))
     theta, x, true_theta, test_x = (
         torch.tensor(array, dtype=torch.float32) for array in (*training, *tests)
     )
@@ -82,7 +82,7 @@ def main(options: argparse.Namespace) -> None:
     training = Batch.from_prior(experiment, prior, Stream.TRAINING.key(0), options.simulations)
     test_key = jax.random.split(Stream.TEST.key(0), 4)[0]
     tests = Batch.from_prior(experiment, prior, test_key, options.tests)
-    exact = js.ExactPosterior(experiment).log_prob(point_at(tests.log10), tests.data)
+    exact = js.ExactPosterior(experiment).log_prob(point_at(tests.coordinates), tests.data)
     for method in ("npe", "fmpe"):
         seconds = js.Estimator.load(options.folder / method).train_seconds
         scores = log_scores(method, seconds, training, tests, options.ode_tests)

@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 import jaxsterile as js
-from jaxsterile.bayesian.priors import log10_of, point_at
+from jaxsterile.bayesian.coordinates import coordinates_of, point_at
 from jaxsterile.neural.methods import METHODS
 from jaxsterile.neural.methods.npse import ScoreModel
 
@@ -39,7 +39,7 @@ def estimator(request):
 
 def cells():
     """Cell centres over the prior, and a cell's area."""
-    edges = np.linspace(*js.Prior.log_uniform().log10_bounds, 65).T
+    edges = np.linspace(*js.Prior.log_uniform().bounds, 65).T
     centres = np.stack(np.meshgrid(*(edges[:, 1:] + edges[:, :-1]) / 2, indexing="ij"), -1)
     return centres, np.diff(edges)[:, 0].prod()
 
@@ -66,7 +66,7 @@ def test_draws_follow_the_density(estimator, grid):
     # A score model's SDE and ODE agree only for a perfect score, which has its own test.
     slack = 0.01 if estimator.method == "npse" else 0
     drawn, mass = (
-        log10_of(estimator.sample(jax.random.key(0), 4096, DATA)),
+        coordinates_of(estimator.sample(jax.random.key(0), 4096, DATA)),
         special.softmax(log_prob),
     )
     for moment in (
@@ -101,7 +101,7 @@ def test_a_perfect_score_gives_the_right_draws_and_density():
 
 @pytest.mark.slow
 def test_map_is_at_a_mode(estimator):
-    peak = log10_of(estimator.map(DATA))
+    peak = coordinates_of(estimator.map(DATA))
     assert np.all(abs(abs(peak) - abs(DATA)) < SIGMA)
 
 

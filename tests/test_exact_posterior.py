@@ -115,7 +115,15 @@ def test_a_data_set_does_not_depend_on_its_batch(exact):
         (lambda e: js.posterior(e, prior="flat"), "unknown prior"),
         (lambda e: js.posterior(e, model=lambda: None), "needs the method 'nuts'"),
         (lambda e: js.posterior(e, np.ones((2, 6))), "one array"),
-        (lambda e: js.Prior.log_uniform(dm2_range=(1, 1000)), "dm2_range must rise"),
+        (lambda e: js.Prior.log_uniform(dm2_range=(1, 2000)), "dm2_range must rise"),
+        (
+            lambda e: js.posterior(e, prior=js.Prior.log_uniform((1, 1000))),
+            "wider range with within",
+        ),
+        (lambda e: js.Prior.log_uniform(dm2_range=(1, 1)), r"within\(dm2=1\)"),
+        (lambda e: js.Prior.log_uniform(sigma_x_fm=(10, 20)), "sigma_x_fm_range"),
+        (lambda e: js.Prior(lambda p: -p.sigma_x_fm).sample(0, 1), "chart=experiment.space"),
+        (lambda e: js.posterior(e.within(dm2=1, ue4=0.3)), "needs a free parameter"),
         (lambda e: js.posterior(e, prior=js.Prior(lambda p: jnp.log(p.dm2 - 1))), "never NaN"),
         (
             lambda e: js.ExactPosterior(e).log_prob(js.Sterile(np.ones(3), 0.1), np.ones((2, 6))),

@@ -14,13 +14,12 @@ from scipy import stats
 from test_estimator_contract import DATA, TOY, true_log_prob, two_modes
 
 import jaxsterile as js
-from jaxsterile.bayesian.priors import log10_of, point_at
+from jaxsterile.bayesian.coordinates import ELECTRON_PLANE, coordinates_of, point_at
 from jaxsterile.cli import main
 from jaxsterile.neural import scores
 from jaxsterile.neural.examples import Supply, make_summary
 from jaxsterile.neural.inference import misfits
 from jaxsterile.neural.matched_filter import Warp
-from jaxsterile.oscillation import Plane
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SMALL = {"width": 48, "progress": False}
@@ -156,7 +155,7 @@ def test_network_trials_cover(npe, folder):
 @pytest.mark.slow
 def test_rounds_keep_the_posterior_and_do_not_square_it():
     estimator = js.train(TOY, epochs=24, rounds=4, data=DATA, **SMALL)
-    drawn = log10_of(estimator.sample(jax.random.key(0), 4096, DATA))
+    drawn = coordinates_of(estimator.sample(jax.random.key(0), 4096, DATA))
     # Without the atomic loss, training on the posterior's own draws would narrow it by 30%.
     assert drawn[:, 1].std() == pytest.approx(0.25, rel=0.08)
     assert np.mean(estimator.log_prob(point_at(drawn), DATA) - true_log_prob(drawn)) < 0.1
@@ -170,9 +169,9 @@ def test_cross_validation_never_trains_on_its_test_fold(tmp_path, monkeypatch):
         trained.append(set(simulations.read(0, simulations.count).log10[:, 0]))
         return scores.PriorAlone(js.Prior.log_uniform())
 
-    def score(estimator, key, tests, plane, of=scores.Scores.of):
+    def score(estimator, key, tests, space, of=scores.Scores.of):
         tested.append(set(tests.log10[:, 0]))
-        return of(estimator, key, tests, plane)
+        return of(estimator, key, tests, space)
 
     monkeypatch.setattr("jaxsterile.neural.comparison.train", train)
     monkeypatch.setattr(scores.Scores, "of", score)
@@ -190,7 +189,7 @@ def test_a_simulator_says_which_parameters_it_reads(tmp_path):
         js.Simulator(reads_both)
     with pytest.raises(js.InputError, match="reads ue4, which would always be 0"):
         js.Simulator(reads_both, parameters=["dm2", "umu4"])
-    with pytest.raises(js.InputError, match="dm2 with ue4, umu4 or both"):
+    with pytest.raises(js.InputError, match="dm2 with some of ue4, umu4"):
         js.Simulator(reads_both, parameters=["dm2", "theta"])
     both = js.Simulator(reads_both, parameters=["dm2", "ue4", "umu4"])
     log10, data = js.simulate(both, tmp_path / "both.h5", 100, progress=False).read(0, 100)
@@ -215,7 +214,7 @@ def test_distances_between_draws_have_their_closed_forms():
     variation = scores.total_variation(js.Prior.log_uniform(), first, second)
     assert variation == pytest.approx(2 * stats.norm.cdf(0.5) - 1, abs=0.02)
     first, second = (js.Sterile(each.dm2[:4000], each.ue4[:4000]) for each in (first, second))
-    assert scores.two_sample_accuracy(first, second, Plane()) == pytest.approx(
+    assert scores.two_sample_accuracy(first, second, ELECTRON_PLANE) == pytest.approx(
         stats.norm.cdf(0.5), abs=0.025
     )
 

@@ -7,7 +7,8 @@ import validate_global
 from scipy import special
 
 import jaxsterile as js
-from jaxsterile.bayesian.priors import checked_prior, point_at
+from jaxsterile.bayesian.coordinates import point_at
+from jaxsterile.bayesian.priors import checked_prior
 from jaxsterile.neural.simulations import Batch
 
 pytestmark = pytest.mark.slow
@@ -50,7 +51,7 @@ def test_a_varying_covariance_agrees_with_a_lattice(load):
     miniboone = load("miniboone")
     prior = js.Prior.log_uniform(dm2_range=(0.1, 10), ue4_range=(0.003, 0.3))
     log_ratio, _ = validate_global.on_a_lattice(
-        miniboone, checked_prior(prior, miniboone.space.chart), 160
+        miniboone, checked_prior(prior, miniboone.space), 160
     )
     ours = js.ExactPosterior(miniboone, prior).log_bayes_factor()
     assert ours == pytest.approx(log_ratio, abs=0.02)

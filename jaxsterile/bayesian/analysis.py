@@ -16,7 +16,7 @@ from jaxsterile.bayesian.exact import check_can_integrate
 from jaxsterile.bayesian.numpyro_model import Model
 from jaxsterile.bayesian.peaks import densest, refined_peak
 from jaxsterile.bayesian.priors import Prior, checked_prior
-from jaxsterile.bayesian.quadrature import Bins, log_posteriors
+from jaxsterile.bayesian.quadrature import Bins, log_null, log_posteriors
 from jaxsterile.bayesian.result import Nuisance, Posterior, checked_samples, prior_settings
 from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
@@ -24,7 +24,6 @@ from jaxsterile.experiments.experiment import checked_experiment
 from jaxsterile.experiments.provenance import Provenance, one_data_set
 from jaxsterile.experiments.units import rescaled
 from jaxsterile.frequentist.minima import check_some_point_is_near
-from jaxsterile.physics import NULL
 from jaxsterile.runs.checks import checked_seed
 
 if TYPE_CHECKING:
@@ -151,7 +150,7 @@ def _by_smc(
             f"smc did not converge: its log-evidence is uncertain by {error:.2f}"
         )
     return _with_own_peak(found, experiment, x, prior)._replace(
-        log_bayes_factor=log_evidence - float(experiment.log_likelihood(NULL, x)),
+        log_bayes_factor=log_evidence - log_null(experiment, x, prior),
         diagnostics=found.diagnostics | {"log_evidence_error": error},
     )
 

@@ -1,21 +1,19 @@
 """One data set's exact posterior: quadratures of rising effort, until two agree in every figure."""
 
 import math
-from functools import partial
 
 import numpy as np
 from jaxtyping import Int
 
-from jaxsterile.bayesian.coordinates import point_at
+from jaxsterile.bayesian.coordinates import coordinates_of, point_at
 from jaxsterile.bayesian.density import Density, cell_of, following_edges
 from jaxsterile.bayesian.description import CHAINS, Found, evaluated, histograms
 from jaxsterile.bayesian.exact import quadratures_of
 from jaxsterile.bayesian.priors import Prior
-from jaxsterile.bayesian.quadrature import Bins, Integral, Quadrature, log_posteriors
-from jaxsterile.bayesian.result import middles_of
+from jaxsterile.bayesian.quadrature import Bins, Integral, Quadrature, log_null, log_posteriors
+from jaxsterile.bayesian.result import is_one_plane, middles_of
 from jaxsterile.errors import ConvergenceError
 from jaxsterile.experiments import Experiment
-from jaxsterile.physics import NULL
 
 LARGEST_CHANGES = {"log_evidence_change": 0.01, "marginal_change": 0.025, "plane_change": 0.05}
 """From one effort to the next. The last two are total variations, over these many cells:"""
@@ -68,17 +66,14 @@ def _log_evidence(quadrature: Quadrature, data: Bins, integral: Integral) -> flo
 
 def _densities(quadrature: Quadrature, data: Bins, integral: Integral) -> list[Density]:
     prior = quadrature.prior
-    found = histograms(prior, integral.nodes, integral.weights)
-    if middles_of(found[0], prior.chart) is not None:
+    if is_one_plane(prior.chart):
         (histogram,) = histograms(prior, integral.nodes, integral.weights, _WHOLE_PLANE_CELLS)
-        middles = middles_of(histogram, prior.chart)
-        assert middles is not None
-        log_density = partial(log_posteriors, quadrature.experiment, data, prior)
-        density = evaluated(histogram, middles, prior, log_density)
+        middles = coordinates_of(middles_of(histogram, prior.chart), prior.chart)
+        density = evaluated(histogram, log_posteriors(quadrature.experiment, data, prior, middles))
         # A ridge that is narrower than the cells would show as a chain of false islands.
         if density.distance(histogram, (_WHOLE_PLANE_CELLS[0], 1)) <= _LARGEST_ALIASING:
             return [density]
-    return [each.denoised() for each in found]
+    return [each.denoised() for each in histograms(prior, integral.nodes, integral.weights)]
 
 
 def _changes(
@@ -113,7 +108,7 @@ def _found(
     seed: int,
 ) -> Found:
     chosen, effective = _chosen(integral, samples, seed)
-    log_null = float(quadrature.experiment.log_likelihood(NULL, data))
+    null = log_null(quadrature.experiment, data, quadrature.prior)
     # The first 2^k points of a Sobol set are as even as the whole.
     kept = slice(_MOST_STORED_NODES)
     return Found(
@@ -128,7 +123,7 @@ def _found(
             "effective_samples": effective,
             **changes,
         },
-        log_bayes_factor=_log_evidence(quadrature, data, integral) - log_null,
+        log_bayes_factor=_log_evidence(quadrature, data, integral) - null,
     )
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from scipy import ndimage
@@ -37,15 +38,19 @@ def following_edges(
         return np.array(ends, float)
     values = np.clip(values, *ends)
     at_ends = np.log10(ends) if is_log else ends
-    shares = np.linspace(0, 1, 201)
-    quantiles = weighted_quantiles(
-        np.log10(values) if is_log else values, weights, np.clip(shares, 1e-5, 1 - 1e-5)
+    at_values = np.log10(values) if is_log else values
+    shares = np.linspace(0, 1, 1001)
+    quantiles = weighted_quantiles(at_values, weights, np.clip(shares, 1e-5, 1 - 1e-5))
+    # All the mass but 1e-5 at each end, and then all but 1e-3, where the outer contours lie.
+    support, bulk = (
+        np.clip([low - room * (high - low), high + room * (high - low)], *at_ends)
+        for low, high, room in ((*quantiles[[0, -1]], 0.2), (*quantiles[[1, -2]], 0.05))
     )
-    room = 0.2 * np.ptp(quantiles)
-    support = np.clip([quantiles[0] - room, quantiles[-1] + room], *at_ends)
-    at = np.unique(np.r_[at_ends, support, quantiles])
-    blend = 0.2 * np.interp(at, at_ends, [0, 1]) + 0.4 * np.interp(at, support, [0, 1])
-    blend += 0.4 * np.interp(at, quantiles, shares)
+    at = np.unique(np.r_[at_ends, support, bulk, quantiles])
+    evenly = ((0.15, at_ends), (0.15, support), (0.4, bulk))
+    blend = 0.3 * np.interp(at, quantiles, shares)
+    for share, span in evenly:
+        blend += share * np.interp(at, span, [0, 1])
     edges = np.interp(np.linspace(blend[0], blend[-1], cells + 1), blend, at)
     return 10**edges if is_log else edges
 
@@ -166,7 +171,7 @@ def _ends(plane: Plane, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     """What the prior reaches along both axes of a plane."""
     steps = [np.linspace(0, 1, _CORNER_STEPS)] * len(prior.ranges)
     corners = np.stack(np.meshgrid(*steps), axis=-1).reshape(-1, len(steps))
-    at = np.asarray(prior.from_unit(corners)[0])
+    at = np.asarray(prior.from_unit(jnp.asarray(corners))[0])
     dm2, mixing = _places(plane, point_at(at, prior.chart))
     low, high = mixing.min(), mixing.max()
     if plane.channel and low < high:

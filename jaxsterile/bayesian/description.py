@@ -1,6 +1,5 @@
 """From what a method found to a whole result."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,16 +8,20 @@ import numpy as np
 from jaxtyping import Float
 from scipy import special
 
-from jaxsterile.bayesian.coordinates import Coordinates, coordinates_of, point_at
+from jaxsterile.bayesian.coordinates import Coordinates, point_at
 from jaxsterile.bayesian.density import Density
 from jaxsterile.bayesian.predictive import predictive_checks
 from jaxsterile.bayesian.priors import Prior
-from jaxsterile.bayesian.result import Nuisance, Posterior, Weighted, lattice_nodes, middles_of
+from jaxsterile.bayesian.result import (
+    Nuisance,
+    Posterior,
+    Weighted,
+    is_one_plane,
+    lattice_nodes,
+    middles_of,
+)
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.physics import Point
-
-LogDensity = Callable[[Coordinates], Float[np.ndarray, "*batch"]]
 
 CHAINS = 4
 """Independent draws are laid out as so many chains, for ArviZ."""
@@ -53,7 +56,9 @@ def described(
 ) -> Posterior:
     """The result. Without an experiment it has no predictive checks."""
     density, *others = found.densities
-    if (on_cells := middles_of(density, prior.chart)) is None:
+    if is_one_plane(prior.chart):
+        on_cells = middles_of(density, prior.chart)
+    else:
         on_cells = prior.lattice(lattice_nodes(prior.chart))
     with jax.enable_x64(True):
         draws = point_at(found.draws.reshape(-1, len(prior.ranges)), prior.chart)
@@ -96,10 +101,9 @@ def densities_of_draws(prior: Prior, draws: Coordinates) -> list[Density]:
     return [each.denoised(restorations=1) for each in found]
 
 
-def evaluated(histogram: Density, middles: Point, prior: Prior, log_density: LogDensity) -> Density:
-    """The density itself at the middles of the cells, in a plane that is the whole space."""
-    log_mass = log_density(coordinates_of(middles, prior.chart)) + np.log(histogram.areas)
-    return replace(histogram, mass=special.softmax(log_mass))
+def evaluated(histogram: Density, log_density: Float[np.ndarray, "dm2 mixing"]) -> Density:
+    """The same cells, with the density that was found at their middles."""
+    return replace(histogram, mass=special.softmax(log_density + np.log(histogram.areas)))
 
 
 def _weighted(coordinates: Coordinates, weights: np.ndarray, prior: Prior) -> Weighted:

@@ -57,8 +57,8 @@ class Guide(eqx.Module):
     blocks: tuple[Block, ...]
     log_dm2: Float[np.ndarray, " nodes"]
     """Nodes that are densest where the likelihood changes fastest."""
-    searches: int = eqx.field(static=True)
-    """How many searches a window needs, for the strongest signal that there may be."""
+    is_strong: bool = eqx.field(static=True)
+    """Whether a signal may be so strong that its peak needs a longer search."""
 
     @classmethod
     def of(cls, experiment: Experiment) -> Self | None:
@@ -71,20 +71,24 @@ class Guide(eqx.Module):
         tables = [LikelihoodTable.of(term) for term in terms if isinstance(term, TableTerm)]
         reduced = [jax.tree.map(widened, term) for term in terms if isinstance(term, ReducedTerm)]
 
-        ends = np.log([experiment.space.dm2.lowest, experiment.space.dm2.high])
+        low, high = np.log([experiment.space.dm2.lowest, experiment.space.dm2.high])
         if with_data:
-            nodes = np.linspace(*ends, _NODES_FOR_BLOCKS)
+            nodes = np.linspace(low, high, _NODES_FOR_BLOCKS)
         elif len(terms) == len(tables) == 1:
             nodes = tables[0].log_dm2.nodes
         else:
             # The many nodes of a reduced term mostly follow faint ripples.
             own = [*(t.log_dm2.nodes for t in tables), *(r.log_dm2.nodes[::4] for r in reduced)]
-            pooled = np.concatenate([*own, np.linspace(*ends, _EVEN_NODES)])
+            pooled = np.concatenate([*own, np.linspace(low, high, _EVEN_NODES)])
             nodes = np.quantile(pooled, np.linspace(0, 1, _NODES))
-        is_strong = with_data or any(each.strongest_sigmas > _STRONG_SIGMAS for each in tables)
-        searches = _SEARCHES_IF_STRONG if is_strong else SEARCHES
-        guide = cls(tuple(tables), tuple(reduced), tuple(blocks), nodes, searches)
+        is_strong = bool(with_data) or any(t.strongest_sigmas > _STRONG_SIGMAS for t in tables)
+        guide = cls(tuple(tables), tuple(reduced), tuple(blocks), nodes, is_strong)
         return jax.device_put(for_tracing(guide))
+
+    @property
+    def searches(self) -> int:
+        """How many searches a window needs."""
+        return _SEARCHES_IF_STRONG if self.is_strong else SEARCHES
 
     @property
     def is_exact(self) -> bool:

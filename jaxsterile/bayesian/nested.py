@@ -40,6 +40,7 @@ _COLUMNS = {2: 32, 3: 24}
 _NODES = {2: 2**16, 3: 2**17}
 _ROWS_AT_A_TIME = 32  # Unless the guide is one table.
 _NODES_AT_A_TIME = 256
+_MANY_NODES = 4096  # At a time, in a plane, where each costs less than a call does.
 _BATCH_NODES = 1024
 _FEWEST_EFFECTIVE_SHARE = 0.3
 _POWER = 0.75  # Of the guide's likelihood. Its heavier tails put nodes where outer contours lie.
@@ -99,9 +100,10 @@ class NestedCells(Quadrature):
 
     @property
     def efforts(self) -> tuple[Effort, ...]:
-        # More cells would cost a compilation, and the weights correct what the usual ones miss.
         nodes = _NODES[len(self.prior.ranges)]
-        return Effort(1, nodes // 8), Effort(1, nodes), Effort(2, 4 * nodes)
+        # More cells cost a compilation. Only a strong signal can hide between the usual ones.
+        finer = 2 if self.guide.is_strong else 1
+        return Effort(1, nodes // 8), Effort(finer, nodes), Effort(2 * finer, 4 * nodes)
 
     @property
     def batch_nodes(self) -> int:
@@ -143,7 +145,8 @@ class NestedCells(Quadrature):
 
     def _carried(self, survey: Survey, uniform: np.ndarray) -> tuple[np.ndarray, ...]:
         carry = partial(_nodes, self.guide, survey, self.prior)
-        return in_chunks(carry, uniform, _NODES_AT_A_TIME, x64=True)
+        is_many = uniform.shape[1] == 2 and len(uniform) >= _MANY_NODES
+        return in_chunks(carry, uniform, _MANY_NODES if is_many else _NODES_AT_A_TIME, x64=True)
 
 
 def _is_whole(guide: Guide, prior: Prior) -> bool:
@@ -186,11 +189,14 @@ def _survey(guide: Guide, data: Array, prior: Prior, resolution: int) -> Survey:
             return jax.vmap(function)(x)
         return jax.lax.map(function, x, batch_size=_ROWS_AT_A_TIME)
 
+    def window_in(axis: int, log_density: LogDensity) -> windows.Window:
+        return window_of(log_density, ends[axis, 0], ends[axis, 1], guide.searches)
+
     def scan(x: Array, projected: Projected) -> tuple[Array, Array]:
         """At each x, the peak of the first mixing and the log of the marginal."""
 
         def one(x: Scalar) -> tuple[Scalar, Scalar]:
-            window = window_of(_marginal(guide, projected, prior, x), *ends[1], guide.searches)
+            window = window_in(1, _marginal(guide, projected, prior, x))
             return window.peak, window.log_integral
 
         return each_row(one, x)
@@ -205,7 +211,7 @@ def _survey(guide: Guide, data: Array, prior: Prior, resolution: int) -> Survey:
         best = [x[log_marginal.argmax()], peaks[log_marginal.argmax()]]
         if len(ends) == 3:
             log_density = partial(_along_row(guide, projected, prior, best[0]), best[1])
-            best.append(window_of(log_density, *ends[2], guide.searches).peak)
+            best.append(window_in(2, log_density).peak)
         return _traced(point_from(best, prior.chart)), (projected, log_marginal)
 
     # Varying covariances are taken first without oscillation, and then at the best row.
@@ -213,7 +219,7 @@ def _survey(guide: Guide, data: Array, prior: Prior, resolution: int) -> Survey:
     _, found = jax.lax.scan(scan_about, _traced(prior.chart.null), passes)
     projected, log_marginal = jax.tree.map(lambda each: each[-1], found)
     edges = row_edges(x, log_marginal, rows)
-    if guide.searches > windows.SEARCHES:
+    if guide.is_strong:
         # A strong signal's peak is far narrower than the steps of the first pass.
         edges = jax.lax.fori_loop(
             0, 3, lambda _, at: row_edges(at, scan(at, projected)[1], rows), edges
@@ -286,7 +292,7 @@ def _zoomed(
     guide: Guide, projected: Projected, edges: Array, start: Array, prior: Prior
 ) -> windows.Peak:
     ends = jnp.asarray(prior.bounds.T)
-    zooms = guide.searches + 2
+    zooms = guide.searches + 4
     row = jnp.searchsorted(edges, start[0])
     last = jnp.minimum(row + _PEAK_REACH_ROWS, len(edges) - 1)
     first = jnp.maximum(row - _PEAK_REACH_ROWS - 1, 0)

@@ -178,11 +178,13 @@ class Prior:
         >>> round(float(js.Prior.log_uniform().log_prob(js.Sterile(1.0, 0.1))), 2)
         -2.43
         """
-        inside = jnp.asarray(self._is_unitary(checked_points(point)))
+        inside = self._is_unitary(checked_points(point))
         values = self.chart.free_values(point)
         for value, (low, high) in zip(values, self.ranges.values(), strict=True):
-            inside &= (value >= low - _ROUNDING * abs(low)) & (
-                value <= high + _ROUNDING * abs(high)
+            inside = (
+                inside
+                & (value >= low - _ROUNDING * abs(low))
+                & (value <= high + _ROUNDING * abs(high))
             )
         log_integral = self._survey.log_integral
         return jnp.where(inside, jnp.asarray(self.log_density(point)) - log_integral, -jnp.inf)
@@ -366,7 +368,7 @@ class _FlatAmplitudes:
     mixings: tuple[str, ...]
 
     def __call__(self, point: Point) -> Float[Array, "..."]:
-        squares = [point[name] ** 2 for name in self.mixings]
+        squares = [jnp.asarray(point[name]) ** 2 for name in self.mixings]
         # The floor keeps the log finite at maximal mixing.
         slopes = [square * jnp.maximum(abs(1 - 2 * square), 1e-30) for square in squares]
         return sum(map(jnp.log, slopes), jnp.zeros(()))

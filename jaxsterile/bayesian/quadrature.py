@@ -7,7 +7,6 @@ from functools import partial
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 from scipy import special, stats
@@ -16,6 +15,7 @@ from jaxsterile.bayesian.coordinates import Coordinates, point_at
 from jaxsterile.bayesian.priors import Prior
 from jaxsterile.errors import ConvergenceError
 from jaxsterile.experiments import Experiment
+from jaxsterile.physics import Point
 from jaxsterile.runs.workers import in_chunks
 
 Bins = Float[np.ndarray, " bins"]
@@ -99,11 +99,16 @@ def log_posteriors(
     experiment: Experiment, data: Bins, prior: Prior, at: Coordinates, progress: str | None = None
 ) -> Float[np.ndarray, "*batch"]:
     """The log of the likelihood times the prior, in float64."""
-    evaluate = partial(_log_posteriors, experiment, data, prior)
-    rows = at.reshape(-1, at.shape[-1])
-    size = 4 * min(experiment.points_at_a_time, 256)
-    values = in_chunks(evaluate, rows, size, x64=True, progress=progress)
-    return values.reshape(at.shape[:-1])
+    log_likelihood, log_prior = _evaluated(
+        experiment, data, prior, point_at(at, prior.chart), progress
+    )
+    # Beyond unitarity the likelihood may be NaN.
+    return np.where(np.isfinite(log_prior), log_likelihood + log_prior, -np.inf)
+
+
+def log_null(experiment: Experiment, data: Bins, prior: Prior) -> float:
+    """The log-likelihood of no oscillation, by the code that `log_posteriors` has compiled."""
+    return float(_evaluated(experiment, data, prior, prior.chart.null)[0])
 
 
 def normalised(
@@ -121,10 +126,17 @@ def sobol_set(count: int, dimensions: int) -> Float[np.ndarray, "count dimension
     return stats.qmc.Sobol(dimensions, seed=count).random(count)
 
 
+def _evaluated(
+    experiment: Experiment, data: Bins, prior: Prior, points: Point, progress: str | None = None
+) -> list[Float[np.ndarray, "*batch"]]:
+    evaluate = partial(_log_likelihood_and_prior, experiment, data, prior)
+    size = 4 * min(experiment.points_at_a_time, 256)
+    both = in_chunks(evaluate, points.reshape(-1), size, x64=True, progress=progress)
+    return [each.reshape(points.shape) for each in both]
+
+
 @partial(jax.jit, static_argnums=2)
-def _log_posteriors(experiment: Experiment, data: Array, prior: Prior, at: Array) -> Array:
-    point = point_at(at, prior.chart)
-    log_prior = prior.log_prob(point)
-    # Beyond unitarity the likelihood may be NaN.
-    is_possible = jnp.isfinite(log_prior)
-    return jnp.where(is_possible, experiment.log_likelihood(point, data) + log_prior, -np.inf)
+def _log_likelihood_and_prior(
+    experiment: Experiment, data: Array, prior: Prior, points: Point
+) -> tuple[Array, Array]:
+    return experiment.log_likelihood(points, data), prior.log_prob(points)

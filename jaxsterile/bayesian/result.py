@@ -76,11 +76,15 @@ def lattice_nodes(space: Space, usual: int = _LATTICE_NODES) -> int:
     return min(usual, round(usual ** (3 / len(space.free))))
 
 
-def middles_of(density: Density, space: Space) -> Point | None:
-    """The points in the middles of the cells, if the plane is the whole space."""
-    axes = ("dm2", density.plane.mixing_name)
-    if set(space.free_names) != set(axes) or space.has_large_mixings:
-        return None
+def is_one_plane(space: Space) -> bool:
+    """Whether each place in the default plane is one point, with both its axes free."""
+    first, *others = space.planes
+    is_plane = set(space.free_names) == {"dm2", first.mixing_name}
+    return is_plane and not others and not space.has_large_mixings
+
+
+def middles_of(density: Density, space: Space) -> Point:
+    """The points in the middles of the cells, for a space that `is_one_plane`."""
     return space.on_plane(density.plane, density.dm2[:, None], density.mixing)
 
 
@@ -278,11 +282,12 @@ class Posterior(Result, kind="posterior"):
         draws, _ = self.draws.under(prior)
         # The cells of a whole plane, or else the nodes, see tails that the draws may have missed.
         fine = self.nodes
-        if (middles := middles_of(self.density, space)) is not None:
+        if is_plane := is_one_plane(space):
+            middles = middles_of(self.density, space)
             fine = Weighted(middles, self.density.mass, self.density_log_prior)
         cells, in_cells = fine.under(prior)
         on_cells = cells.log_prior
-        if middles is None:
+        if not is_plane:
             old_ranges = Prior.log_uniform(chart=space, **stored_ranges(old))
             on_cells = prior.tabulated(old_ranges.lattice(len(self.density_log_prior)))
         is_wider = any(
@@ -304,7 +309,7 @@ class Posterior(Result, kind="posterior"):
                 "compute its posterior afresh"
             )
 
-        if middles is not None:
+        if is_plane:
             densities = [replace(self.density, mass=cells.weight)]
             peak = coordinates_of(middles, space).reshape(-1, 2)[densities[0].values.argmax()]
         else:

@@ -91,5 +91,5 @@ def highest(
         best = values.argmax()
         return at[best], (values[best], places[best])
 
-    _, (values, places) = jax.lax.scan(zoom, centre, jnp.arange(zooms))
-    return values[-1], places[-1]
+    found: Peak = jax.lax.scan(zoom, centre, jnp.arange(zooms))[1]
+    return found[0][-1], found[1][-1]

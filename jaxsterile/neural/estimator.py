@@ -23,7 +23,13 @@ from jaxsterile.bayesian.description import (
 )
 from jaxsterile.bayesian.exact import broadcast_against
 from jaxsterile.bayesian.priors import MOST_SAMPLES, Prior, bounds_of
-from jaxsterile.bayesian.result import Posterior, checked_samples, middles_of, stored_ranges
+from jaxsterile.bayesian.result import (
+    Posterior,
+    checked_samples,
+    is_one_plane,
+    middles_of,
+    stored_ranges,
+)
 from jaxsterile.errors import ConvergenceError, InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
@@ -235,15 +241,12 @@ class Estimator(Result, kind="estimator"):
             draws = coordinates_of(drawn, space).reshape(CHAINS, -1, len(space.free))
             weights = np.ones(draws.shape[:-1])
             peak = coordinates_of(self.map(x), space)
-            histogram = histograms(prior, draws, weights, _DENSITY_CELLS)[0]
-            if (middles := middles_of(histogram, space)) is None:
-                densities = densities_of_draws(prior, draws)
+            if is_one_plane(space):
+                (histogram,) = histograms(prior, draws, weights, _DENSITY_CELLS)
+                log_density = self.log_prob(middles_of(histogram, space), x)
+                densities = [evaluated(histogram, log_density)]
             else:
-                densities = [
-                    evaluated(
-                        histogram, middles, prior, lambda at: self.log_prob(point_at(at, space), x)
-                    )
-                ]
+                densities = densities_of_draws(prior, draws)
         found = Found(draws, weights, draws, peak, densities, diagnostics)
         experiment = model if isinstance(model, Experiment) else None
         return described(found, prior, x, provenance, experiment)
@@ -326,7 +329,7 @@ def _in_tiles(
         j = np.minimum(left + np.arange(width), columns - 1)
         return np.asarray(tile(i, j))[None]
 
-    corners = np.stack(np.mgrid[:rows:height, :columns:width], axis=-1)
+    corners = np.moveaxis(np.mgrid[:rows:height, :columns:width], 0, -1)
     down, across, _ = corners.shape
     shown = label if down * across > _TILES_WITHOUT_PROGRESS else None
     tiles = in_chunks(run, corners.reshape(-1, 2), 1, x64=False, progress=shown)

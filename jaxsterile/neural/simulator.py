@@ -181,7 +181,7 @@ class Simulator:
         for each in self._model.ranges:
             if each.name not in space.held or not each.is_free:
                 continue
-            moved = held.replace(**{each.name: (each.low + each.high) / 2})
+            moved = held.replace(**{each.name: 0.3 * each.low + 0.7 * each.high})
             with jax.enable_x64(False):
                 at_rest, elsewhere = (self.simulate(0, at.broadcast()) for at in (held, moved))
             if not np.array_equal(at_rest, elsewhere, equal_nan=True):

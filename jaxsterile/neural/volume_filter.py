@@ -7,7 +7,7 @@ one dm2 the match is then a small quadratic form, and the mixings' coordinates f
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, Self
 
 import equinox as eqx
 import jax
@@ -51,12 +51,14 @@ _LN_100 = math.log(100)
 
 Whitened = Float[Array, " rank"]
 Factors = Sequence[Array] | Array | np.ndarray
-Values = TypeVar("Values", Array, np.ndarray)
+Values = Array | np.ndarray
 
 
-def _terms(e: Values, mu: Values) -> list[Values]:
+def _terms(e: Values, mu: Values) -> list[Any]:
     """The functions of |U_e4|^2 and |U_mu4|^2. The first three are the amplitudes."""
-    ee, mumu, mue = 4 * e * (1 - e), 4 * mu * (1 - mu), 4 * e * mu
+    ee = 4 * e * (1 - e)
+    mumu = 4 * mu * (1 - mu)
+    mue = 4 * e * mu
     curved = [
         ee**2,
         ee**4,
