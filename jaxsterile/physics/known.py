@@ -4,8 +4,9 @@ Beside heavy states whose own probability is P_heavy, a flavour survives with
 
     P = sum over i of |V_i|^2 P_heavy(dm2 - m_i^2) + (1 - |U_heavy|^2)^2 (P_light - 1).
 
-For 3+1 that is exact in `ee`, and in `mumu` if U_e4 is 0. In appearance the two probabilities add:
-their interference has unknown phases, and averages to nothing over them.
+For 3+1 that is exact in `ee`, and in `mumu` if U_e4 is 0. In appearance the two probabilities add,
+so that they depend on the amplitude alone. That leaves out their interference, whose phases are
+unknown, and a factor 1 - |U_e4|^2 - |U_mu4|^2 on the light one.
 """
 
 import itertools
@@ -31,7 +32,7 @@ _ROWS = {"ee": (0, 0), "mumu": (1, 1), "mue": (1, 0)}
 
 
 class LightState(NamedTuple):
-    """A light state, or two that no heavy one can tell apart."""
+    """One of the three light states."""
 
     share: float
     mass_ev2: float
@@ -40,11 +41,7 @@ class LightState(NamedTuple):
 def light_states(channel: Channel) -> list[LightState]:
     """Those from which the heavy state's splitting is counted, with their shares of a flavour."""
     shares = np.mean([mixing[_ROWS[channel][1]] ** 2 for mixing in _MIXINGS], axis=0)
-    solar_ev2 = np.average(_MASSES_EV2[:2], weights=shares[:2])
-    return [
-        LightState(float(shares[:2].sum()), float(solar_ev2)),
-        LightState(float(shares[2]), float(_MASSES_EV2[2])),
-    ]
+    return list(map(LightState, shares.tolist(), _MASSES_EV2.tolist()))
 
 
 def known_departure(channel: Channel, exposure: Exposure) -> Float[np.ndarray, " bins"]:

@@ -88,6 +88,8 @@ class Physics:
             raise InputError(
                 "probability must be a function(channel, point, baseline_m, energy_mev)"
             )
+        if heavy_states is not None and not callable(heavy_states):
+            raise InputError("heavy_states must be a function(point)")
         declared = _checked_parameters(parameters)
         null_values = _checked_null(null, declared)
         self.name = name
@@ -308,7 +310,10 @@ def _checked_null(null: Mapping[str, float], declared: Mapping[str, Parameter]) 
         )
     if unknown := [name for name in null if name not in declared]:
         raise InputError(f"null names {unknown[0]!r}, which is not among {', '.join(declared)}")
-    return {name: checked_ends(name, value)[0] for name, value in null.items()}
+    ends = {name: checked_ends(name, value) for name, value in null.items()}
+    if ranged := [name for name, (low, high) in ends.items() if low != high]:
+        raise InputError(f"null must give {ranged[0]} one value, not a range")
+    return {name: low for name, (low, _) in ends.items()}
 
 
 def _checked_planes(

@@ -30,6 +30,7 @@ _SAMPLES = 512
 _ENERGIES_MEV = (0.3, 1e4)
 _L_OVER_E = (1e-3, 1e3)
 _ROUNDING = 1e-9
+_LEVEL_ROUNDING = 1e-6
 
 
 class Survey(NamedTuple):
@@ -60,10 +61,7 @@ class Survey(NamedTuple):
                         probability, transition, points, baseline_m, energy_mev
                     )
                 except Exception as error:  # A user's function may lack a channel in any way.
-                    first_line = next(iter(str(error).splitlines()), "")
-                    faults[transition] = (
-                        f"its probability fails: {type(error).__name__}: {first_line}"
-                    )
+                    faults[transition] = _failure(error)
             return found
 
         with jax.enable_x64(True), jax.core.eval_context():
@@ -145,16 +143,28 @@ def _with_same_amplitude(channel: Channel, values: Values) -> Values:
     return {name: np.sqrt(1 - values[name] ** 2)}
 
 
+def _failure(error: Exception) -> str:
+    if isinstance(error, jax.errors.JAXTypeError):
+        return "JAX cannot trace its probability: use jax.numpy, and jnp.where in place of if"
+    first_line = next(iter(str(error).splitlines()), "")
+    return f"its probability fails: {type(error).__name__}: {first_line}"
+
+
 def _fault(transition: Transition, by_variant: Values) -> str:
     if not np.isfinite([by_variant["base"], by_variant["null"]]).all():
         return "its probability is NaN or infinite within its ranges"
     level = without_oscillation(transition)
     worst = by_variant["null"][abs(by_variant["null"] - level).argmax()]
-    if abs(worst - level) > 1e-6:
+    if abs(worst - level) > _LEVEL_ROUNDING:
         return (
             f"at its null point that probability is {worst:.3g}, not {level:g}. A model leaves "
             "out the known oscillations, which the experiment adds"
         )
+    # Appearance may exceed 1 where the ranges of several states' mixings break unitarity.
+    highest = 1.0 if level else np.inf
+    values = by_variant["base"]
+    if (is_outside := (values < -_LEVEL_ROUNDING) | (values > highest + _LEVEL_ROUNDING)).any():
+        return f"that probability is {values[is_outside][0]:.3g} within its ranges, outside 0 to 1"
     return ""
 
 

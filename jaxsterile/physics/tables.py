@@ -215,7 +215,8 @@ def _coarsest_spline(
         dm2 = np.exp((_FIRST_CELL + stride * (1.5 + np.arange(errors.shape[1]))) * LOG_STEP)
         heavy = np.maximum(np.minimum(_HEAVY_LEEWAY * tolerance, _LARGEST_HEAVY_ERROR), tolerance)
         allowed = np.where(dm2 <= DM2_RANGE_EV2[1], tolerance[:, None], heavy[:, None])
-        if (errors < allowed)[:, dm2 <= highest_dm2_ev2].all():
+        is_in_range = (dm2 >= MIN_DM2_EV2) & (dm2 <= highest_dm2_ev2)
+        if (errors < allowed)[:, is_in_range].all():
             return stride, spline.astype(np.float32)
     raise InputError(
         f"L/E is too sharply defined to follow the oscillation up to {highest_dm2_ev2:g} eV^2: "
