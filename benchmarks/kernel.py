@@ -22,9 +22,10 @@ from numpy_baseline import NumpyKernel
 from threadpoolctl import threadpool_info
 
 import jaxsterile as js
-from jaxsterile.frequentist.neyman import grid_axes
+from jaxsterile.frequentist.grids import grid_axes
 from jaxsterile.frequentist.trials import throw_and_fit, thrown
 from jaxsterile.kernel import Kernel, compile_kernel, stream
+from jaxsterile.kernel.searching import fit_each
 from jaxsterile.runs.compiling import jit_for_throughput
 from jaxsterile.runs.precision import matmul
 from jaxsterile.runs.progress import progress_bar
@@ -41,9 +42,9 @@ def seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def grid_points(grid: int) -> tuple[np.ndarray, np.ndarray]:
+def grid_points(experiment: js.Experiment, grid: int) -> tuple[np.ndarray, np.ndarray]:
     """Points over the same range as the default fit's."""
-    dm2, ue4 = np.meshgrid(*grid_axes(grid))
+    dm2, ue4 = np.meshgrid(*grid_axes(experiment.space, experiment.space.planes[0], grid))
     return dm2.ravel(), ue4.ravel()
 
 
@@ -52,7 +53,7 @@ def throwing_rates(experiment: js.Experiment, kernel: Kernel) -> dict[str, float
     shape = stream.call_shape()
     ones = np.ones(shape, np.float32)
     call = stream.Packets(
-        ones[..., None] * np.float32([1, 0.1, 0]),
+        js.Sterile(ones, 0.1 * ones, 0 * ones),
         np.ones((*shape, 2), np.uint32),
         ones.astype(np.uint32),
     )
@@ -78,8 +79,8 @@ def product_rate(size: int | None) -> float:
 
 def product_operations(kernel: Kernel) -> int:
     """The operations of one fit that are matrix products."""
-    templates = kernel.screen.templates
-    tables = (*templates.bases, *templates.shapes, kernel.parts[0].features.statistic_map)
+    templates = kernel.scan.templates
+    tables = (*templates.bases, *templates.shapes, kernel.terms[0].features.statistic_map)
     return 2 * sum(table.size for table in tables)
 
 
@@ -88,15 +89,14 @@ def against_numpy(
 ) -> dict[str, object]:
     """Both rates, in alternating rounds so that a busy machine slows both alike."""
     baseline = NumpyKernel(kernel)
-    dm2, ue4 = grid_points(grid)
+    dm2, ue4 = grid_points(experiment, grid)
     prepared = baseline.prepare(dm2, ue4)
-    fast = jax.jit(lambda k, t, s: k.delta_chi2(t, jnp.broadcast_to(s, t.shape))[0])
+    fast = jax.jit(lambda k, thrown, at: k.delta_chi2(thrown, k.tested(thrown, at))[0])
     gaps = []
-    for seed, point in enumerate(prepared[::13]):
-        statistics = baseline.throw(point, trials, np.random.default_rng(seed))
-        gaps.append(
-            baseline.delta_chi2(statistics, point[0], 128) - fast(kernel, statistics, point[0])
-        )
+    for i in range(0, len(prepared), 13):
+        statistics = baseline.throw(prepared[i], trials, np.random.default_rng(i))
+        ours = fast(kernel, (statistics,), js.Sterile(dm2[i], ue4[i]))
+        gaps.append(baseline.delta_chi2(statistics, prepared[i][0], 128) - ours)
     if (differing := float(np.mean(np.abs(np.concatenate(gaps)) > MISSED_BY))) > 1e-3:
         sys.exit(f"the NumPy baseline is not the same fit: {differing:.2%} of trials differ")
 
@@ -131,10 +131,9 @@ def against_numpy(
 def against_minuit(experiment: js.Experiment, kernel: Kernel, trials: int) -> dict[str, object]:
     """The rate of iminuit with the fewest starts that miss under 1% of the minima."""
     generator = np.random.default_rng(0)
-    points = js.Sterile(*(generator.choice(axis, trials) for axis in grid_axes(50)))
+    points = js.Sterile(*(generator.choice(axis, trials) for axis in grid_points(experiment, 50)))
     data = experiment.simulate(jax.random.key(0), points)
-    fits = jax.jit(lambda k, x: k.fit(k.statistics(x)))(kernel, data)
-    found = kernel.points(fits)
+    found = fit_each(kernel, np.asarray(data), points)[0].point
     lowest, data = np.array(experiment.chi2(found, data)), np.asarray(data)
 
     with jax.default_device(jax.devices("cpu")[0]):
@@ -181,7 +180,7 @@ def main(options: argparse.Namespace) -> None:
     }
     kernel = compile_kernel(experiment)
     figures["compile_seconds"] = seconds(
-        stream.TrialsJob(throw_and_fit, kernel, 1, np.ones((1, 3)) / 2, 0).prepare
+        stream.TrialsJob(throw_and_fit, kernel, 1, js.Sterile(0.5, 0.5), 0).prepare
     )
     js.feldman_cousins(experiment, grid=options.grid, trials=options.trials)
     unit = 1 if sys.platform == "darwin" else 1024

@@ -8,7 +8,7 @@ import numpy as np
 from iminuit import Minuit
 
 import jaxsterile as js
-from jaxsterile.oscillation import LOG_DM2_RANGE
+from jaxsterile.physics import LOG_DM2_RANGE
 
 START_AMPLITUDE = 0.05
 

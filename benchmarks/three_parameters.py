@@ -15,10 +15,10 @@ from minuit_baseline import even_starts
 from threadpoolctl import threadpool_limits
 
 import jaxsterile as js
-from jaxsterile.oscillation import LOG_DM2_RANGE
+from jaxsterile.physics import LOG_DM2_RANGE
 
 PRIOR_POINTS = 64
-START_ANGLES = ((0.15, 0.07), (np.pi / 2 - 0.15, 0.2))  # Small and large |U_e4|, in turn.
+START_MIXINGS = (0.15, 0.07)
 MISSED_BY = 0.1
 
 
@@ -28,16 +28,15 @@ def minuit_minima(
     """The lowest chi2 that MIGRAD finds in each data set, and the seconds that each took."""
 
     def chi2(at: jax.Array, x: jax.Array) -> jax.Array:
-        mixings = jnp.sin(at[1]), jnp.cos(at[1]) * jnp.sin(at[2])
-        return experiment.chi2(js.Sterile(jnp.exp(at[0]), *mixings), x)
+        return experiment.chi2(js.Sterile(jnp.exp(at[0]), at[1], at[2]), x)
 
     def descend(x: jax.Array, start: tuple[float, ...]) -> float:
         minuit = Minuit(lambda at: float(compiled(at, x)), start)
-        minuit.limits, minuit.errors = [LOG_DM2_RANGE, *[(0, np.pi / 2)] * 2], (0.05, 0.02, 0.02)
+        minuit.limits, minuit.errors = [LOG_DM2_RANGE, *[(0, 0.5**0.5)] * 2], (0.05, 0.02, 0.02)
         minuit.strategy, minuit.tol = 0, 5  # It stops 0.01 from the minimum.
         return minuit.migrad(iterate=1).fval
 
-    starts = [(u, *START_ANGLES[k % 2]) for k, u in enumerate(even_starts(start_count))]
+    starts = [(log_dm2, *START_MIXINGS) for log_dm2 in even_starts(start_count)]
     with jax.enable_x64(True), threadpool_limits(1):
         compiled = jax.jit(chi2).lower(np.ones(3), data[0]).compile()
         begun = time.perf_counter()
@@ -60,10 +59,8 @@ def main(options: argparse.Namespace) -> None:
     count = options.minuit_trials
     everything = js.load(options.experiment)
     best = js.best_fit(everything).point
-    anywhere = js.Prior.log_uniform()
-    anywhere = js.Prior(anywhere.log_density, chart=js.Volume()).sample(
-        jax.random.key(0), PRIOR_POINTS
-    )
+    logs = np.random.default_rng(0).uniform([-2, -3, -3], [2, -0.151, -0.151], (PRIOR_POINTS, 3))
+    anywhere = js.Sterile(*10**logs.T)
     rates = {}
     for name, point in {"null": js.NULL, "best_fit": best, "prior": anywhere}.items():
         found = js.run_trials(everything, point, trials=options.trials // np.size(point.dm2))

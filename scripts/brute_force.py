@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 import jaxsterile as js
-from jaxsterile.oscillation import LOG_DM2_RANGE
+from jaxsterile.physics import LOG_DM2_RANGE
 from jaxsterile.runs.workers import in_chunks
 
 LOG_DM2 = np.linspace(*LOG_DM2_RANGE, 2048)
@@ -91,11 +91,11 @@ def _descend(experiment: js.Experiment, at: np.ndarray, data: np.ndarray) -> np.
             chi2(experiment, centre + o, data) for o in offsets
         )
         slope = np.c_[east - west, north - south] / (2 * STEP)
-        bend = np.c_[east - 2 * mid + west, north - 2 * mid + south] / STEP**2
-        mixed = ((up - 2 * mid + down) / STEP**2 - bend.sum(axis=1)) / 2
+        curvature = np.c_[east - 2 * mid + west, north - 2 * mid + south] / STEP**2
+        mixed = ((up - 2 * mid + down) / STEP**2 - curvature.sum(axis=1)) / 2
         pinned = ((at <= LOW) & (slope > 0)) | ((at >= HIGH) & (slope < 0))
         hessian = (mixed * ~pinned.any(axis=1))[:, None, None] * (1 - np.eye(2))
-        hessian += (bend + damping[:, None] * (abs(bend) + 1))[:, None] * np.eye(2)
+        hessian += (curvature + damping[:, None] * (abs(curvature) + 1))[:, None] * np.eye(2)
         step = np.linalg.solve(hessian, (slope * ~pinned)[..., None])[..., 0]
         trial = np.clip(np.where(pinned, at, centre - step), LOW, HIGH)
         reached = chi2(experiment, trial, data)

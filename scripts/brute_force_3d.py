@@ -1,4 +1,4 @@
-"""A slow float64 search in (dm2, ue4, umu4) that shares no table or search with the kernel."""
+"""A slow float64 search over the default ranges, with no table or search of the kernel's."""
 
 import itertools
 
@@ -8,47 +8,46 @@ import numpy as np
 from scipy.interpolate import make_interp_spline
 
 import jaxsterile as js
-from jaxsterile.experiments.varying import VaryingBlock, factorised_terms
-from jaxsterile.oscillation import LOG_DM2_RANGE
+from jaxsterile.experiments.blocks.varying import VaryingBlock, factorised_terms
+from jaxsterile.physics import LOG_DM2_RANGE
 from jaxsterile.runs.workers import in_chunks, in_threads
 
 LOG_DM2 = np.linspace(*LOG_DM2_RANGE, 1021)
 STRIDE = 4  # Varying covariances are factorised at every fourth node, and interpolated.
-SMALL = np.r_[0.02, np.geomspace(0.04, 0.7, 13)]
-THETA14 = np.r_[0, SMALL, np.pi / 2 - SMALL[1::2]]
-THETA24 = np.r_[0, SMALL[:8], SMALL[8::2], 1.2]
-LOW, HIGH = np.array([LOG_DM2_RANGE[0], 0, 0]), np.array([LOG_DM2_RANGE[1], np.pi / 2, np.pi / 2])
+SMALL = np.r_[0.02, np.geomspace(0.04, 0.5**0.5, 13)]
+UE4, UMU4 = np.r_[0, SMALL], np.r_[0, SMALL[:8], SMALL[9::2]]
+LOW, HIGH = np.array([LOG_DM2_RANGE[0], 0, 0]), np.array([LOG_DM2_RANGE[1], SMALL[-1], SMALL[-1]])
 STARTS, START_MARGIN, ITERATIONS, STEP = 8, 4.0, 25, 1e-5
 
 
 def point(at: np.ndarray) -> js.Sterile:
-    """The points at (ln dm2, theta14, theta24)."""
-    log_dm2, theta14, theta24 = jnp.moveaxis(at, -1, 0)
-    return js.Sterile(jnp.exp(log_dm2), jnp.sin(theta14), jnp.cos(theta14) * jnp.sin(theta24))
+    """The points at (ln dm2, ue4, umu4)."""
+    log_dm2, ue4, umu4 = jnp.moveaxis(at, -1, 0)
+    return js.Sterile(jnp.exp(log_dm2), ue4, umu4)
 
 
 def place(at: js.Sterile) -> np.ndarray:
     """The inverse of `point`."""
-    dm2, ue4, umu4 = np.array(np.broadcast_arrays(at.dm2, at.ue4, at.umu4), float)
-    theta24 = np.arcsin(np.minimum(umu4 / np.sqrt(1 - ue4**2 + 1e-30), 1))
-    return np.clip(np.stack([np.log(dm2), np.arcsin(ue4), theta24], axis=-1), LOW, HIGH)
+    dm2, ue4, umu4 = at.rows().T
+    return np.clip(np.c_[np.log(dm2), ue4, umu4], LOW, HIGH)
 
 
 def chi2(experiment: js.Experiment, at: np.ndarray, data: np.ndarray) -> np.ndarray:
     """The experiment's chi2 of each data set at its own place."""
-    with jax.enable_x64(True):
-        return in_chunks(lambda both: experiment.chi2(point(both[0]), both[1]), (at, data), 64)
+    return in_chunks(
+        lambda both: experiment.chi2(point(both[0]), both[1]), (at, data), 64, x64=True
+    )
 
 
 def lowest_chi2(experiment: js.Experiment, data: np.ndarray, *hints: js.Sterile) -> np.ndarray:
     """Each data set's global minimum, from the best nodes of a dense grid and from the hints."""
-    profile, angles = _grid_profile(experiment, data)
+    profile, mixings = _grid_profile(experiment, data)
     padded = np.pad(profile, ((0, 0), (1, 1)), constant_values=np.inf)
     minima = np.where((profile <= padded[:, :-2]) & (profile < padded[:, 2:]), profile, np.inf)
     nodes = minima.argsort(axis=1)[:, :STARTS]
     close = np.take_along_axis(minima, nodes, 1) < profile.min(1, keepdims=True) + START_MARGIN
     row, node = np.nonzero(close)[0], nodes[close]
-    starts = np.vstack([np.c_[LOG_DM2[node], angles[row, node]], *map(place, hints)])
+    starts = np.vstack([np.c_[LOG_DM2[node], mixings[row, node]], *map(place, hints)])
     row = np.r_[row, np.tile(np.arange(len(data)), len(hints))]
     halves = np.array_split(np.arange(len(row)), 2)
     reached = in_threads(lambda i: _descend(experiment, starts[i], data[row[i]]), halves)
@@ -58,9 +57,9 @@ def lowest_chi2(experiment: js.Experiment, data: np.ndarray, *hints: js.Sterile)
 
 
 @jax.jit
-def _along_dm2(experiment: js.Experiment, data: jax.Array, angles: jax.Array) -> tuple:
+def _along_dm2(experiment: js.Experiment, data: jax.Array, mixings: jax.Array) -> tuple:
     """chi2 less a constant: of the blocks that need no factorisation, and of those that do."""
-    places = jnp.c_[LOG_DM2, jnp.tile(angles, (len(LOG_DM2), 1))]
+    places = jnp.c_[LOG_DM2, jnp.tile(mixings, (len(LOG_DM2), 1))]
     quick, slow = jnp.zeros((len(data), len(places))), jnp.zeros((len(data), len(places[::STRIDE])))
     for block in experiment.blocks:
         x = data[:, block.bins]
@@ -72,7 +71,7 @@ def _along_dm2(experiment: js.Experiment, data: jax.Array, angles: jax.Array) ->
 
             means = jax.vmap(lambda at, b=block: b.expected(point(at)))(places[::STRIDE])
             slow += jax.lax.map(factorised, means).T
-        elif block.has_fixed_covariance:
+        elif getattr(block, "has_fixed_covariance", False):
             means = jax.vmap(lambda at, b=block: b.whitened(b.expected(point(at))))(places)
             quick += jnp.sum(means**2, axis=1) - 2 * jax.vmap(block.whitened)(x) @ means.T
         else:
@@ -82,20 +81,20 @@ def _along_dm2(experiment: js.Experiment, data: jax.Array, angles: jax.Array) ->
 
 
 def _grid_profile(experiment: js.Experiment, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """At each dm2, the lowest chi2 on the grid (less a constant) and its angles."""
+    """At each dm2, the lowest chi2 on the grid (less a constant) and its mixings."""
 
-    def values(angles: tuple[float, float]) -> np.ndarray:
+    def values(mixings: tuple[float, float]) -> np.ndarray:
         with jax.enable_x64(True):
-            quick, slow = map(np.asarray, _along_dm2(experiment, data, np.array(angles)))
+            quick, slow = map(np.asarray, _along_dm2(experiment, data, np.array(mixings)))
         return quick + make_interp_spline(LOG_DM2[::STRIDE], slow, axis=1)(LOG_DM2)
 
-    grid = list(itertools.product(THETA14, THETA24))[1:]
+    grid = list(itertools.product(UE4, UMU4))[1:]
     profile, best = (
         np.full((len(data), len(LOG_DM2)), np.inf),
         np.zeros((len(data), len(LOG_DM2), 2)),
     )
-    for angles, found in zip(grid, in_threads(values, grid), strict=True):
-        best[found < profile] = angles
+    for mixings, found in zip(grid, in_threads(values, grid), strict=True):
+        best[found < profile] = mixings
         profile = np.minimum(profile, found)
     return profile, best
 

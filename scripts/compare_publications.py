@@ -7,6 +7,7 @@ import argparse
 
 import jaxsterile as js
 from jaxsterile.experiments.registry import entries, groups
+from jaxsterile.frequentist.grids import is_quick
 
 
 def parse_options() -> argparse.Namespace:
@@ -27,7 +28,7 @@ def main(options: argparse.Namespace) -> None:
         minima = js.best_fit(experiment)
         by_trials = "-"
         if not experiment.maps:
-            trials = options.trials if experiment.is_tabulable_plane else options.trials // 10
+            trials = options.trials if is_quick(experiment) else options.trials // 10
             value = js.run_trials(experiment, trials=trials).p_value(minima.delta_chi2_null)
             by_trials = f"< {value.p:.2g}" if value.is_bound else f"{value.p:.2g}"
         print(

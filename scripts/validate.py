@@ -13,9 +13,9 @@ import numpy as np
 import jaxsterile as js
 from jaxsterile.experiments.files import Release
 from jaxsterile.frequentist import wilks_critical_value
-from jaxsterile.kernel import Kernel, compile_kernel
-from jaxsterile.oscillation import LOG_DM2_RANGE
-from jaxsterile.runs.workers import in_chunks
+from jaxsterile.kernel import compile_kernel
+from jaxsterile.kernel.searching import fit_each
+from jaxsterile.physics import LOG_DM2_RANGE
 
 AMPLITUDE_RANGES = {"null-like": (4e-6, 0.03), "between": (0.03, 1.0), "full mixing": (1.0, 1.0)}
 # None is a node of the 50 x 50 grid.
@@ -25,17 +25,10 @@ COVERAGE_POINTS = js.Sterile(
 )
 
 
-@jax.jit
-def _fast_chunk(kernel: Kernel, dm2: jax.Array, ue4: jax.Array, data: jax.Array) -> tuple:
-    signals = jax.vmap(lambda *fields: kernel.signal(js.Sterile(*fields)))(dm2, ue4)
-    return kernel.delta_chi2(kernel.statistics(data), signals)
-
-
 def fast_delta_chi2(experiment: js.Experiment, points: js.Sterile, data: np.ndarray) -> np.ndarray:
     """The kernel's delta chi2 of each full data array at its own point."""
-    kernel = compile_kernel(experiment)
-    batch = (points.dm2, points.ue4, data)
-    return in_chunks(lambda chunk: _fast_chunk(kernel, *chunk), batch, size=512)[0]
+    fits, tested = fit_each(compile_kernel(experiment), data, points)
+    return np.maximum(tested.objective - fits.objective, 0)
 
 
 def kernel_errors(experiment: js.Experiment, trials: int) -> dict[str, np.ndarray]:

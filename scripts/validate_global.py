@@ -5,6 +5,7 @@ python scripts/validate_global.py [releases | kernel | coverage | posterior]
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 
 import brute_force_3d
 import jax
@@ -14,15 +15,16 @@ from scipy.interpolate import RegularGridInterpolator
 
 import jaxsterile as js
 from jaxsterile.experiments.files import Release
+from jaxsterile.frequentist.chi2 import exact_chi2
 from jaxsterile.frequentist.planes import plane_trials
-from jaxsterile.frequentist.scanning import exact_chi2
 from jaxsterile.frequentist.significance import critical_value
 from jaxsterile.frequentist.trials import Campaign
 from jaxsterile.kernel import Kernel, compile_kernel
-from jaxsterile.kernel.profiling import profile
-from jaxsterile.oscillation import CHANNELS, Plane
+from jaxsterile.kernel.profiling import Place, Section, profile
+from jaxsterile.kernel.searching import fit_each
+from jaxsterile.physics import CHANNELS, Plane
 from jaxsterile.runs.runner import Runner
-from jaxsterile.runs.workers import in_threaded_chunks
+from jaxsterile.runs.workers import in_chunks
 
 BEST_FIT = (13.4, 0.321, 0.0627)
 COVERAGE_POINTS = [BEST_FIT, (1.3, 0.1, 0.1), (0.3, 0.02, 0.02)]
@@ -36,7 +38,8 @@ def miniboone_against_its_surface(stride: int = 1) -> np.ndarray:
     (file,) = (release := Release.named("miniboone_surface")).sha256
     table = np.loadtxt(release.fetch() / file, skiprows=1)
     dm2, amplitude, official = table[table[:, 2] < table[:, 2].min() + 30][::stride].T
-    miniboone, points = js.load("miniboone"), Plane("mue").with_amplitude(dm2, amplitude)
+    miniboone, plane = js.load("miniboone"), Plane("mue")
+    points = miniboone.space.on_plane(plane, dm2, plane.mixing_of(amplitude))
     return exact_chi2(miniboone, miniboone.measurements[0].observed, points) - official
 
 
@@ -73,13 +76,6 @@ def loosening_by_log_det(dm2: float) -> float:
     return limit(lambda point: -2 * minos.log_likelihood(point)) / limit(minos.chi2)
 
 
-@jax.jit
-def _fitted(kernel: Kernel, rows: jax.Array, data: jax.Array) -> tuple:
-    signals = jax.vmap(lambda row: kernel.signal(js.Sterile(*row)))(rows)
-    fits = kernel.fit(statistics := kernel.statistics(data), signals)
-    return jax.vmap(kernel.objective)(statistics, signals) - fits.objective, kernel.points(fits)
-
-
 def kernel_errors(experiment: js.Experiment, rows: np.ndarray) -> np.ndarray:
     """The kernel's delta chi2 less that of brute force, for a pseudoexperiment at each row.
 
@@ -87,10 +83,10 @@ def kernel_errors(experiment: js.Experiment, rows: np.ndarray) -> np.ndarray:
     """
     kernel, truth = compile_kernel(experiment), js.Sterile(*rows.T)
     data = np.asarray(experiment.simulate(jax.random.key(1), truth), float)
-    fast, found = in_threaded_chunks(lambda both: _fitted(kernel, *both), (rows, data), x64=False)
-    lowest = brute_force_3d.lowest_chi2(experiment, data, truth, found)
+    fits, tested = fit_each(kernel, data, truth)
+    lowest = brute_force_3d.lowest_chi2(experiment, data, truth, fits.point.broadcast())
     exact = brute_force_3d.chi2(experiment, brute_force_3d.place(truth), data) - lowest
-    return np.maximum(fast, 0) - exact
+    return np.maximum(tested.objective - fits.objective, 0) - exact
 
 
 def truths(trials: int) -> np.ndarray:
@@ -101,18 +97,11 @@ def truths(trials: int) -> np.ndarray:
     return np.vstack([np.tile([1.0, 0, 0], (trials, 1)), np.tile(BEST_FIT, (trials, 1)), anywhere])
 
 
-@jax.jit
-def _profiled(kernel: Kernel, row: jax.Array, data: jax.Array, channel: int) -> tuple:
-    truth, statistics = js.Sterile(*row), kernel.statistics(data)
-    amplitude = jax.numpy.array([Plane(each).amplitude(truth) for each in CHANNELS])[channel]
-    ones = jax.numpy.ones(len(data))
-    return profile(kernel, statistics, ones * truth.dm2, ones * amplitude, channel)
-
-
-@jax.jit
-def _objective(kernel: Kernel, row: jax.Array, data: jax.Array) -> jax.Array:
-    signal = kernel.signal(js.Sterile(*row))
-    return jax.vmap(kernel.objective, (0, None))(kernel.statistics(data), signal)
+@partial(jax.jit, static_argnums=3)
+def _profiled(kernel: Kernel, data: jax.Array, place: Place, plane: Plane) -> tuple:
+    found = profile(kernel, kernel.statistics(data), place, plane=plane)
+    place = place._replace(is_large=found.is_large)
+    return found.objective, Section(kernel.chart, plane).point(place, found.at.T)
 
 
 def coverage(
@@ -123,23 +112,23 @@ def coverage(
     Every pseudoexperiment has a construction of its own, thrown at the third parameter that fits
     it best. The nearest of a few such points, spread over those found, stands in for that.
     """
-    kernel, rows = compile_kernel(experiment), np.tile(row, (trials, 1))
-    data = np.asarray(experiment.simulate(jax.random.key(2), js.Sterile(*rows.T)))
+    kernel, truth = compile_kernel(experiment), js.Sterile(*np.tile(row, (trials, 1)).T)
+    data = np.asarray(experiment.simulate(jax.random.key(2), truth))
+    fits, at_truth = fit_each(kernel, data, truth)
+    lowest, best = in_chunks(
+        lambda chunk: _profiled(kernel, chunk[0], Place(*chunk[1:]), plane),
+        (data, truth.dm2, plane.mixing(truth)),
+        256,
+        x64=kernel.is_general,
+    )
+    statistic = np.maximum(np.minimum(lowest, at_truth.objective) - fits.objective, 0)
 
-    def analysed(both: tuple) -> tuple:
-        lowest, best = _profiled(kernel, both[0][0], both[1], CHANNELS.index(plane.channel))
-        at_truth = _objective(kernel, both[0][0], both[1])
-        gain = np.maximum(at_truth - lowest, 0)
-        return np.maximum(_fitted(kernel, *both)[0] - gain, 0), best.ue4, best.umu4
-
-    statistic, *mixings = in_threaded_chunks(analysed, (rows, data), x64=False)
-    # In order along the curve: first the branch, and then the free mixing.
-    free = mixings[plane.channel == "ee"] + 2 * (mixings[plane.channel != "ee"] > 0.5**0.5)
+    free = best.umu4 if plane.channel == "ee" else best.ue4
     groups = np.array_split(np.argsort(free), CURVE_NODES)
     middles = [group[len(group) // 2] for group in groups]
     # Trials depend on their point, so equal ones are parted by a trifle.
     dm2 = row[0] * (1 + 1e-6 * np.arange(CURVE_NODES))
-    nodes = js.Sterile(dm2, *(each[middles] for each in mixings))
+    nodes = js.Sterile(dm2, best.ue4[middles], best.umu4[middles])
     thrown = plane_trials(Campaign(Runner(False), 0), "", experiment, plane, nodes, node_trials)
     critical = critical_value(thrown.delta_chi2[...], 0.9) + thrown.provenance.tie_chi2
     covered = sum(np.sum(statistic[group] <= c) for group, c in zip(groups, critical, strict=True))

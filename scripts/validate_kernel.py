@@ -32,6 +32,7 @@ GEOMETRIES = {
         "resolution_constant": 0.07,
     },
 }
+STATISTICS = ("poisson", "gaussian")
 PULLS = {
     "none": {},
     "rate": {"rate": 0.1},
@@ -57,7 +58,7 @@ def experiment(channel: str, statistics: str, pulls: str, events: float) -> js.E
 
 
 def zoomed(function: Callable, centre: np.ndarray, reach: float, ends: tuple, steps: int) -> tuple:
-    """Each of many minima along one axis, by grids that close in on it. It gives place and value."""
+    """The places and values of many minima along one axis, by grids that close in on each."""
     offsets = np.linspace(-1, 1, 5)
     for _ in range(steps):
         at = np.clip(centre[..., None] + reach * offsets, *ends)
@@ -120,7 +121,7 @@ def main() -> None:
     options = parser.parse_args()
     generator, every = np.random.default_rng(options.seed), []
     for number in range(options.experiments):
-        kind = [generator.choice(list(each)) for each in (GEOMETRIES, ("poisson", "gaussian"), PULLS)]
+        kind = [generator.choice(list(each)) for each in (GEOMETRIES, STATISTICS, PULLS)]
         events = 10 ** generator.uniform(-2, 9)
         start = time.perf_counter()
         model = experiment(*map(str, kind), events)

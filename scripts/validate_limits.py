@@ -12,8 +12,9 @@ from scipy import stats
 
 import jaxsterile as js
 from jaxsterile.frequentist.contours import Exclusion
-from jaxsterile.frequentist.exclusion import gaussian_log_cls
+from jaxsterile.frequentist.gaussian_cls import gaussian_log_cls
 from jaxsterile.kernel import compile_kernel
+from jaxsterile.kernel.searching import fit_each
 
 # Gaussian CLs limits by level and dm2, from a separate NumPy calculation with the same inputs.
 REFERENCE_LIMITS = {
@@ -41,7 +42,7 @@ def toy_errors(bins: int, trials: int) -> np.ndarray:
     mixings *= (np.arange(trials) % 2) / np.maximum(mixings.sum(axis=0), 1)
     points = js.Sterile(np.exp(generator.uniform(-2, 4.6, trials)), *mixings**0.5)
     data, kernel = np.asarray(toy.simulate(jax.random.key(0), points), float), compile_kernel(toy)
-    best = jax.device_get(jax.jit(lambda k, x: k.points(k.fit(k.statistics(x))))(kernel, data))
+    best = fit_each(kernel, data, points)[0].point
     at = np.transpose([best.dm2, best.ue4**2, best.umu4**2]).astype(float)
     return np.array(
         [

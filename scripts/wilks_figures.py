@@ -19,7 +19,7 @@ from scipy.interpolate import interp1d
 import jaxsterile as js
 from jaxsterile.experiments.toys import slope
 from jaxsterile.frequentist import wilks_critical_value
-from jaxsterile.oscillation import CHANNELS
+from jaxsterile.physics import CHANNELS
 from jaxsterile.plots.plane import LABELS
 
 M = np.r_[np.geomspace(0.01, 3, 120, endpoint=False), np.arange(3, 100.01, 0.1)]

@@ -6,8 +6,8 @@ import pytest
 from test_covariances import beam
 
 import jaxsterile as js
-from jaxsterile.experiments import poisson
-from jaxsterile.kernel import reduced
+from jaxsterile.experiments.blocks import poisson
+from jaxsterile.kernel.terms import reduced
 
 COUNTS = {"statistics": "poisson", "prediction": 1e3, "observed": [1200] * 6}
 
@@ -46,7 +46,7 @@ def test_unfinished_pulls_of_counts_fail_their_fits(with_steps):
 @pytest.mark.slow
 def test_unfinished_conjugate_gradients_fail_their_fits(load, with_steps):
     miniboone = load("miniboone")
-    point = miniboone.space.chart.with_amplitude(1.0, 0.05)
+    point = js.Sterile(1.0, 0.05**0.5 / 2**0.5, 0.5**0.5)
     assert js.run_trials(miniboone, point, trials=256).failed_fits <= 2
     with_steps(reduced, "_MOST_ITERATIONS", 1)
     assert js.run_trials(miniboone, point, trials=256).failed_fits > 240

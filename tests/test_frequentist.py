@@ -9,13 +9,14 @@ from scipy import signal, stats
 
 import jaxsterile as js
 from jaxsterile.frequentist import TrialsPValue, WilksPValue
-from jaxsterile.frequentist.neyman import grid_axes
+from jaxsterile.frequentist.grids import grid_axes
 from jaxsterile.frequentist.significance import critical_value
 
 
 @pytest.mark.slow
 def test_trials_cover_between_the_nodes_and_wilks_does_not(load):
-    nue, (dm2, ue4), trials, fresh = load("nue"), grid_axes(50), 4000, 5000
+    nue, trials, fresh = load("nue"), 4000, 5000
+    dm2, ue4 = grid_axes(nue.space, nue.space.planes[0], 50)
     # The error of the fresh count, and that of a critical value from one node.
     error = math.sqrt(0.9 * 0.1 * (1 / fresh + 1 / trials))
     for at in zip(validate.COVERAGE_POINTS.dm2[:5], validate.COVERAGE_POINTS.ue4, strict=False):

@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 import jaxsterile as js
 from jaxsterile.cli import main
-from jaxsterile.oscillation import Plane
+from jaxsterile.physics import Plane
 
 BEAM = {"edges_mev": np.linspace(300, 1500, 7), "baseline_m": 600, "resolution_constant": 0.1}
 
@@ -30,10 +30,9 @@ def appearance(**more):
 
 
 def lattice():
-    """Fine enough for these smooth experiments. Both mixings may be large."""
-    angles = np.r_[0, np.geomspace(0.01, 0.5, 80), np.linspace(0.52, np.pi / 2, 40)]
-    dm2, first, second = np.meshgrid(np.geomspace(0.01, 100, 120), angles, angles[:81])
-    return js.Sterile(dm2.ravel(), np.sin(first).ravel(), (np.cos(first) * np.sin(second)).ravel())
+    """Fine enough for these smooth experiments."""
+    mixings = np.r_[0, np.geomspace(0.01, 0.5**0.5, 95)]
+    return js.Sterile(*map(np.ravel, np.meshgrid(np.geomspace(0.01, 100, 120), mixings, mixings)))
 
 
 @pytest.mark.usefixtures("float64")
@@ -91,8 +90,7 @@ def test_a_sensitivity_in_three_parameters_against_a_direct_profile():
     asimov, row = joint.expected(js.NULL), result.dm2.searchsorted(1.0)
 
     def profiled(amplitude):
-        small = (1 - (1 - amplitude) ** 0.5) / 2  # Either mixing may be the large one.
-        ue4_squared = np.geomspace(small, 1 - small, 400)
+        ue4_squared = np.geomspace(amplitude / 2, 0.5, 400)
         points = js.Sterile(result.dm2[row], ue4_squared**0.5, (amplitude / 4 / ue4_squared) ** 0.5)
         return float(joint.chi2(points, asimov).min())
 

@@ -1,7 +1,6 @@
 """Every float32 product asks for the highest precision. Otherwise a GPU rounds it to TF32."""
 
 import importlib
-from collections import OrderedDict
 from pathlib import Path
 
 import jax
@@ -15,7 +14,7 @@ from numpyro.infer.util import log_density
 
 import jaxsterile as js
 from jaxsterile.cosmology import Cosmology, data_sets
-from jaxsterile.kernel import building
+from jaxsterile.kernel import compile_kernel, plan
 from jaxsterile.neural import descent, inference
 from jaxsterile.neural.examples import Examples, make_summary
 from jaxsterile.neural.methods import METHODS
@@ -165,27 +164,27 @@ def test_cosmologys_emulator():
 
 @slow
 @pytest.mark.parametrize(
-    ("kind", "names"),
+    ("terms", "names"),
     [
-        ("TabulatedKernel", "gallium"),
-        ("TabulatedKernel", "gallium+karmen"),
-        ("DirectKernel", "pulled_counts"),
-        ("CompositeKernel", "gallium+miniboone+icecube"),
+        ("TableTerm", "gallium"),
+        ("TableTerm TableTerm", "gallium+karmen"),
+        ("ExactTerm", "pulled_counts"),
+        ("TableTerm ReducedTerm ExactTerm", "gallium+miniboone+icecube"),
     ],
 )
-def test_a_kernel_throws_fits_and_compares(experiment_of, kind, names):
+def test_a_kernel_throws_fits_and_compares(experiment_of, terms, names):
     with watching(for_cuda=True) as watch:
         experiment = experiment_of(names)
-        kernel = building.compile_kernel(experiment)
-    assert type(kernel).__name__ == kind
+        kernel = compile_kernel(experiment)
+    assert sorted(type(term).__name__ for term in kernel.terms) == sorted(terms.split())
     assert not watch.rounded
 
     def methods(kernel, point, normals, data):
         thrown = kernel.throw(point, normals)
-        fits = kernel.fit(kernel.statistics(data))
-        points = jax.tree.map(lambda x: jnp.broadcast_to(x, len(data)), kernel.points(fits))
-        signals = jax.vmap(kernel.signal)(points)
-        return kernel.delta_chi2(thrown, signals), kernel.compare(thrown, points)
+        points = kernel.fit(kernel.statistics(data), point).point.broadcast()
+        return kernel.delta_chi2(thrown, kernel.tested(thrown, points)), kernel.compare(
+            thrown, points
+        )
 
     normals = np.zeros((4, kernel.random_numbers))
     data = np.ones((4, experiment.n_bins))
@@ -254,7 +253,7 @@ def test_every_analysis_and_with_them_every_jitted_function(load, tmp_path, monk
     few = {"trials": 128, "progress": False}
     # What earlier tests left behind would not be lowered again.
     monkeypatch.setenv("JAXSTERILE_CACHE", str(tmp_path))
-    monkeypatch.setattr(building, "_recent", OrderedDict())
+    plan._kept.cache_clear()
     jax.clear_caches()
     with watching(for_cuda=True) as watch:
         fit = js.fit(gallium, grid=4, null_trials=128, **few)

@@ -11,7 +11,7 @@ from scipy import stats
 import jaxsterile as js
 from jaxsterile.cli import main
 from jaxsterile.kernel import compile_kernel
-from jaxsterile.oscillation import CHANNELS, Plane
+from jaxsterile.physics import CHANNELS, Plane
 
 CHEAP = ("gallium", "karmen")
 TRUTH = (1.3, 0.3, 0.06)
@@ -26,10 +26,8 @@ def varying(load):
 def test_varying_covariances_agree_with_brute_force(varying):
     errors = validate_global.kernel_errors(varying, validate_global.truths(10))
     # These experiments constrain little, so their minima are many and nearly equal.
-    assert np.mean(abs(errors) < 0.1) >= 0.9
     assert np.median(abs(errors)) < 0.005
-    # A search may end in the wrong one of them, but in no poor one, and it may overstate nothing.
-    assert -2.0 < errors.min() <= errors.max() < 0.05
+    assert -0.1 < errors.min() <= errors.max() < 0.05
 
 
 @pytest.mark.slow
@@ -51,7 +49,7 @@ def test_throws_and_weights_follow_the_experiments_own_likelihood(varying):
 @pytest.mark.parametrize("channel", CHANNELS)
 @pytest.mark.slow
 def test_a_scan_is_the_minimum_over_the_third_parameter(channel):
-    experiment, plane = js.load(*CHEAP), Plane(channel)
+    experiment, plane = js.load(*CHEAP).within(ue4=(0, 1), umu4=(0, 1)), Plane(channel)
     found = js.scan(experiment, dm2=[0.3, 7.0], mixing=[0.01, 0.05, 0.3], plane=channel)
     np.testing.assert_allclose(plane.amplitude(found.points), [found.amplitude] * 2, rtol=1e-9)
 
@@ -88,7 +86,7 @@ def test_the_command_draws_three_planes(tmp_path):
         assert (tmp_path / f"regions_{channel}.png").exists()
         assert -0.01 < regions.scan.chi2.min() - best["chi2"] < 0.3
         construction, plane = regions.feldman_cousins, Plane(channel)
-        amplitudes = plane.amplitude(plane.point(1.0, construction.mixing))
+        amplitudes = plane.amplitude_of(construction.mixing)
         np.testing.assert_allclose(plane.amplitude(construction.trials.point)[0], amplitudes)
     with pytest.raises(js.InputError, match="no plane 'mumu': choose ee"):
         js.scan(js.load("danss"), plane="mumu")

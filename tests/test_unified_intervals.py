@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import jaxsterile as js
-from jaxsterile.oscillation import Plane
+from jaxsterile.physics import Plane
 
 # 90% intervals. For n = 0 over b = 3 they print 1.08, by a rule of their own that keeps limits from
 # rising with the background. The construction itself gives 0.95.

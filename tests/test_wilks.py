@@ -12,7 +12,8 @@ import jaxsterile as js
 from jaxsterile.cli import main
 from jaxsterile.frequentist import WilksPValue
 from jaxsterile.kernel import compile_kernel
-from jaxsterile.oscillation import Space
+from jaxsterile.kernel.chart import Chart
+from jaxsterile.kernel.searching import fit_each
 
 TRIALS = 4000
 KS_LIMIT = 1.95 / TRIALS**0.5  # Exceeded once in a thousand.
@@ -36,15 +37,8 @@ def test_the_oscillatory_toy_does_not_and_its_minima_are_the_global_ones():
     mixings *= (np.arange(TRIALS) < 8) / np.maximum(mixings.sum(axis=0), 1)
     points = js.Sterile(np.exp(generator.uniform(-2, 4.6, TRIALS)), *mixings**0.5)
     data = np.asarray(toy.simulate(jax.random.key(0), points), float)
-    kernel = compile_kernel(toy)
-
-    def fit(kernel, data, points):
-        statistics = kernel.statistics(data)
-        fits = kernel.fit(statistics)
-        tested = jax.vmap(kernel.objective)(statistics, jax.vmap(kernel.signal)(points))
-        return tested - fits.objective, fits.converged, kernel.points(fits)
-
-    delta_chi2, converged, best = jax.device_get(jax.jit(fit)(kernel, data, points))
+    fits, tested = fit_each(compile_kernel(toy), data, points)
+    delta_chi2, best, converged = tested.objective - fits.objective, fits.point, fits.converged
     assert converged.all()
     # The paper reads "approximately 9.5" off a plot. The Monte Carlo error here is 0.12.
     assert np.quantile(delta_chi2[8:], 0.9) == pytest.approx(9.5, abs=0.6)
@@ -56,19 +50,17 @@ def test_the_oscillatory_toy_does_not_and_its_minima_are_the_global_ones():
         assert reached < toy_brute_force.lowest_chi2(data[i]) + 0.03
 
 
-@given(
-    st.floats(0, 1),
-    st.floats(0, 1),
-    st.sampled_from([("ee", "mumu", "mue"), ("ee", "mue"), ("mumu", "mue")]),
-)
-def test_every_sheet_is_unitary_and_has_the_points_own_amplitudes(p, q, channels):
-    space = Space(channels)
-    for sheet in range(space.sheets):
-        point = space.point(1.0, sheet, (p, q))
-        assert point.ue4**2 + point.umu4**2 <= 1 + 1e-12
-        assert space.amplitudes(point) == pytest.approx(
-            space.amplitudes_at(sheet, (p, q)), abs=1e-12
-        )
+@given(st.floats(0, 1), st.floats(0, 1), st.sampled_from([(0, 1), (0.05, 0.9), (0, 0.3)]))
+def test_a_fits_coordinates_cover_what_unitarity_leaves_and_no_more(p, q, ends):
+    chart = Chart(js.toy("oscillatory").within(ue4=ends, umu4=ends).space, (0.0, 0.01, 0.01))
+    low, high = chart.bounds
+    point = chart.point(low + np.array([0.5, p, q]) * (high - low))
+    assert point.ue4**2 + point.umu4**2 <= 1 + 1e-9
+    assert (
+        ends[0] - 1e-9 <= min(point.ue4, point.umu4) <= max(point.ue4, point.umu4) <= ends[1] + 1e-9
+    )
+    if q == 1:
+        assert point.umu4 == pytest.approx(min(ends[1], abs(1 - point.ue4**2) ** 0.5), abs=1e-5)
 
 
 def test_toys_have_no_data_and_no_plane():

@@ -20,7 +20,7 @@ def command(
     plane: Annotated[
         str | None,
         typer.Option(
-            help="Where there are several: ee, mumu, mue or a parameter. [default: the last channel measured]"
+            help="ee, mumu, mue or a parameter. [default: the last channel measured]"
         ),
     ] = None,
     overlay: options.Overlays = None,

@@ -119,7 +119,7 @@ def tension(
     """Whether two independent experiments agree, by the parameter goodness of fit.
 
     Args:
-        first, second: the two sides, under one model. A range that either has chosen holds for both.
+        first, second: the two sides, under one model. Either's chosen ranges hold for both.
         data: the first's, and then the second's. Default: the observed.
         trials: the number of pseudoexperiments at the joint best fit.
         seed: of the random numbers.

@@ -117,7 +117,7 @@ def points_around(experiment: Experiment, plane: Plane, axes: Axes, points: Poin
 def plane_trials(
     campaign: Campaign, name: str, experiment: Experiment, plane: Plane, point: Point, trials: int
 ) -> Trials:
-    """Trials of the statistic of a plane: the lowest chi2 at the true place, less the global one."""
+    """Trials of a plane's statistic: the lowest chi2 at the true place, less the global one."""
     if not is_profiled(experiment, plane):
         return campaign.delta_chi2(name, experiment, point, trials)
     job = TrialsJob(_ThrowAndProfile(plane), compile_kernel(experiment), 1, point, campaign.seed)

@@ -166,7 +166,7 @@ def _provenance(experiment: Experiment, target: float, trials: int, seed: int) -
 def _mixture(
     kernel: Kernel, space: Space, target: float, seed: int
 ) -> Float[np.ndarray, "points parameters"]:
-    """Signals where noise would put a best fit of this depth, and some points without oscillation."""
+    """Signals where noise would put a best fit of this depth, and some points of the null."""
     generator = np.random.default_rng(seed)
     normals = generator.standard_normal((_SCOUTS, kernel.random_numbers), np.float32)
     with jax.enable_x64(kernel.is_general):

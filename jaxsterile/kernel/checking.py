@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxsterile.experiments.blocks.block import Block
 from jaxsterile.kernel.fitter import Kernel
@@ -16,6 +16,7 @@ _CHOICES = 2048
 _FAINTEST_CHI2 = 0.3
 # A kernel fails if more than one pseudoexperiment is off by the first, or any by the second.
 _SMALL_MISS_CHI2, _LARGE_MISS_CHI2 = 0.2, 3.0
+_RIPPLE_CHI2 = 4.0
 
 
 def pseudoexperiments(
@@ -53,10 +54,17 @@ def compile_for(kernel: Kernel, bins: int) -> None:
     fit_each(kernel, np.ones((1, bins)), kernel.chart.space.null, np.zeros((1, 2), int))
 
 
-def agree(tuned: Float[np.ndarray, " count"], general: Float[np.ndarray, " count"]) -> bool:
-    """Whether a tuned kernel's statistics are good enough. A failed fit of its own is a miss."""
-    is_known = np.isfinite(general)
-    misses = np.nan_to_num(abs(tuned - general)[is_known], nan=2 * _SMALL_MISS_CHI2)
+def agree(
+    tuned: Float[np.ndarray, " count"],
+    general: Float[np.ndarray, " count"],
+    has_ripples: Bool[np.ndarray, " count"],
+) -> bool:
+    """Whether a tuned kernel's statistics are good enough. A failed fit of its own is a miss.
+
+    Where a signal `has_ripples` that neither scan resolves, each may end in a different one.
+    """
+    misses = np.nan_to_num(abs(tuned - general), nan=2 * _SMALL_MISS_CHI2)
+    misses = np.where(has_ripples, misses - _RIPPLE_CHI2, misses)[np.isfinite(general)]
     has_few_misses = np.count_nonzero(misses > _SMALL_MISS_CHI2) <= 1
     return bool(has_few_misses and not (misses > _LARGE_MISS_CHI2).any())
 

@@ -15,7 +15,7 @@ from jaxsterile.kernel.refinement import LONGEST_STRIDE, Refinement
 from jaxsterile.kernel.search.scan import CoarseScan, Projections
 from jaxsterile.kernel.terms.table import TableTerm
 from jaxsterile.kernel.terms.term import Comparison, Statistics, Term
-from jaxsterile.numerics.minima import FAR, lowest_minima
+from jaxsterile.numerics.minima import FAR, lowest_minima, with_lowest_of_bands
 from jaxsterile.numerics.newton import Batch, Minima
 from jaxsterile.physics import Point
 
@@ -38,6 +38,8 @@ class Effort(NamedTuple):
     margin_chi2: float
     margin_share: float
     """Of the depth."""
+    bands: int = 0
+    """Equal parts of the scan whose lowest nodes are starts too, lest ripples take every place."""
     starts_at_tested: bool = False
     """For a scan that is rough on strong signals."""
     revisits: bool = False
@@ -208,9 +210,12 @@ class Kernel(eqx.Module):
     ) -> tuple[_Starts, Float[Array, "batch 1"]]:
         """The lowest few on each branch, and the depth of the very lowest."""
         batch, branches, nodes = profile.shape
-        found = lowest_minima(profile.reshape(-1, nodes), self.effort.minima)
+        curves = profile.reshape(-1, nodes)
+        found = lowest_minima(curves, self.effort.minima)
+        if self.effort.bands:
+            found = with_lowest_of_bands(found, curves, self.scan.nodes, self.effort.bands)
         node, shift, depth = (each.reshape(batch, -1) for each in found)
-        branch = jnp.broadcast_to(np.arange(branches).repeat(self.effort.minima), node.shape)
+        branch = jnp.broadcast_to(np.arange(branches).repeat(found.node.shape[1]), node.shape)
         lowest = depth.min(axis=1, keepdims=True)
         is_wanted = (depth <= self._highest_wanted(lowest)) & (depth < FAR / 2)
         return self._starts_at(projections, branch, node, shift, is_wanted), lowest

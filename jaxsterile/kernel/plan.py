@@ -42,9 +42,9 @@ from jaxsterile.runs.precision import for_tracing
 
 NORMAL_CHORDS = Effort(4, 0.3, 0.02)
 _COUNTING_CHORDS = Effort(8, 0.2, 0.03)
-_NET = Effort(6, 2.0, 0.08, starts_at_tested=True)
+_NET = Effort(6, 2.0, 0.08, bands=8, starts_at_tested=True)
 _NET_OF_TABLES = Effort(4, 1.0, 0.08, starts_at_tested=True)
-_GENERAL = Effort(12, 4.0, 0.1, starts_at_tested=True, revisits=True)
+_GENERAL = Effort(12, 4.0, 0.1, bands=8, starts_at_tested=True, revisits=True)
 _GENERAL_IF_DEAR = _GENERAL._replace(revisits=False)
 
 # The strongest signal that float32 can follow: as a distance, as a product of data and point, and
@@ -162,6 +162,11 @@ class _Plan:
         return any(each.varying for each in self.experiment.measurements)
 
     @property
+    def _resolved_sigmas(self) -> float:
+        """Single simulated events leave ripples, which only hopeless signals would show."""
+        return 2 * STRONG_SIGMAS if self._is_dear else math.inf
+
+    @property
     def _log_dm2_range(self) -> tuple[float, float]:
         dm2 = self.experiment.space.dm2
         return math.log(dm2.lowest), math.log(dm2.high)
@@ -176,7 +181,9 @@ class _Plan:
             return False
         is_too_precise = _smallest_relative_error(self.experiment) < _SMALLEST_RELATIVE_ERROR
         limits = [
-            _STRONGEST_CHI2 if _is_distance(block) or isinstance(block, VaryingBlock) else _STRONGEST_EXACT_CHI2
+            _STRONGEST_CHI2
+            if _is_distance(block) or isinstance(block, VaryingBlock)
+            else _STRONGEST_EXACT_CHI2
             for block in self.experiment.blocks
         ]
         return not is_too_precise and bool((self._strongest_chi2 < limits).all())
@@ -277,11 +284,9 @@ class _Plan:
         inputs = self.identity, sampler.x64
         knees = stored(("knees", *inputs), lambda: fitted_chart(sampler).knees)
         chart = Chart(self.experiment.space, knees)
-        # Single simulated events leave ripples, which only hopeless signals would show.
-        resolved_sigmas = 2 * STRONG_SIGMAS if self._is_dear else math.inf
         scan = stored(
             ("net", *inputs),
-            lambda: net_scan(sampler, chart, resolved_sigmas),
+            lambda: net_scan(sampler, chart, self._resolved_sigmas),
             bits=64 if sampler.x64 else 32,
         )
         is_sharp = sampler.x64 and bool(self._strongest_chi2.max() > _STRONGEST_EXACT_CHI2)
@@ -301,7 +306,8 @@ class _Plan:
             tuned = self.tuned
             checking.compile_for(tuned, self.experiment.n_bins)
             points, data, general = pending.result()
-        return checking.agree(checking.delta_chi2_of(tuned, points, data), general)
+        has_ripples = abs(self._exact_sampler(points).constant) > self._resolved_sigmas**2
+        return checking.agree(checking.delta_chi2_of(tuned, points, data), general, has_ripples)
 
 
 def _is_distance(block: Block) -> bool:

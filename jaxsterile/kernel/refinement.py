@@ -73,7 +73,14 @@ class BoxNewton(Refinement):
             return expand_sum(terms, own, Partial(self.chart.point), at)
 
         starts = Starts(position, longest, is_wanted)
-        return minimise(expand, statistics, starts, self.chart.bounds, to_beat, has_curved_valleys=self.has_curved_valleys)
+        return minimise(
+            expand,
+            statistics,
+            starts,
+            self.chart.bounds,
+            to_beat,
+            has_curved_valleys=self.has_curved_valleys,
+        )
 
 
 def expand_sum(

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, ArrayLike, Float, Int
 
 FAR = np.float32(1e30)
 """In place of infinity, which would turn differences into NaN."""
+_TINY = 1e-20
 
 
 class LocalMinima(NamedTuple):
@@ -28,6 +29,20 @@ def lowest_minima(curves: Float[Array, "batch nodes"], count: int) -> LocalMinim
     node, depth = _lowest(jnp.where(is_minimum, depth, FAR), count)
     _, shift = _vertex(at_nodes(padded, node), at_nodes(curves, node), at_nodes(padded, node + 2))
     return LocalMinima(node, shift, depth)
+
+
+def with_lowest_of_bands(
+    found: LocalMinima, curves: Float[Array, "batch nodes"], nodes: ArrayLike, bands: int
+) -> LocalMinima:
+    """Those found, and then the lowest point in each equal part of the axis that has none yet."""
+    axis = jnp.asarray(nodes)
+    band = jnp.minimum((axis - axis[0]) / (axis[-1] - axis[0]) * bands, bands - 1).astype(int)
+    in_band = jnp.where(band == jnp.arange(bands)[:, None], curves[:, None], FAR)
+    lowest = _lowest(in_band.reshape(-1, len(axis)), 1)
+    node, depth = (each.reshape(-1, bands) for each in lowest)
+    is_taken = (band[found.node][:, None] == jnp.arange(bands)[:, None]).any(axis=-1)
+    added = LocalMinima(node, jnp.zeros_like(depth), jnp.where(is_taken, FAR, depth))
+    return LocalMinima(*map(jnp.hstack, zip(found, added, strict=True)))
 
 
 def at_nodes(
@@ -55,11 +70,11 @@ def _lowest(
     """
     mask = (1 << values.shape[1].bit_length()) - 1
     integer = jnp.int64 if values.dtype == jnp.float64 else jnp.int32
-    # The shift keeps a tagged zero from being flushed as a denormal number.
-    bits = (values - 1).view(integer)
+    # A tagged zero would be flushed as a denormal number.
+    bits = jnp.where(abs(values) < _TINY, _TINY, values).view(integer)
     tagged = (bits & ~mask | jnp.arange(values.shape[1], dtype=integer)).view(values.dtype)
     found = [tagged.min(axis=1)]
     while len(found) < count:
         found.append(jnp.where(tagged > found[-1][:, None], tagged, jnp.inf).min(axis=1))
     lowest = jnp.stack(found, axis=1)
-    return (lowest.view(integer) & mask).astype(jnp.int32), lowest + 1
+    return (lowest.view(integer) & mask).astype(jnp.int32), lowest

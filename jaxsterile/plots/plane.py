@@ -149,7 +149,7 @@ def _width_inches(ax: Axes) -> float:
 
 
 def overlay_limit(name: str, ax: Axes | None = None) -> Axes:
-    """Draw another experiment's limit on electron disappearance. It excludes what lies to its right.
+    """Draw a published limit on electron disappearance. It excludes what lies to its right.
 
     Args:
         name: `"katrin"`, `"katrin_2022"` or `"solar"`.

@@ -10,6 +10,7 @@ from jaxsterile.kernel.search.nodes import node_density, scan_nodes
 from jaxsterile.kernel.search.sampler import STRONG_SIGMAS, Sampler, joined, separation_chi2
 from jaxsterile.kernel.terms.term import Rough
 from jaxsterile.numerics.linalg import leading_directions
+from jaxsterile.numerics.minima import FAR
 from jaxsterile.physics import Point
 from jaxsterile.physics.points import MAXIMAL_MIXING, MIXINGS
 from jaxsterile.runs.progress import progress_bar
@@ -17,6 +18,7 @@ from jaxsterile.runs.workers import in_threads
 
 _MESH_SIGMAS = 0.55  # No weak signal is further than this from a knot of the net.
 _WIDENING_SIGMAS = 3.0  # Beyond this strength, the mesh grows with the signal.
+_FAINT_CHI2 = 0.05
 _MOST_KNOTS, _MOST_TEMPLATES = 256, 8
 _CHOICES = {0: 1, 1: 256, 2: 48**2}  # Places for knots, by the number of other coordinates.
 _MOST_CHOICES = 4096
@@ -49,7 +51,7 @@ def fitted_chart(sampler: Sampler) -> Chart:
 
 
 def net_scan(sampler: Sampler, chart: Chart, resolved_sigmas: float) -> NetScan:
-    """The scan of a sampler's terms. Its nodes follow the ripples of signals up to that strength."""
+    """The scan of a sampler's terms. Its nodes resolve signals up to that strength."""
     ends = chart.bounds[:, 0].tolist()
     choices = _choices(chart)
     signals = _signals(sampler, _points(chart, np.linspace(*ends, _VIEWS), choices))
@@ -100,7 +102,7 @@ def _choices(chart: Chart) -> Others:
 
 
 def _signals(sampler: Sampler, points: Point) -> Float[np.ndarray, "views places components"]:
-    """The signal in a few directions for each channel, shrunk to its logarithm where it is strong."""
+    """The signal in a few directions for each channel, shrunk to its logarithm if strong."""
     by_channel: dict[tuple[str, ...], list[Rough]] = {}
     for term, rough in zip(sampler.terms, sampler.of_each(points), strict=True):
         by_channel.setdefault(term.channels, []).append(rough)
@@ -177,4 +179,6 @@ def _spanned(
     # signal may then seem to fit data that have none.
     left_out = np.sum((slopes - loadings @ templates) * rough.asimov, axis=1)
     offsets = on_null + np.maximum(left_out, -np.maximum(on_null, 0) / 2)
-    return templates, np.c_[loadings, offsets]
+    # No search can leave a place where nothing shows, so none starts there.
+    is_faint = np.abs(on_null) < min(_FAINT_CHI2, np.abs(on_null).max() / 4)
+    return templates, np.c_[loadings, np.where(is_faint, FAR / 4, offsets)]

@@ -30,7 +30,7 @@ class Rough(NamedTuple):
 
 
 class Term(eqx.Module):
-    """Some blocks of an experiment. Its objective is their chi2, less any term without the point."""
+    """Some blocks. Its objective is their chi2, less any term in the data alone."""
 
     bins: Int[np.ndarray, " bins"]
     """Where its data lie in the experiment's."""
