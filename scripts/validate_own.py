@@ -11,15 +11,17 @@ import jax
 import numpy as np
 
 import jaxsterile as js
-from jaxsterile.frequentist.scanning import exact_chi2
+from jaxsterile.frequentist.chi2 import exact_chi2
 from jaxsterile.kernel import compile_kernel
+from jaxsterile.kernel.searching import fit_each
 
 EXAMPLES = Path(__file__).parents[1] / "data" / "examples"
 
 
 def cases() -> dict[str, js.Experiment]:
     """Experiments that take each of the kernel's paths."""
-    karmen, edges = js.load(EXAMPLES / "karmen.toml"), np.linspace(300, 1500, 13)
+    karmen = js.load(EXAMPLES / "karmen.toml")
+    edges = np.linspace(300, 1500, 13)
     beam = {"baseline_m": 600, "baseline_spread_m": 20, "resolution_constant": 0.1}
     falling = np.geomspace(400, 40, 12)
     return {
@@ -57,27 +59,24 @@ def cases() -> dict[str, js.Experiment]:
 
 def errors(experiment: js.Experiment, trials: int) -> tuple[np.ndarray, np.ndarray, int]:
     """How far the kernel's minimum lies above a grid's, its value's error, and its failures."""
-    generator, space = np.random.default_rng(0), experiment.space
+    space = experiment.space
+    (plane,) = space.planes
+    generator = np.random.default_rng(0)
     amplitude = np.exp(generator.uniform(np.log(1e-5), 0, trials))
-    points = space.point(np.exp(generator.uniform(-4.6, 4.6, trials)), 0, [amplitude])
-    points = jax.tree.map(lambda field: np.broadcast_to(field, trials), points)
+    dm2 = np.exp(generator.uniform(-4.6, 4.6, trials))
+    points = space.on_plane(plane, dm2, plane.mixing_of(amplitude)).broadcast()
     data = np.asarray(experiment.simulate(jax.random.key(0), points), float)
 
-    def fit(kernel: js.kernel.Kernel, data: jax.Array, points: js.Sterile) -> tuple:
-        fits = kernel.fit(statistics := kernel.statistics(data))
-        tested = jax.vmap(kernel.objective)(statistics, jax.vmap(kernel.signal)(points))
-        return tested - fits.objective, kernel.points(fits), fits.converged
+    fits, at_truth = fit_each(compile_kernel(experiment), data, points)
+    delta_chi2 = at_truth.objective - fits.objective
 
-    delta_chi2, best, converged = jax.device_get(
-        jax.jit(fit)(compile_kernel(experiment), data, points)
-    )
-    grid = space.point(
-        np.geomspace(0.01, 100, 250)[:, None], 0, [np.r_[0, np.geomspace(2e-5, 1, 63)]]
-    )
+    mixing = plane.mixing_of(np.r_[0, np.geomspace(2e-5, 1, 63)])
+    grid = space.on_plane(plane, np.geomspace(0.01, 100, 250)[:, None], mixing)
     with jax.enable_x64(True):
-        tested, reached = (np.asarray(experiment.chi2(at, data)) for at in (points, best))
+        tested = np.asarray(experiment.chi2(points, data))
+        reached = np.asarray(experiment.chi2(fits.point.broadcast(), data))
     lowest = np.minimum([exact_chi2(experiment, x, grid).min() for x in data], tested)
-    return reached - lowest, delta_chi2 - (tested - reached), int(np.sum(~converged))
+    return reached - lowest, delta_chi2 - (tested - reached), int(np.sum(~fits.converged))
 
 
 def main() -> None:

@@ -139,7 +139,18 @@ def with_known(prediction, is_reno):
 @slow
 @pytest.mark.parametrize(
     "name",
-    ["stereo", "prospect", "danss", "neos", "sage_gallex", "best", "karmen_lsnd", "lsnd", "karmen", "miniboone"],
+    [
+        "stereo",
+        "prospect",
+        "danss",
+        "neos",
+        "sage_gallex",
+        "best",
+        "karmen_lsnd",
+        "lsnd",
+        "karmen",
+        "miniboone",
+    ],
 )
 def test_they_are_negligible_in_the_built_in_experiments(load, name):
     experiment = load(name)

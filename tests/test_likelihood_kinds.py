@@ -398,7 +398,7 @@ def alone(prediction, bins=2):
 def test_nothing_is_dropped_silently():
     with pytest.raises(NotImplementedError, match="Unnamed must define"):
         alone(Unnamed(oscillation()), BINS)
-    with pytest.raises(js.InputError, match="mine cannot follow.*written for 3"):
+    with pytest.raises(js.InputError, match=r"mine cannot follow.*written for 3"):
         alone(Typed()).under("wave_packet")
     with pytest.raises(js.InputError, match="prediction of mine must be a finite number"):
         alone(MuonsUnannounced(), 1)
@@ -412,7 +412,7 @@ def test_nothing_is_dropped_silently():
         null={"ue4": 0},
         probability=js.probability,
     )
-    with pytest.raises(js.InputError, match="sun cannot follow.*no heavy_states"):
+    with pytest.raises(js.InputError, match=r"sun cannot follow.*no heavy_states"):
         solar().experiment.under(stateless)
 
 

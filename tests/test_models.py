@@ -270,14 +270,14 @@ def test_an_experiment_that_cannot_follow_a_model_is_named(load, name, reason):
 
 
 def test_toys_and_maps_keep_their_model_and_range(load):
-    with pytest.raises(js.InputError, match="oscillatory_ee cannot follow.*no baselines"):
+    with pytest.raises(js.InputError, match=r"oscillatory_ee cannot follow.*no baselines"):
         js.toy("oscillatory").under("wave_packet")
-    with pytest.raises(js.InputError, match="icecube cannot follow.*only dm2 from 0.01 to 100"):
+    with pytest.raises(js.InputError, match=r"icecube cannot follow.*only dm2 from 0.01 to 100"):
         load("icecube").within(dm2=(0.1, 1000))
 
 
 def test_a_missing_channel_is_named():
-    with pytest.raises(js.InputError, match="karmen cannot.*'mue'.*only electrons"):
+    with pytest.raises(js.InputError, match=r"karmen cannot.*'mue'.*only electrons"):
         js.load("karmen").under(electron_model())
 
 
@@ -304,7 +304,7 @@ def test_an_average_that_does_not_settle_is_refused():
 
     parameters = {"rate": (1, 100), "ue4": (0.01, 0.7)}
     model = js.Physics("chirp", parameters=parameters, null={"ue4": 0}, probability=chirp)
-    with pytest.raises(js.InputError, match="best cannot follow.*does not settle"):
+    with pytest.raises(js.InputError, match=r"best cannot follow.*does not settle"):
         js.load("best").under(model)
 
 

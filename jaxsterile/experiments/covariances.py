@@ -105,7 +105,8 @@ class SignalCovariance(VaryingCovariance):
         return self.background + between + between.T + own
 
     def excess(self, mean: Bins, vector: Bins) -> Bins:
-        signal, ratio = mean - self.null, self.ratio(mean)
+        signal = mean - self.null
+        ratio = self.ratio(mean)
         scaled = vector / ratio
         total = matmul(self.background, scaled) + matmul(signal * scaled, self.between)
         total += signal * (matmul(self.between, scaled) + matmul(self.signal, signal * scaled))

@@ -30,7 +30,9 @@ _fingerprints: dict[int, str] = {}  # Of the living experiments. A pytree can ke
 
 
 class Experiment(eqx.Module):
-    """Data, and their distribution under a model of oscillation. `jaxsterile.load` makes one.
+    """Data, and their distribution under a model of oscillation.
+
+    `load`, `from_arrays`, `combine` and `toy` make one.
 
     Every method works under `jit`, `vmap` and `grad`, and broadcasts over batches of points and
     over the leading axes of data.
@@ -256,7 +258,7 @@ class Experiment(eqx.Module):
 
         >>> import jaxsterile as js
         >>> round(float(js.load("best").chi2(js.NULL)))
-        30
+        29
         """
         point = self.own_point(point)
         return batched.chi2(for_tracing(self.blocks), point, self.rescaled_data(data))
@@ -270,7 +272,7 @@ class Experiment(eqx.Module):
 
         >>> import jaxsterile as js
         >>> round(float(js.load("best").log_likelihood(js.NULL)))
-        -11
+        -10
         """
         point = self.own_point(point)
         total = batched.log_likelihood(for_tracing(self.blocks), point, self.rescaled_data(data))

@@ -77,7 +77,7 @@ def _items(value: object) -> list[object]:
 def _code_names(value: object) -> Iterator[str]:
     if dataclasses.is_dataclass(value) or callable(value):
         code = value if hasattr(value, "__qualname__") else type(value)
-        yield f"{code.__module__}.{code.__qualname__}"  # type: ignore[attr-defined]
+        yield f"{code.__module__}.{code.__qualname__}"
     for item in _items(value):
         yield from _code_names(item)
 

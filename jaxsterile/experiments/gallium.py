@@ -83,7 +83,8 @@ def gallium_measurement(
     source: Source, irradiations: Sequence[Irradiation], model_name: str
 ) -> Measurement:
     """The irradiations as a measurement, with the pull that all gallium experiments share."""
-    model, bahcall = cross_section_model(model_name), MODELS["bahcall"]
+    model = cross_section_model(model_name)
+    bahcall = MODELS["bahcall"]
     observed = np.array([each.ratio for each in irradiations])
     unoscillated = np.array(
         [model.of(each.isotope) / bahcall.of(each.isotope) for each in irradiations]

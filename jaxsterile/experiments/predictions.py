@@ -175,7 +175,7 @@ class OfHeavyStates(Prediction):
 
     def __call__(self, point: Point) -> Bins:
         assert self.physics.heavy_states is not None
-        states = self.physics.heavy_states(point)._asdict()
+        states = HeavyStates(*self.physics.heavy_states(point))._asdict()
         unseen = {name: jnp.nan * states[name] for name in states if name not in self.sees}
         return self.of_states(HeavyStates(**(states | unseen)))
 

@@ -35,7 +35,8 @@ TOYS = ("linear", "oscillatory")
 
 _X_RANGE = (0.2, 2.0)
 _RATIO_ERROR = 0.1
-_BACKGROUND_PER_UNIT_X, _SIGNAL_PER_BIN = 1000.0, 50.0
+_BACKGROUND_PER_UNIT_X = 1000.0
+_SIGNAL_PER_BIN = 50.0
 _MOST_BINS = 500
 _CITATION = 'Hardin, "Wilks\'s theorem, global fits, and neutrino oscillations"'
 
@@ -80,7 +81,8 @@ class _Linear(_Oscillatory):
     steepest: float
 
     def __call__(self, point: Point) -> Float[Array, " bins"]:
-        e, mu = slope(point.sin2_2theta_ee), slope(point.sin2_2theta_mumu)
+        e = slope(point.sin2_2theta_ee)
+        mu = slope(point.sin2_2theta_mumu)
         level, rise = {"ee": (1, -e), "mumu": (1, -mu), "mue": (0, 4 * e * mu)}[self.channel]
         return self.background + self.gain * (level + rise * (self.x - np.mean(_X_RANGE)))
 
@@ -115,12 +117,16 @@ def toy(model: str, bins: int = 20) -> Experiment:
         raise InputError(f"unknown toy {model!r}: choose from {', '.join(TOYS)}")
     bins = checked_count("bins", bins, 2, _MOST_BINS)
     edges = np.linspace(*_X_RANGE, bins + 1)
-    x, events = (edges[:-1] + edges[1:]) / 2, _BACKGROUND_PER_UNIT_X * (edges[1] - edges[0])
+    x = (edges[:-1] + edges[1:]) / 2
+    events = _BACKGROUND_PER_UNIT_X * (edges[1] - edges[0])
     steepest = min(1.0, float(0.9 * events / (2 * _SIGNAL_PER_BIN * np.ptp(edges))) ** 0.5)
 
     def measurement(channel: Channel) -> Measurement:
         counts = channel == "mue"
         scale: tuple[float, float] = (events, _SIGNAL_PER_BIN) if counts else (0.0, 1.0)
+        prediction = _Oscillatory(channel, x, *scale)
+        if model == "linear":
+            prediction = _Linear(channel, x, *scale, steepest)
         return Measurement(
             source=Source(
                 f"{model}_{channel}",
@@ -132,9 +138,7 @@ def toy(model: str, bins: int = 20) -> Experiment:
             panels=(Panel("", "x", "Events" if counts else "Ratio", tuple(x)),),
             observed=np.full(bins, events if counts else 1.0),
             covariance=None if counts else _RATIO_ERROR**2 * np.eye(bins),
-            prediction=_Linear(channel, x, *scale, steepest)
-            if model == "linear"
-            else _Oscillatory(channel, x, *scale),
+            prediction=prediction,
         )
 
     if model == "oscillatory":

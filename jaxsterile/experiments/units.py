@@ -4,12 +4,12 @@ Measurements, blocks, kernels and networks work on these *rescaled* numbers. The
 and return the user's own.
 """
 
-from typing import Any
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import Array, Float
 
 from jaxsterile.errors import InputError
 
@@ -18,6 +18,7 @@ _DECADES_LEFT_ALONE = 12
 _DECADES_IN_FLOAT32 = 28
 
 Units = Float[np.ndarray, " bins"]
+Numbers = TypeVar("Numbers", bound=Array | np.ndarray)
 
 
 def unit_for(sizes: Float[np.ndarray, " bins"]) -> float:
@@ -40,21 +41,21 @@ def fit_in_float32(units: Units) -> bool:
     return bool(np.all(abs(np.log10(units)) <= _DECADES_IN_FLOAT32))
 
 
-def rescaled(data: Any, units: Units) -> Any:
+def rescaled(data: Numbers, units: Units) -> Numbers:
     """The user's numbers in these units."""
     return data if are_ordinary(units) else _times(data, 1 / units)
 
 
-def restored(values: ArrayLike, units: Units) -> Any:
+def restored(values: Numbers, units: Units) -> Numbers:
     """Rescaled numbers as the user's own: in NumPy's float64, unless they are being traced."""
     return values if are_ordinary(units) else _times(values, units)
 
 
-def _times(values: ArrayLike, factors: Units) -> Any:
+def _times(values: Numbers, factors: Units) -> Numbers:
     if not isinstance(values, jax.core.Tracer):
-        return np.asarray(values, float) * factors
+        return cast(Numbers, np.asarray(values, float) * factors)
     if values.dtype != jnp.float64 and not fit_in_float32(factors):
         raise InputError(
             "float32 cannot hold data in this unit: under jit, vmap or grad, turn on JAX's x64"
         )
-    return values * factors
+    return cast(Numbers, values * factors)

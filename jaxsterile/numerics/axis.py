@@ -104,7 +104,8 @@ class Axis(eqx.Module):
         self, value: Float[Array, "*batch"]
     ) -> tuple[Int[Array, "*batch"], Float[Array, "*batch"], Float[Array, "*batch"]]:
         """The cell of a value, how far through the cell it lies, and the cell's width."""
-        edges, steps = jnp.asarray(self.edges), len(self.cell_of_step)
+        edges = jnp.asarray(self.edges)
+        steps = len(self.cell_of_step)
         share = (value - edges[0]) / (edges[-1] - edges[0])
         if self.knee is not None:
             share = jnp.arcsinh(share / self.knee) / math.asinh(1 / self.knee)

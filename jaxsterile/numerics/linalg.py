@@ -36,7 +36,7 @@ def gram(rows: Float[Array, "n columns"]) -> Matrix:
 
 @jax.custom_jvp
 def inverse_root(matrix: Matrix) -> Matrix:
-    """The lower triangle W with W^T W = `matrix`^-1. It can be batched, and differentiated often."""
+    """The lower triangle W with W^T W = `matrix`^-1. It has batches, and any derivative."""
     if len(matrix) > _LARGEST_WRITTEN_OUT:
         return _inverse_root_by_library(matrix)
     size = len(matrix)

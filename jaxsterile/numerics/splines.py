@@ -48,7 +48,8 @@ class Bicubic(eqx.Module):
 
     def derivatives(self, a: Array, b: Array, order: int) -> Float[Array, "order+1 order+1 rank"]:
         """Entry (i, j) is differentiated i times in the first number and j times in the second."""
-        (row, along_a), (column, along_b) = self.first.weights(a), self.second.weights(b)
+        (row, along_a) = self.first.weights(a)
+        (column, along_b) = self.second.weights(b)
         shape = 4, 4, self.coefficients.shape[-1]
         stencil = jax.lax.dynamic_slice(self.coefficients, (row, column, 0 * row), shape)
         strips = summed(along_a[: order + 1, k, None, None] * stencil[k] for k in range(4))

@@ -81,20 +81,23 @@ class AveragedOscillation(eqx.Module):
         `antineutrino_share` is that of each bin's events. Only appearance needs it.
         """
         table = ShapeTable.of(THREE_PLUS_ONE.terms[0].shape, exposure, tolerance, DM2_RANGE_EV2[1])
+        shares = None
         if antineutrino_share is not None:
-            antineutrino_share = (
-                np.broadcast_to(antineutrino_share, table.coefficients.shape[-1]) * 1.0
-            )
+            shares = np.full(table.coefficients.shape[-1], antineutrino_share, float)
         return cls(
             tables=(table,),
             known_departure=None,
             is_divided_by_known=None,
             quadrature=None,
-            antineutrino_share=antineutrino_share,
+            antineutrino_share=shares,
             physics=THREE_PLUS_ONE,
             terms=THREE_PLUS_ONE.terms,
             recipe=_Recipe(exposure, tolerance),
         )
+
+    def known_probability(self, channel: Channel) -> Float[np.ndarray, " bins"]:
+        """Each bin's mean probability with the three light states alone."""
+        return without_oscillation(channel) + known_departure(channel, self.recipe.exposure)
 
     def with_known(self, channel: Channel, *, is_divided_out: bool) -> Self:
         """With the known oscillations of one channel, or relative to them."""
@@ -103,7 +106,8 @@ class AveragedOscillation(eqx.Module):
 
     def under(self, physics: Physics, channels: tuple[Channel, ...]) -> Self:
         """The averages of another model or other ranges, in these channels."""
-        physics = physics if not physics.terms else _without_idle_ranges(physics)
+        if physics.terms:
+            physics = _without_idle_ranges(physics)
         if physics is self.physics or physics == self.physics:
             return self
         transitions = tuple(each for channel in channels for each in self._transitions(channel))
@@ -144,9 +148,9 @@ class AveragedOscillation(eqx.Module):
             return self._of_heavy_states(channel, point)
         heavy = jnp.zeros(())
         for share, mass_ev2 in light_states(channel):
-            shifted = (
-                point.replace(dm2=abs(point["dm2"] - mass_ev2)) if "dm2" in point.names else point
-            )
+            shifted = point
+            if "dm2" in point.names:
+                shifted = point.replace(dm2=jnp.abs(point["dm2"] - mass_ev2))
             heavy += share * self._of_heavy_states(channel, shifted)
         light_share = 1.0 if channel == "mue" else self.physics.light_share(channel, point)
         total = heavy + light_share**2 * self.known_departure
@@ -179,9 +183,9 @@ class AveragedOscillation(eqx.Module):
                 None if shares is None else len(shares),
                 vanishes_with_the_phase=term.shape.vanishes_with_the_phase,
             )
-            weights = jnp.atleast_1d(term.weight(transition, point)) * (
-                1 if shares is None else shares
-            )
+            weights = jnp.atleast_1d(term.weight(transition, point))
+            if shares is not None:
+                weights *= shares
             total += jnp.sum(weights[:, None] * averages, axis=0)
         return total
 
@@ -192,7 +196,7 @@ def _shapes(terms: tuple[Term, ...]) -> list[Shape]:
 
 def _highest_dm2_ev2(physics: Physics) -> float:
     highs = [each.high for each in physics.ranges if each.name.startswith("dm2")]
-    return max(DM2_RANGE_EV2[1], *highs, 0)
+    return max([DM2_RANGE_EV2[1], *highs])
 
 
 def _without_idle_ranges(physics: Physics) -> Physics:

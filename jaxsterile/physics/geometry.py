@@ -52,7 +52,8 @@ class Cylinder:
 
     def fill(self, unit_cube: Points) -> Points:
         """Map points of the unit cube evenly into the solid."""
-        radius, angle = self.radius_m * np.sqrt(unit_cube[:, 0]), 2 * np.pi * unit_cube[:, 1]
+        radius = self.radius_m * np.sqrt(unit_cube[:, 0])
+        angle = 2 * np.pi * unit_cube[:, 1]
         height = self.bottom_m + (self.top_m - self.bottom_m) * unit_cube[:, 2]
         return np.stack([radius * np.cos(angle), radius * np.sin(angle), height], axis=1)
 
@@ -68,7 +69,8 @@ class Rays:
     def leaving(cls, source: Volume) -> Self:
         """Rays that start evenly throughout the source."""
         unit = _sobol(5)
-        cosine, angle = 2 * unit[:, 0] - 1, 2 * np.pi * unit[:, 1]
+        cosine = 2 * unit[:, 0] - 1
+        angle = 2 * np.pi * unit[:, 1]
         sine = np.sqrt(1 - cosine**2)
         directions = np.stack([sine * np.cos(angle), sine * np.sin(angle), cosine], axis=1)
         return cls(source.fill(unit[:, 2:]), directions)
@@ -90,7 +92,8 @@ def baselines_along(enter_m: Distances, leave_m: Distances) -> LogHistogram:
     The flux weight dV / (4 pi L^2) equals dL dOmega / (4 pi), so the density in L is the share of
     rays that are inside the target at L. The weights add up to the mean path length in metres.
     """
-    enter_m, leave_m = np.sort(np.minimum(enter_m, leave_m)), np.sort(leave_m)
+    enter_m = np.sort(np.minimum(enter_m, leave_m))
+    leave_m = np.sort(leave_m)
     return LogHistogram.from_density(
         lambda at_m: (enter_m.searchsorted(at_m) - leave_m.searchsorted(at_m)) / len(leave_m),
         max(enter_m[0], _SHORTEST_PATH_M),

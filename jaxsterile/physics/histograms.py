@@ -26,7 +26,8 @@ class LogHistogram:
         position = np.log(np.ravel(values)) / LOG_STEP
         weights = np.broadcast_to(weights, np.shape(values)).ravel()
         below = np.floor(position).astype(int)
-        first, size = below.min(), np.ptp(below) + 2
+        first = below.min()
+        size = np.ptp(below) + 2
         upper_share = weights * (position - below)
         row = np.bincount(below - first, weights - upper_share, size)
         row += np.bincount(below - first + 1, upper_share, size)

@@ -21,8 +21,11 @@ from jaxsterile.physics.rotations import light_mixing
 from jaxsterile.physics.terms import SineSquared
 
 # The Particle Data Group's averages.
-_SIN2_THETA12, _SIN2_THETA13, _SIN2_THETA23 = 0.307, 0.0219, 0.558
-_DM2_21_EV2, _DM2_32_EV2 = 7.53e-5, 2.455e-3
+_SIN2_THETA12 = 0.307
+_SIN2_THETA13 = 0.0219
+_SIN2_THETA23 = 0.558
+_DM2_21_EV2 = 7.53e-5
+_DM2_32_EV2 = 2.455e-3
 
 _MASSES_EV2 = np.array([0.0, _DM2_21_EV2, _DM2_21_EV2 + _DM2_32_EV2])
 _ANGLES_RAD = np.arcsin(np.sqrt([_SIN2_THETA12, _SIN2_THETA13, _SIN2_THETA23]))

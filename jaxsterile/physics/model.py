@@ -53,11 +53,13 @@ class Physics:
             0 is logarithmic. `dm2` is the mass splitting in eV^2, and `ue4` and `umu4` are |U_e4|
             and |U_mu4|: a model with these names is drawn in the usual planes.
         null: the values that switch the oscillation off. Fits reach down to a value of 0.
-        probability: `probability(channel, point, baseline_m, energy_mev)` in `jax.numpy`, for
-            `"ee"`, `"mumu"`, `"mue"` or `"mue_bar"`. It leaves out the known oscillations of the
-            three light states, which experiments add. It may raise for a channel that it lacks.
+        probability: `probability(channel, point, baseline_m, energy_mev)` in `jax.numpy`, for one
+            baseline in metres and one energy in MeV. `channel` is `"ee"`, `"mumu"`, `"mue"` or
+            `"mue_bar"`, and it may raise for one that it lacks. It leaves out the known
+            oscillations of the three light states, which experiments add.
         terms: the same probability as a sum of `Term`s. Without them they are found numerically.
-        heavy_states: `heavy_states(point)`, for experiments that see masses and |U|^2 themselves.
+        heavy_states: `heavy_states(point)` gives three arrays with an entry for each heavy state:
+            its dm2 in eV^2, |U_e|^2 and |U_mu|^2. Beta decay and the Sun need them.
         planes: what is drawn against dm2: channels for their amplitudes, or parameters. By default
             all of them.
         citation: where the model is from.
@@ -158,7 +160,7 @@ class Physics:
             text += self.states_survey.digest
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
-    def within(self, **ranges: ArrayLike | Ends) -> Self:
+    def within(self, **ranges: ArrayLike | Sequence[float]) -> Self:
         """The model with other ranges. See `Experiment.within`."""
         chosen = self.chosen.copy()
         for name, given in ranges.items():
@@ -231,7 +233,7 @@ class Physics:
         """What is left to the light states of the flavour that disappears in a channel."""
         if self.heavy_states is None:
             return 1 - point.get("ue4" if channel == "ee" else "umu4") ** 2
-        states = self.heavy_states(point)
+        states = HeavyStates(*self.heavy_states(point))
         return 1 - jnp.sum(states.electron_shares if channel == "ee" else states.muon_shares)
 
     @cached_property

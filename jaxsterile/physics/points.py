@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Self, cast
 
 import equinox as eqx
 import jax
@@ -29,7 +29,7 @@ _UNITARITY_ROUNDING = 1e-6  # It lets both mixings be maximal in float32.
 def checked_value(name: str, value: ArrayLike, low: float, high: float) -> Value:
     """Refuse a value outside [low, high]. Traced values cannot be looked at, and pass."""
     if isinstance(value, jax.core.Tracer):
-        return value  # type: ignore[return-value]
+        return value
     numbers = own_array(name, value)
     outside = ~((numbers >= low) & (numbers <= high))
     if outside.any():
@@ -47,13 +47,16 @@ def amplitude_of(mixing: Value) -> Value:
 def mixing_of(amplitude: Value) -> Value:
     """The mixing of at most 1/sqrt(2) that has this amplitude of disappearance."""
     # Equal to sqrt((1 - sqrt(1 - amplitude)) / 2), which loses small amplitudes to rounding.
-    return (amplitude / (2 + 2 * abs(1 - amplitude) ** 0.5)) ** 0.5
+    cosine = cast(Value, abs(1 - amplitude)) ** 0.5
+    return (amplitude / (2 + 2 * cosine)) ** 0.5
 
 
 class Point(eqx.Module):
     """The values of a model's parameters, which are its attributes. `experiment.point` makes one.
 
-    The values may be arrays that broadcast against each other: a batch of points.
+    Args:
+        **values: each parameter in its own unit. Arrays broadcast against each other, to a batch
+            of points. Unlike `experiment.point`, this checks nothing.
 
     >>> point = Point(dm2=1.4, ue4=0.3, sigma_x_fm=210.0)
     >>> point.sigma_x_fm, round(point.sin2_2theta_ee, 4)
@@ -97,7 +100,7 @@ class Point(eqx.Module):
 
     def replace(self, **values: ArrayLike) -> "Point":
         """The point with other values of some parameters."""
-        return named_point(**(self.as_dict() | values))  # type: ignore[operator]
+        return named_point(**(self.as_dict() | values))
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -20,7 +20,8 @@ from jaxsterile.physics.survey import Probability, evaluated, log_uniform, rando
 from jaxsterile.runs.precision import matmul
 
 _NODES_A_PANEL = 12
-_FEWEST_PANELS, _MOST_NODES = 4, 2**15
+_FEWEST_PANELS = 4
+_MOST_NODES = 2**15
 _SETTLED = 1e-4
 _TAIL = 1e-5  # Of a bin's events, at the largest L/E. They count as if at its edge.
 _TEST_POINTS = 64
@@ -48,13 +49,15 @@ class Quadrature(eqx.Module):
                     [batched(physics.probability, each, points) for each in transitions]
                 )
 
-        panels, coarser = _FEWEST_PANELS, None
+        panels = _FEWEST_PANELS
+        coarser = None
         while panels * _NODES_A_PANEL * len(slices) <= _MOST_NODES:
             rule = cls._with_panels(panels, slices, l_over_e)
             found = averages(rule)
             if coarser is not None and abs(found - coarser[1]).max() < _SETTLED:
                 return coarser[0]
-            panels, coarser = 2 * panels, (rule, found)
+            coarser = rule, found
+            panels *= 2
         raise CannotFollowError(
             "the average of its probability over the baselines and energies does not settle. "
             "Narrow the ranges of the mass splittings, or give the model its terms"

@@ -19,7 +19,9 @@ def light_mixing(theta12: float, theta13: float, theta23: float) -> Float[np.nda
     """R23 R13 R12, for angles in radians."""
 
     def rotation(first: int, second: int, angle: float) -> np.ndarray:
-        matrix, cosine, sine = np.eye(3), np.cos(angle), np.sin(angle)
+        matrix = np.eye(3)
+        cosine = np.cos(angle)
+        sine = np.sin(angle)
         matrix[np.ix_([first, second], [first, second])] = [[cosine, sine], [-sine, cosine]]
         return matrix
 

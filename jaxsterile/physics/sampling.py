@@ -28,7 +28,8 @@ from jaxsterile.physics.terms import Phases, Shape, Term
 from jaxsterile.runs.precision import matmul
 from jaxsterile.runs.workers import in_chunks
 
-_POINTS, _PROBES = 512, 2048
+_POINTS = 512
+_PROBES = 2048  # Pairs of a phase and an energy.
 _PHASES_RAD = (1e-3, 1e4)
 _RELATIVE_ERROR = 2e-5  # Of a point's own largest departure from no oscillation.
 _SMALLEST_DEPARTURE = 1e-6  # Below it, the rounding of 1 - P would count as a shape.
@@ -40,7 +41,9 @@ _SETTLED = 1e-4
 # Beyond the second, only the mean over many turns is left, and a Gaussian window takes that.
 _TURNS_RAD = (2.5, 5.0)
 _GAUSS_NODES = 4
-_WINDOW_NODES, _WINDOW_RAD, _WINDOW_SIGMAS = 32, 2.5, 4.5
+_WINDOW_NODES = 32
+_WINDOW_RAD = 2.5
+_WINDOW_SIGMAS = 4.5
 _CELLS_A_WINDOW = 16
 
 
@@ -224,10 +227,13 @@ def _interpolation(
     def sizes(values: np.ndarray) -> np.ndarray:
         return np.maximum(abs(values).max(axis=1, keepdims=True), _SMALLEST_DEPARTURE)
 
-    residual, unseen = departures / sizes(departures), fresh / sizes(fresh)
+    residual = departures / sizes(departures)
+    unseen = fresh / sizes(fresh)
     # Small phases are the better probes, since float32 can follow them.
     preference = 1 / np.sqrt(1 + phase_rad / 10)
-    rows, columns, functions = [], [], []
+    rows: list[np.intp] = []
+    columns = []
+    functions = []
     while not rows or abs(residual).max() > _RELATIVE_ERROR:
         if len(rows) == _MOST_SHAPES:
             return None
@@ -255,7 +261,8 @@ def _settled(shape: Sampled, energy_mev: float) -> Sampled | None:
     averages = shape.cell_averages(phase_rad, energy_mev)
     for resolution in _RESOLUTIONS[1:]:
         finer = replace(shape, resolution=resolution)
-        coarser_averages, averages = averages, finer.cell_averages(phase_rad, energy_mev)
+        coarser_averages = averages
+        averages = finer.cell_averages(phase_rad, energy_mev)
         if abs(averages - coarser_averages).max() < _SETTLED:
             return shape
         shape = finer

@@ -24,8 +24,8 @@ from jaxsterile.physics.points import Point, Value
 Phases = Float[np.ndarray, " cells"]
 Harmonics = tuple[np.ndarray | float, np.ndarray | float, np.ndarray | float]
 
-# A step in the logarithm of a scale, and how near it follows a Gaussian damping.
-_SCALE_STEP, _SCALE_ERROR = 0.22, 1e-4
+_SCALE_STEP = 0.22  # In the logarithm of a scale.
+_SCALE_ERROR = 1e-4  # How near such steps follow a Gaussian damping.
 _SCALE_PADDING = 4  # Nodes beyond each end, in which a spline's edge effects die out.
 
 

@@ -16,7 +16,7 @@ Scalar = Float[Array, ""]
 
 
 class Block(eqx.Module):
-    """An independent part of an experiment's likelihood. Methods take one point and one data set."""
+    """An independent factor of the likelihood. Methods take one point and one data set."""
 
     bins: Int[np.ndarray, " bins"]
     """Where its bins lie in the experiment's data array."""

@@ -192,7 +192,8 @@ class CoupledBlock(Means):
         def is_unfinished(search: _Search) -> Bool[Array, ""]:
             return (search.promised > _LAST_GAIN) & (search.steps < _MOST_STEPS)
 
-        zeros, far = jnp.zeros(len(self.pull_names), x.dtype), jnp.full((), jnp.inf, x.dtype)
+        zeros = jnp.zeros(len(self.pull_names), x.dtype)
+        far = jnp.full((), jnp.inf, x.dtype)
         return jax.lax.while_loop(
             is_unfinished, step, _Search(zeros, far, zeros, far, jnp.int32(0))
         )

@@ -108,7 +108,8 @@ class GaussianBlock(Noise):
         if self.has_fixed_covariance:
             return self.chi2(point, x)
         mean = self.expected(point)
-        residual, directions = self._residual(mean, x), self._pull_directions(mean)
+        residual = self._residual(mean, x)
+        directions = self._pull_directions(mean)
         root, pulls = _best_pulls(*jax.lax.stop_gradient((directions, residual)))
         left = residual - times(directions.T, pulls)
         descent = times(directions, left) - pulls

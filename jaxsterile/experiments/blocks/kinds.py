@@ -27,7 +27,7 @@ def blocks_of(measurements: Sequence[Measurement], null: Point) -> tuple[Block, 
     count, labels = connected_components(shares_a_pull)
     blocks = []
     for label in range(count):
-        members = np.flatnonzero(labels == label)
+        members = np.flatnonzero(labels == label).tolist()
         bins = np.concatenate([np.arange(edges[i], edges[i + 1]) for i in members])
         blocks.append(_block([measurements[i] for i in members], bins, null))
     return tuple(blocks)

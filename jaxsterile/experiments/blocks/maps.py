@@ -57,16 +57,19 @@ class Map(Prediction):
 
     def chi2(self, point: Point) -> Scalar:
         """The table's value."""
-        dm2, amplitude = point["dm2"], point[AMPLITUDE_NAMES[self.channel]]
+        dm2 = point["dm2"]
+        amplitude = point[AMPLITUDE_NAMES[self.channel]]
         if self.channel == "mumu":  # Beyond maximal mixing the map does not simply repeat.
             amplitude = jnp.where(point["umu4"] ** 2 < 0.5, amplitude, 1.0)
-        lowest, (low, high) = 10**self.lowest_log10_amplitude, self.log10_dm2
+        lowest = 10**self.lowest_log10_amplitude
+        low, high = self.log10_dm2
         up = 1 - jnp.log10(jnp.maximum(amplitude, lowest)) / self.lowest_log10_amplitude
         along = (jnp.log10(dm2) - low) / (high - low)
         last = np.array(self.values.shape) - 1
         place = jnp.stack([along, up]) * last
         row, column = corner = jnp.clip(jnp.floor(place).astype(int), 0, last - 1)
-        (t, v), values = place - corner, jnp.asarray(self.values)
+        t, v = place - corner
+        values = jnp.asarray(self.values)
         near, far = (
             values[r, column] * (1 - v) + values[r, column + 1] * v for r in (row, row + 1)
         )

@@ -1,15 +1,25 @@
 """A likelihood of one kind, as a function of the mean. `CoupledBlock` joins several of them."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 
-from jaxtyping import Array, Float
+import numpy as np
+from jaxtyping import Array, Float, Int
 
 from jaxsterile.experiments.blocks.block import Bins, Scalar
 from jaxsterile.experiments.blocks.means import Means
+from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.physics import Point
 
 
 class Noise(Means):
     """These methods leave out the pulls. Each `mean` has been through `as_expected`."""
+
+    def __init__(
+        self, measurements: Sequence[Measurement], bins: Int[np.ndarray, " bins"], null: Point
+    ) -> None:
+        # Without its own, a module would take its fields as arguments.
+        super().__init__(measurements, bins, null)
 
     @abstractmethod
     def realise_about(self, mean: Bins, normals: Float[Array, " random_numbers"]) -> Bins:

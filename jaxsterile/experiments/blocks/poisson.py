@@ -23,7 +23,8 @@ from jaxsterile.runs.precision import matmul
 from jaxsterile.runs.random import poisson_counts
 
 _FEWEST_EVENTS = 1e-9
-_MOST_STEPS, _LAST_GAIN = 60, 1e-2
+_MOST_STEPS = 60
+_LAST_GAIN = 1e-2
 
 Fractions = Float[Array, "pulls bins"]
 
@@ -204,6 +205,7 @@ def deviance(x: Bins, mean: Bins) -> Scalar:
 
 def _log_peak(x: Bins) -> Scalar:
     """The log-probability of counts whose means equal them. Stirling's series avoids cancelling."""
-    few, many = jnp.clip(x, 1e-30, 20), jnp.maximum(x, 20)
+    few = jnp.clip(x, 1e-30, 20)
+    many = jnp.maximum(x, 20)
     series = -jnp.log(2 * np.pi * many) / 2 - 1 / (12 * many) + 1 / (360 * many**3)
     return jnp.sum(jnp.where(x < 20, few * jnp.log(few) - few - gammaln(few + 1), series))

@@ -69,15 +69,15 @@ class VaryingBlock(Noise):
 
     def log_likelihood(self, point: Point, x: Bins) -> Scalar:
         """It always has ln det V."""
-        return _normal_log_density(*_terms(self.covariance, self.expected(point), x), len(x))
+        misfit, log_det = _terms(self.covariance, self.expected(point), x)
+        return _normal_log_density(misfit, log_det, len(x))
 
     def of_many(
         self, point: Point, data: Float[Array, "batch bins"]
     ) -> tuple[Float[Array, " batch"], Float[Array, " batch"]]:
         misfit, log_det = factorised_terms(self.covariance, self.expected(point), data)
-        return self._published(misfit, log_det), _normal_log_density(
-            misfit, log_det, len(self.bins)
-        )
+        log_likelihood = _normal_log_density(misfit, log_det, len(self.bins))
+        return self._published(misfit, log_det), log_likelihood
 
     def log_det(self, point: Point) -> tuple[Scalar, Scalar]:
         mean = self.expected(point)
@@ -138,7 +138,8 @@ def _terms_and_slopes(covariance: VaryingCovariance, mean: Bins, x: Bins) -> tup
     root = jnp.linalg.cholesky(matrix, symmetrize_input=False)
     whiten = solve_triangular(root, jnp.eye(len(x)), lower=True)
     whitened = matmul(whiten, x - mean)
-    solved, precision = matmul(whitened, whiten), matmul(whiten.T, whiten)
+    solved = matmul(whitened, whiten)
+    precision = matmul(whiten.T, whiten)
     terms = jnp.stack([jnp.sum(whitened**2), 2 * jnp.sum(jnp.log(jnp.diag(root)))])
     slopes = -2 * solved - pull_back(jnp.outer(solved, solved))[0], pull_back(precision)[0]
     return terms, jnp.stack(slopes), 2 * solved

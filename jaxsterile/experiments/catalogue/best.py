@@ -18,7 +18,8 @@ SOURCE = Source(
 )
 
 _CHROMIUM = Cylinder.centred(diameter_m=0.086, height_m=0.108)
-_SPHERE_RADIUS_M, _SPHERE_WALL_M = 0.6675, 0.005
+_SPHERE_RADIUS_M = 0.6675
+_SPHERE_WALL_M = 0.005
 _TANK = Cylinder.centred(diameter_m=2.18, height_m=2.112)
 # Not a measured size: it is set so that the inner path length is the printed 52.0 cm.
 _SOURCE_TUBE = Cylinder(radius_m=0.115, bottom_m=-0.115, top_m=np.inf)

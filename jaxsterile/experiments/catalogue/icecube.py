@@ -21,7 +21,8 @@ SOURCE = Source(
 )
 
 _STEP_DEX = 0.05
-_LOG10_DM2, _LOWEST_LOG10_AMPLITUDE = (-2.0, 2.0), -3.0
+_LOG10_DM2 = (-2.0, 2.0)
+_LOWEST_LOG10_AMPLITUDE = -3.0
 
 
 def _build(options: Options) -> Measurement:

@@ -79,7 +79,8 @@ def _exposure(near_m: float, far_m: float, centres_mev: Float[np.ndarray, " bins
 def _build(options: Options) -> Measurement:
     energy_mev, observed, error = np.transpose(_KARMEN + _LSND)
     is_karmen = np.arange(len(observed)) < len(_KARMEN)
-    karmen_mev, lsnd_mev = energy_mev[is_karmen], energy_mev[~is_karmen]
+    karmen_mev = energy_mev[is_karmen]
+    lsnd_mev = energy_mev[~is_karmen]
     exposure = Stacked([_exposure(16.2, 19.2, karmen_mev), _exposure(25.475, 34.225, lsnd_mev)])
     common = _CommonFactor(observed, np.array([is_karmen, ~is_karmen]) / error**2)
     labels = ("Neutrino energy [MeV]", "Cross section [$10^{-42}$ cm$^2$]")

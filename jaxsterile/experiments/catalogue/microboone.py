@@ -55,7 +55,8 @@ def _build(options: Options) -> Measurement:
     events = np.pad(shares, ((0, len(null) - len(shares)), (0, 0))) * (null - background)[:, None]
     is_electron = np.arange(len(null))[:, None] < len(shares) // 2
     _, electron_flux, muon_flux = np.loadtxt(folder / "MiniBooNE_FHC.dat")[:60, :3].T
-    electrons, muons = events * is_electron, events * ~is_electron
+    electrons = events * is_electron
+    muons = events * ~is_electron
 
     energies = LogHistogram.flat(_TRUE_EDGES_MEV[:-1], _TRUE_EDGES_MEV[1:])
     prediction = ChannelRates(

@@ -22,7 +22,8 @@ SOURCE = Source(
     caveat="A two-flavour release: its backgrounds and its muon samples do not oscillate.",
 )
 
-_ELECTRON_BINS, _MUON_BINS = 11, 8
+_ELECTRON_BINS = 11
+_MUON_BINS = 8
 _MODES = {
     "Neutrino mode": ("nuedata_lowe", "numudata", "nuebgr_lowe", "numu", "numunuefullosc"),
     "Antineutrino mode": (
@@ -61,7 +62,8 @@ def _build(options: Options) -> Measurement:
             Panel.between(f"{mode}, electron-like", "Energy [MeV]", "Events", edges_mev),
             Panel(f"{mode}, muon-like", "Bin", "Events", tuple(range(1, _MUON_BINS + 1))),
         ]
-    background, exposure = np.concatenate(null), Stacked(signals)
+    background = np.concatenate(null)
+    exposure = Stacked(signals)
     is_antineutrino = np.repeat([0, 1], _ELECTRON_BINS)
 
     # The release lists each mode's signal, then its background and its muon sample.

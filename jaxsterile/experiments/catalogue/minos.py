@@ -1,6 +1,6 @@
 """MINOS and MINOS+: charged and neutral currents in two detectors, from the official release."""
 
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -25,6 +25,9 @@ from jaxsterile.physics import (
 )
 from jaxsterile.physics.rotations import FLAVOURS, PAIRS, interference, light_mixing, mixing_matrix
 
+if TYPE_CHECKING:
+    from uproot import ReadOnlyDirectory
+
 SOURCE = Source(
     name="minos",
     title="MINOS/MINOS+",
@@ -34,7 +37,8 @@ SOURCE = Source(
     caveat="The atmospheric parameters are held at the published best fit, and theta34 at 0.",
 )
 
-_DM2_21_EV2, _DM2_32_EV2 = 7.54e-5, 2.43005123913582e-3
+_DM2_21_EV2 = 7.54e-5
+_DM2_32_EV2 = 2.43005123913582e-3
 _LIGHT_EV2 = (0.0, _DM2_21_EV2, _DM2_21_EV2 + _DM2_32_EV2)
 _LIGHT_MIXING = light_mixing(theta12=0.5540758073, theta13=0.149116, theta23=0.92859822870493)
 _DM2_32_PENALTY = ((_DM2_32_EV2 - 2.5e-3) / 5e-4) ** 2
@@ -88,7 +92,7 @@ class _FourFlavours(Linear):
         return jnp.concatenate([jnp.ones(1), by_pair.ravel()])
 
     def templates(self, dm2: ArrayLike) -> Float[Array, "terms bins"]:
-        masses: list[ArrayLike] = [*_LIGHT_EV2, dm2]
+        masses: list[float | Array] = [*_LIGHT_EV2, jnp.asarray(dm2)]
         levels = np.array([level for _, _, level, _ in _COMPONENTS.values()], float)
         rows = [jnp.sum(levels[:, None] * self.events, axis=0, keepdims=True)]
         for j, k in PAIRS:
@@ -98,7 +102,7 @@ class _FourFlavours(Linear):
         return jnp.vstack(rows)
 
 
-def _both_runs(file: Any, name: str) -> tuple[np.ndarray, np.ndarray]:
+def _both_runs(file: "ReadOnlyDirectory", name: str) -> tuple[np.ndarray, np.ndarray]:
     """A histogram of MINOS plus that of MINOS+, and the edges of its first axis."""
     first, second = (file[f"{name}_{run}"] for run in ("minos", "minosPlus"))
     return first.values().astype(float) + second.values(), first.axis(0).edges()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Literal, cast
 
 import numpy as np
 from jaxtyping import ArrayLike
@@ -11,7 +11,7 @@ from jaxsterile.errors import InputError
 from jaxsterile.experiments.experiment import Experiment
 from jaxsterile.experiments.own.beam import Bins, Extent, Flux, Resolution, ResponseMatrix
 from jaxsterile.experiments.own.declaration import Declaration
-from jaxsterile.experiments.own.pulls import TARGETS, Shift
+from jaxsterile.experiments.own.pulls import TARGETS, Shift, Target
 from jaxsterile.experiments.own.values import Values
 from jaxsterile.experiments.source import Source
 from jaxsterile.physics.channels import Transition
@@ -40,17 +40,45 @@ def from_arrays(
     errors: ArrayLike | str | None = None,
     covariance: ArrayLike | None = None,
     correlation: ArrayLike | None = None,
-    pulls: Mapping[str, Any] | None = None,
+    pulls: Mapping[str, ArrayLike | tuple[ArrayLike, str]] | None = None,
     free_normalisation: bool | str = False,
     title: str = "",
     citation: str = "",
 ) -> Experiment:
-    """Your own experiment. docs/own_experiments.md explains each argument.
+    """Your own experiment. The data may be in any unit. Every array is copied.
 
-    `edges_mev` are n + 1 edges, or n rows of (low, high); the last may be infinite. `flux` is a
-    reactor's fission fractions, `"muon_decay_at_rest"`, or (energies in MeV, flux times cross
-    section). `response` is (matrix, true edges in MeV). A pull is a fraction of the prediction, or
-    (size, what it applies to). The data may be in any unit. Every array is copied.
+    Args:
+        name: what results call it, in letters, digits, _ and -.
+        channel: `"ee"`, `"mumu"`, `"mue"`, or `"mue_bar"` for the appearance of antineutrinos.
+        edges_mev: of the measured energy: n + 1 edges, or n rows of (low, high). The last may be
+            infinite.
+        baseline_m: from centre to centre: one, or one for each bin.
+        baseline_spread_m: the standard deviation of the baselines about that.
+        reference_baseline_m: makes the data the rate at `baseline_m` over the rate here.
+        normalised_ratio: whether that ratio is 1 without oscillation, and not that of 1/L^2.
+        flux: a reactor's fission fractions, `"muon_decay_at_rest"`, or (energies in MeV, flux
+            times cross section). By default it is flat.
+        resolution_at_1_mev: the part of sigma/E that falls as 1/sqrt(E), as a fraction.
+        resolution_constant: the constant part of sigma/E.
+        energy_offset_mev: the true energy less the measured one.
+        response: in place of the last three, (matrix, true edges in MeV), with a row for each bin.
+        prediction: each bin's signal without oscillation, or for appearance at full conversion.
+            Without this or `events`, the data are ratios to no oscillation.
+        prediction_has_known_oscillations: whether the prediction, the ratios' denominator or for
+            appearance the background already holds the oscillations of the three light states.
+        events: in place of `prediction`, its total.
+        background: in each bin. It does not oscillate.
+        observed: the data. Leave them out for a planned experiment.
+        statistics: `"gaussian"` or `"poisson"`.
+        errors: in the unit of the data, or `"statistical"` for the root of the prediction.
+        covariance: in the square of that unit. It adds to any `errors`.
+        correlation: a matrix that applies to the `errors`.
+        pulls: by name, one sigma as a fraction of the prediction, or (size, what it applies to):
+            `"total"`, `"signal"`, `"background"`, or `"absolute"` for the unit of the data.
+        free_normalisation: `True` to fit the shape alone, or `"each_energy"` to compare only the
+            baselines.
+        title: for figures.
+        citation: where the data are from.
 
     >>> from_arrays("mine", channel="mumu", edges_mev=[400, 700, 1000], baseline_m=600,
     ...             resolution_constant=0.1, observed=[0.97, 1.02], errors=0.03)
@@ -60,16 +88,14 @@ def from_arrays(
         raise InputError(f"statistics must be 'gaussian' or 'poisson', not {statistics!r}")
     if not isinstance(pulls, Mapping | None):
         raise InputError("pulls must be a dict of names and sizes, such as {'flux': 0.05}")
-    sizes = {
-        "baseline_spread_m": baseline_spread_m,
-        "resolution_at_1_mev": resolution_at_1_mev,
-        "resolution_constant": resolution_constant,
-    }
-    spread_m, stochastic, constant = (_size(key, value) for key, value in sizes.items())
+    spread_m = _size("baseline_spread_m", baseline_spread_m)
+    stochastic = _size("resolution_at_1_mev", resolution_at_1_mev)
+    constant = _size("resolution_constant", resolution_constant)
     if max(stochastic, constant) > 1:
         raise InputError("a resolution is a fraction such as 0.05, and must be at most 1")
     middle_m = Values.given("baseline_m", baseline_m)
-    bins, source_flux = Bins.checked(*_edges(edges_mev), middle_m), _flux(flux)
+    bins = Bins.checked(*_edges(edges_mev), middle_m)
+    source_flux = _flux(flux)
 
     if response is None:
         if energy_offset_mev is None and isinstance(flux, Mapping | str):
@@ -117,7 +143,7 @@ def from_arrays(
     return Experiment([declaration.measurement()])
 
 
-def _optional(name: str, numbers: Any) -> Values | None:
+def _optional(name: str, numbers: object) -> Values | None:
     return None if numbers is None else Values.given(name, numbers)
 
 
@@ -127,7 +153,7 @@ def _errors(errors: ArrayLike | str | None) -> list[Values] | Literal["statistic
     return [] if errors is None else [Values.given("errors", errors)]
 
 
-def _size(name: str, number: Any) -> float:
+def _size(name: str, number: object) -> float:
     if (values := Values.given(name, number)).array.ndim:
         values.refuse("must be one number")
     return float(values.require(values.array >= 0, "cannot be negative").array)
@@ -146,7 +172,7 @@ def _edges(edges_mev: ArrayLike) -> tuple[Values, Values]:
     return low, high
 
 
-def _flux(flux: Any) -> Flux | None:
+def _flux(flux: object) -> Flux | None:
     if flux is None:
         return None
     if isinstance(flux, Mapping):
@@ -161,12 +187,13 @@ def _flux(flux: Any) -> Flux | None:
     return Flux.tabulated(*map(Values.given, ("the flux's energies", "the flux"), flux))
 
 
-def _shift(name: str, pull: Any) -> Shift:
-    has_target = isinstance(pull, tuple) and len(pull) == 2 and isinstance(pull[1], str)
-    size: Any = pull[0] if has_target else pull
-    target: Any = pull[1] if has_target else "total"
+def _shift(name: str, pull: object) -> Shift:
+    size = pull
+    target = "total"
+    if isinstance(pull, tuple) and len(pull) == 2 and isinstance(pull[1], str):
+        size, target = pull
     if target not in TARGETS:
         raise InputError(
             f"the pull {name!r} applies to one of {', '.join(TARGETS)}, not {target!r}"
         )
-    return Shift(str(name), Values.given(f"pulls[{name!r}]", size), target)
+    return Shift(str(name), Values.given(f"pulls[{name!r}]", size), cast(Target, target))

@@ -92,7 +92,8 @@ class Flux(NamedTuple):
     @classmethod
     def tabulated(cls, energy_mev: Values, density: Values) -> Self:
         """Straight lines between points."""
-        at, values = energy_mev.array, density.array
+        at = energy_mev.array
+        values = density.array
         if at.ndim != 1 or len(at) < 2 or values.shape != at.shape:
             density.refuse(
                 f"needs one value at each of two or more energies, not {values.size} at {at.size}"
@@ -104,6 +105,9 @@ class Flux(NamedTuple):
         return cls(
             lambda mev: np.interp(mev, at, values), max(at[0], at[-1] / _WIDEST_RANGE), at[-1]
         )
+
+
+_FLAT_FLUX = Flux(np.ones_like, 0.0, np.inf)
 
 
 def _end_of_overflow(flux: Flux) -> float:
@@ -125,7 +129,8 @@ class Resolution:
     def energies(self, bins: Bins, flux: Flux | None) -> LogHistogram:
         """The true energies of each bin's events. Without a flux, all are alike."""
         edges, rows = np.unique([bins.low, bins.high], axis=1, return_inverse=True)
-        (low, high), flux = edges, flux or Flux(np.ones_like, 0.0, np.inf)
+        low, high = edges
+        flux = flux or _FLAT_FLUX
         highest = high.max() if np.isfinite(high.max()) else _end_of_overflow(flux)
         reach = _TAIL_SIGMAS * self._sigma(np.array([low.min(), highest]))
         last = min(highest + 2 * reach[1] + self.offset_mev, flux.high_mev)
@@ -157,7 +162,8 @@ class ResponseMatrix(NamedTuple):
 
     def energies(self, bins: Bins, flux: Flux | None) -> LogHistogram:
         """The true energies of each bin's events."""
-        edges, matrix = np.atleast_1d(self.true_edges_mev.array), self.matrix.array
+        edges = np.atleast_1d(self.true_edges_mev.array)
+        matrix = self.matrix.array
         check_bin_count(edges.size - 1, self.true_edges_mev.origin)
         self.true_edges_mev.require(
             edges > np.r_[-1e-300, edges[:-1]], "must lie above the edge before"
@@ -168,7 +174,7 @@ class ResponseMatrix(NamedTuple):
                 f"{len(bins.low)} bins and a column for each of {len(edges) - 1} true bins"
             )
         self.matrix.require(matrix >= 0, "cannot be negative")
-        flux = flux or Flux(np.ones_like, 0.0, np.inf)
+        flux = flux or _FLAT_FLUX
         highest = edges[-1] if np.isfinite(edges[-1]) else _end_of_overflow(flux)
         first = max(edges[0], flux.low_mev, highest / _WIDEST_RANGE)
         last = min(highest, flux.high_mev)

@@ -15,7 +15,8 @@ _LARGEST_ASYMMETRY = 0.0101
 _ROUNDED_EIGENVALUE = 0.03
 _SMALLEST_EIGENVALUE = 1e-12
 # How far rounding an error to three digits, and to two, can move its square.
-_FINE_ROUNDING, _COARSE_ROUNDING = 0.02, 0.11
+_FINE_ROUNDING = 0.02
+_COARSE_ROUNDING = 0.11
 _UNPRINTED_VARIANCE = 0.01  # Of the total. One this small may have been rounded to 0.
 _SMALLEST_MODE = 1e-10
 
@@ -93,7 +94,8 @@ def _holds(covariance: Matrix, variance: PerBin) -> bool:
     relative = covariance[np.ix_(is_used, is_used)] / np.outer(errors, errors)
     if np.diag(relative).min() < 1 - _COARSE_ROUNDING:
         return False
-    eigenvalues, bins = linalg.eigvalsh(relative), len(relative)
+    eigenvalues = linalg.eigvalsh(relative)
+    bins = len(relative)
     if _are_ones(np.diag(relative)):
         # One fully correlated error, such as a normalisation, may equal any other.
         is_fully_correlated = abs(relative).min() > 1 - 2 * _COARSE_ROUNDING

@@ -37,7 +37,8 @@ from jaxsterile.physics.channels import TRANSITIONS, Transition, channel_of, wit
 _UNSEEN_SHARE = 1e-12
 _FAINT_KNOWN_SIGMAS = 0.03  # Known oscillations that move all bins together by less are left out.
 # Times the largest value that a bin has or can have. An experiment of a given size may be weak.
-_ABSURD_ERROR, _ABSURD_ERROR_OF_A_SIZE = 3.0, 100.0
+_ABSURD_ERROR = 3.0
+_ABSURD_ERROR_OF_A_SIZE = 100.0
 _NO_BACKGROUND = (
     "Some bins have no background. With an event there, any significance is a lower bound."
 )
@@ -67,7 +68,8 @@ class Declaration:
     covariance: Values | None
     correlation: Values | None
     pulls: Sequence[Shift]
-    free_normalisation: bool | str
+    free_normalisation: object
+    """True, False or "each_energy". Anything else is refused."""
     is_normalised_ratio: bool
     prediction_has_known_oscillations: bool
 
@@ -92,7 +94,9 @@ class Declaration:
             free, covariance = self._normalisation(null, covariance, is_empty)
             # The prediction takes the observed totals, so backgrounds keep their share.
             factor = self._observed_over_predicted(free, observed, null)
-            signal, background, null = signal * factor, background * factor, null * factor
+            signal = signal * factor
+            background = background * factor
+            null = null * factor
             if self.errors == "statistical":
                 covariance = self._covariance(null, is_empty)
 
@@ -134,10 +138,8 @@ class Declaration:
         return InputError(f"{self.where}: {message}")
 
     def _check_choices(self) -> None:
-        is_ratio, pull_names = (
-            self.reference_baseline_m is not None,
-            [each.name for each in self.pulls],
-        )
+        is_ratio = self.reference_baseline_m is not None
+        pull_names = [each.name for each in self.pulls]
         faults = {
             f"the channel must be one of {', '.join(TRANSITIONS)}, not {self.transition!r}": (
                 self.transition not in TRANSITIONS
@@ -190,7 +192,8 @@ class Declaration:
         energies = self.energies.take(rows)
         near, solid_angle = self._oscillation(self.baseline_m, energies)
         if self.reference_baseline_m is None:
-            far, signal = None, self._signal(np.where(is_seen, events, 0) * solid_angle)
+            far = None
+            signal = self._signal(np.where(is_seen, events, 0) * solid_angle)
         else:
             far, reference_angle = self._oscillation(self.reference_baseline_m, energies)
             signal = self._signal(solid_angle / reference_angle)
@@ -223,16 +226,10 @@ class Declaration:
         background: PerBin,
     ) -> tuple[AveragedOscillation, AveragedOscillation | None, PerBin]:
         """Both oscillations with the known ones where those matter, and the null's prediction."""
-        is_in_prediction = self.prediction_has_known_oscillations
-        known_near, known_far = (
-            each and each.with_known(self.channel, is_divided_out=is_in_prediction)
-            for each in (near, far)
-        )
-        assert known_near is not None and known_near.known_departure is not None
         level = without_oscillation(self.channel)
-        probability = level + known_near.known_departure
-        if known_far is not None and known_far.known_departure is not None:
-            probability = probability / (level + known_far.known_departure)
+        probability = near.known_probability(self.channel)
+        if far is not None:
+            probability = probability / far.known_probability(self.channel)
         plain = level * signal + background
         change = (probability - level) * signal
         is_counted = self.is_poisson or self.errors == "statistical"
@@ -240,7 +237,11 @@ class Declaration:
         has_error = variances > 0
         if np.linalg.norm(change[has_error] / np.sqrt(variances[has_error])) < _FAINT_KNOWN_SIGMAS:
             return near, far, plain
-        return known_near, known_far, plain if is_in_prediction else plain + change
+        is_in_prediction = self.prediction_has_known_oscillations
+        near = near.with_known(self.channel, is_divided_out=is_in_prediction)
+        if far is not None:
+            far = far.with_known(self.channel, is_divided_out=is_in_prediction)
+        return near, far, plain if is_in_prediction else plain + change
 
     def _variances(self, null: PerBin) -> PerBin:
         """Those of normal data."""
@@ -302,7 +303,8 @@ class Declaration:
 
     def _covariance(self, null: PerBin, is_empty: Mask) -> Matrix:
         """The errors, with any correlation, plus any covariance."""
-        count, errors = len(null), self._errors(null)
+        count = len(null)
+        errors = self._errors(null)
         added = np.zeros((count, count))
         if self.covariance is not None:
             added = checked_covariance(self.covariance, count)

@@ -22,9 +22,11 @@ _MISSING = re.compile(r"|-+|n/?a|none|null|\?|#.*[!?]|#n/a", re.IGNORECASE)
 _COMMENT = re.compile(r"\s*#(?!N/A|[A-Z/0]+[!?])")  # Not a spreadsheet's #REF!.
 _COMMENT_MARKS = re.compile(r"^\s*#+")
 _TWO_NUMBERS = re.compile(r"\d\s+[-+.]?\d")
-_DECIMAL_COMMA, _DECIMAL_POINT = re.compile(r"\d,\d"), re.compile(r"\d\.\d")
+_DECIMAL_COMMA = re.compile(r"\d,\d")
+_DECIMAL_POINT = re.compile(r"\d\.\d")
 _NOT_THOUSANDS = re.compile(r"(?<![\d,])(0|\d{4,}),\d|\d,(\d{1,2}|\d{4,})(?!\d)")
-_LINES_SAMPLED, _CELLS_SAMPLED = 200, 12
+_LINES_SAMPLED = 200
+_CELLS_SAMPLED = 12
 
 Split = Callable[[str], list[str]]
 

@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -37,7 +36,9 @@ def read_description(path: Path) -> Measurement:
     """The measurement that a file describes."""
     lookup = Lookup(path, read_text(path, _MOST_MEGABYTES))
     described = lookup.described
-    lookup.usual_table, geometry, data = described.table, described.geometry, described.data
+    lookup.usual_table = described.table
+    geometry = described.geometry
+    data = described.data
     if rows := described.bins.rows:
         if not 1 <= rows[0] <= rows[1]:
             raise lookup.fault("bins.rows", "must be the first and the last row, counted from 1")
@@ -152,9 +153,15 @@ def _check_units(lookup: Lookup, data: DataSection, owner: Column | None) -> Non
 
 
 def _edges(lookup: Lookup, bins: BinsSection) -> tuple[Values, Values]:
-    def energies(key: str, given: Numbers, **options: Any) -> Values:
+    def energies(key: str, given: Numbers, *, suffix: str = "", is_per_bin: bool = True) -> Values:
         return lookup.values(
-            f"bins.{key}", given, kind="energy", unit=bins.unit, may_be_infinite=True, **options
+            f"bins.{key}",
+            given,
+            kind="energy",
+            unit=bins.unit,
+            may_be_infinite=True,
+            suffix=suffix,
+            is_per_bin=is_per_bin,
         )
 
     match bins.low, bins.high, bins.edges, bins.column:
@@ -194,7 +201,8 @@ def _flux(lookup: Lookup, source: SourceSection) -> Flux | None:
 
 
 def _energies(lookup: Lookup, described: Description, bins: Bins) -> LogHistogram:
-    response, flux = described.response, _flux(lookup, described.source)
+    response = described.response
+    flux = _flux(lookup, described.source)
     if response.matrix or response.true_edges:
         if not (response.matrix and response.true_edges) or len(response.model_fields_set) > 2:
             raise lookup.fault("response", "a matrix needs true_edges, and no resolution or offset")

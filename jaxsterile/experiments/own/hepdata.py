@@ -6,8 +6,9 @@ YAML and JSON both come here as documents whose values are all text, as in any o
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 import yaml
 
@@ -27,6 +28,39 @@ _LAYOUT_ERRORS = (
     RecursionError,
 )
 _YAML_NULLS = ("", "~", "null")
+
+
+class _Error(TypedDict, total=False):
+    label: str
+    symerror: str
+    asymerror: dict[str, str]
+    hide: bool
+
+
+class Entry(TypedDict, total=False):
+    """One row of a variable."""
+
+    value: str
+    low: str
+    high: str
+    errors: list[_Error]
+    group: str
+    """In the JSON export, the number of its dependent variable."""
+
+
+class Variable(TypedDict):
+    """A column, with a `name` and any `units` in its header."""
+
+    header: dict[str, str]
+    values: list[Entry]
+
+
+class Document(TypedDict, total=False):
+    """A table, as HEPData lays it out. `expecting_hepdata` deals with a file that differs."""
+
+    independent_variables: list[Variable]
+    dependent_variables: list[Variable]
+    data_file: str
 
 
 class _Cells(NamedTuple):
@@ -61,7 +95,7 @@ def expecting_hepdata(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is not laid out as a HEPData table") from None
 
 
-def table_of_documents(path: Path, documents: Sequence[Any]) -> Table:
+def table_of_documents(path: Path, documents: Sequence[Document]) -> Table:
     """The blocks of all documents with data. Rows are counted from 1 within each variable."""
     documents = [each for each in documents if each]
     with_data = [
@@ -78,30 +112,32 @@ def table_of_documents(path: Path, documents: Sequence[Any]) -> Table:
     return Table(path, blocks)
 
 
-def _refuse_without_data(path: Path, documents: Sequence[Any]) -> None:
+def _refuse_without_data(path: Path, documents: Sequence[Document]) -> None:
     if files := [each["data_file"] for each in documents if "data_file" in each]:
         raise InputError(f"{path} only describes a submission: name one of its files, {files[:30]}")
     raise InputError(f"{path} is not a HEPData table: it lacks the key 'dependent_variables'")
 
 
-def _variables(document: Any, kind: str) -> list[Any]:
-    return document[f"{kind}_variables"] or []
+def _variables(document: Document) -> tuple[list[Variable], list[Variable]]:
+    """The independent ones, and the dependent ones."""
+    dependent = document["dependent_variables"] or []
+    return document["independent_variables"] or [], dependent
 
 
-def _check_size(path: Path, documents: Sequence[Any]) -> None:
+def _check_size(path: Path, documents: Sequence[Document]) -> None:
     """YAML's aliases let a small file stand for very many values."""
     count = 0
     for document in documents:
-        for variable in [*_variables(document, "dependent"), *_variables(document, "independent")]:
+        for variable in chain(*_variables(document)):
             count += sum(1 + len(entry.get("errors") or []) for entry in variable["values"])
             if count > _MOST_VALUES:
                 raise InputError(f"{path} has over {_MOST_VALUES:,} values and errors")
 
 
-def _blocks(path: Path, document: Any) -> Iterator[Block]:
-    independent = _variables(document, "independent")
+def _blocks(path: Path, document: Document) -> Iterator[Block]:
+    independent, dependent = _variables(document)
     shared = [column for variable in independent for column in _independent(variable)]
-    for variable in _variables(document, "dependent"):
+    for variable in dependent:
         if not (rows := len(variable["values"])):
             continue
         for other in independent:
@@ -125,13 +161,13 @@ def _text(value: str | None) -> str:
     return "" if value is None else value.strip()
 
 
-def _heading(variable: Any) -> str:
+def _heading(variable: Variable) -> str:
     name = _text(variable["header"]["name"])
     unit = _text(variable["header"].get("units"))
     return f"{name} [{unit}]" if unit else name
 
 
-def _independent(variable: Any) -> list[_Cells]:
+def _independent(variable: Variable) -> list[_Cells]:
     """Its values, and the edges of its bins if it has any."""
     heading = _heading(variable)
     values = _Cells(heading, {})
@@ -153,7 +189,7 @@ def _middle(low: str, high: str) -> str:
     return ""
 
 
-def _dependent(variable: Any) -> list[_Cells]:
+def _dependent(variable: Variable) -> list[_Cells]:
     """Its values, and two columns for each of its errors."""
     entries = variable["values"]
     values = {row: _text(entry["value"]) for row, entry in enumerate(entries)}
@@ -173,7 +209,7 @@ def _dependent(variable: Any) -> list[_Cells]:
     return columns
 
 
-def _numbered_labels(errors: list[Any]) -> Iterator[tuple[str, int | None]]:
+def _numbered_labels(errors: list[_Error]) -> Iterator[tuple[str, int | None]]:
     """Each error's label, and its number from 1 if the same value has that label again."""
     labels = [_text(error.get("label")) for error in errors]
     labels = [UNLABELLED if label in _YAML_NULLS else label for label in labels]
@@ -184,7 +220,7 @@ def _numbered_labels(errors: list[Any]) -> Iterator[tuple[str, int | None]]:
         yield label, seen[label] if totals[label] > 1 else None
 
 
-def _sides(error: Any) -> tuple[str, str]:
+def _sides(error: _Error) -> tuple[str, str]:
     """The upward and the downward error, with their signs."""
     if "symerror" not in error:
         return _text(error["asymerror"]["plus"]), _text(error["asymerror"]["minus"])

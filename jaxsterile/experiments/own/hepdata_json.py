@@ -3,13 +3,24 @@
 import json
 import re
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 from jaxsterile.errors import InputError
-from jaxsterile.experiments.own.hepdata import expecting_hepdata, table_of_documents
+from jaxsterile.experiments.own.hepdata import (
+    Document,
+    Entry,
+    Variable,
+    expecting_hepdata,
+    table_of_documents,
+)
 from jaxsterile.experiments.own.table import Table
 
 _REPEAT_MARK = re.compile(r"__\d+$")  # The export adds it to an independent variable's second use.
+
+
+class _Export(TypedDict):
+    headers: list[dict[str, str]]
+    values: list[dict[str, list[Entry]]]
 
 
 def read_hepdata_json(path: Path, text: str) -> Table:
@@ -28,7 +39,7 @@ def read_hepdata_json(path: Path, text: str) -> Table:
         return table_of_documents(path, documents)
 
 
-def _by_variable(export: Any) -> dict[str, list[Any]]:
+def _by_variable(export: _Export) -> Document:
     """An export's rows of `x` and `y`, as the variables of the YAML that it was made from."""
     rows = export["values"]
     x_count = len(rows[0]["x"]) if rows else 0
@@ -37,7 +48,7 @@ def _by_variable(export: Any) -> dict[str, list[Any]]:
         for index, header in enumerate(export["headers"][:x_count])
     ]
 
-    groups: dict[float, list[Any]] = {}
+    groups: dict[float, list[Entry]] = {}
     for row in rows:
         for position, entry in enumerate(row["y"]):
             groups.setdefault(float(entry.get("group", position)), []).append(entry)
@@ -54,5 +65,5 @@ def _by_variable(export: Any) -> dict[str, list[Any]]:
     return {"independent_variables": independent, "dependent_variables": dependent}
 
 
-def _variable(heading: str, values: list[Any]) -> dict[str, Any]:
+def _variable(heading: str, values: list[Entry]) -> Variable:
     return {"header": {"name": heading}, "values": values}

@@ -6,7 +6,6 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from pydantic import ValidationError
@@ -65,7 +64,8 @@ class Lookup:
 
     def where(self, key: str) -> str:
         """The file, the row and the key."""
-        row, lines = 0, self.text.split("\n")
+        row = 0
+        lines = self.text.split("\n")
         repeats = [int(part) for part in key.split(".") if part.isdigit()]
         for word in (part for part in key.split(".") if not part.isdigit()):
             pattern = re.compile(rf"^\s*\[*\s*{re.escape(word)}\s*[=\]]", re.IGNORECASE)
@@ -108,7 +108,8 @@ class Lookup:
         may_be_infinite: bool = False,
     ) -> Values:
         """A key's numbers. Those of a `kind` need a unit, and come in MeV or metres."""
-        unit, typed = given.unit or unit, given.values
+        unit = given.unit or unit
+        typed = given.values
         try:
             if schema.is_quantity(typed) and kind:
                 return Values.given(self.where(key), schema.quantity(kind, typed))
@@ -137,7 +138,7 @@ class Lookup:
         except ValueError as error:
             raise self.fault(key, str(error)) from None
 
-    def _percentages(self, key: str, typed: Any, percent_of: np.ndarray) -> Values:
+    def _percentages(self, key: str, typed: object, percent_of: np.ndarray) -> Values:
         """A text such as `5%`, or numbers with that unit."""
         if isinstance(typed, str) and "%" not in typed:
             return Values.given(self.where(key), schema.fraction(typed))

@@ -27,7 +27,15 @@ def read_text(path: Path, most_megabytes: float) -> str:
 
 
 def read_table(path: str | PathLike[str]) -> Table:
-    """Read CSV, TSV or whitespace text, or HEPData's YAML, JSON or CSV export."""
+    """Read CSV, TSV or whitespace text, or HEPData's YAML, JSON or CSV export.
+
+    Args:
+        path: the file. Its ending tells YAML and JSON from text.
+
+    `table["name"]` is then a column as an array, in the file's own unit.
+
+    >>> read_table("spectrum.csv")["events"]  # doctest: +SKIP
+    """
     path = checked_path("path", path)
     if path.suffix.lower() in (".yaml", ".yml"):
         return read_hepdata_yaml(path, read_text(path, _MOST_HEPDATA_MEGABYTES))

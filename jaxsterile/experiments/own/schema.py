@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Mapping
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -52,7 +52,7 @@ def fraction(value: object) -> float:
     return float(found[1]) / (100 if found[2] else 1)
 
 
-def _lower(value: Any) -> Any:
+def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
@@ -69,7 +69,7 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, given: Any) -> Any:
+    def _known_keys(cls, given: object) -> object:
         if not isinstance(given, Mapping):
             raise ValueError("must be a section of keys")
         keys = {key.lower().replace("normaliz", "normalis"): v for key, v in given.items()}
@@ -88,14 +88,14 @@ class Section(BaseModel):
 class Numbers(Section):
     """`values` typed in, or a `column`. A bare text names a column; all else is values."""
 
-    values: Any = None
+    values: object = None
     column: str | None = None
     table: str | None = None
     block: int | None = None
     unit: str | None = None
 
 
-def _spelt_out(text_key: str, given: Any) -> Any:
+def _spelt_out(text_key: str, given: object) -> object:
     if isinstance(given, Mapping):
         return given
     return {text_key if isinstance(given, str) and not is_quantity(given) else "values": given}
@@ -105,7 +105,7 @@ Column = Annotated[Numbers, BeforeValidator(partial(_spelt_out, "column"))]
 Matrix = Annotated[Numbers, BeforeValidator(partial(_spelt_out, "table"))]
 
 
-def _listed(given: Any) -> Any:
+def _listed(given: object) -> object:
     is_list_of_columns = isinstance(given, list) and any(
         isinstance(each, str | Mapping) for each in given
     )
@@ -160,7 +160,7 @@ class DataSection(Section):
     asymmetric_errors: Annotated[Literal["larger", "mean"] | None, AnyCase] = None
     covariance: Matrix | None = None
     correlation: Matrix | None = None
-    free_normalisation: Annotated[Any, AnyCase] = False
+    free_normalisation: Annotated[object, AnyCase] = False
 
 
 class PullSection(Section):

@@ -100,8 +100,10 @@ class Column:
         may_be_infinite: bool = False,
     ) -> Values:
         """Its numbers in some rows. A percentage is a share of `percent_of`."""
-        block, count = self.block, len(self.block.numbers)
-        origin, rows = f"{block.path}, column {self.heading!r},", rows or range(count)
+        block = self.block
+        count = len(self.block.numbers)
+        origin = f"{block.path}, column {self.heading!r},"
+        rows = rows or range(count)
         if rows.stop > count:
             raise InputError(f"{origin} has {count} rows, not {rows.stop}")
         if percent_of is not None and len(percent_of) != len(rows):
@@ -110,10 +112,12 @@ class Column:
             )
         numbers = np.empty(len(rows))
         for i, row in enumerate(rows):
-            text, scale = block.cells(row)[self.index] or blank, 1.0
+            text = block.cells(row)[self.index] or blank
+            scale = 1.0
             if percent_of is not None and (text.endswith("%") or is_percent or self.is_percent):
                 check_percent_base(percent_of[i], block.place(row, self.index))
-                text, scale = text.removesuffix("%"), percent_of[i] / 100
+                text = text.removesuffix("%")
+                scale = percent_of[i] / 100
             numbers[i] = block.number(text, row, self.index) * scale
         return Values(numbers, origin, lambda i: block.place(rows[i], self.index), may_be_infinite)
 

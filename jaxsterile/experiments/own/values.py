@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn, Self
+from typing import NoReturn, Self
 
 import numpy as np
 from jaxtyping import ArrayLike
@@ -28,7 +28,7 @@ class Values:
         self.require(np.isfinite(self.array) | is_open_end, "must be a finite number")
 
     @classmethod
-    def given(cls, origin: str, numbers: Any, *, may_be_infinite: bool = False) -> Self:
+    def given(cls, origin: str, numbers: object, *, may_be_infinite: bool = False) -> Self:
         """A copy of numbers that were typed or passed in."""
         array = own_array(origin, numbers)
 

@@ -21,7 +21,8 @@ from jaxsterile.physics.terms import Damped, Harmonics, Phases, Term
 
 # L / L_coh, per radian of phase, for a packet of 1 fm at 1 MeV.
 _DRIFT = 1000 / (4 * math.sqrt(2) * PHASE_RAD)
-_SMALLEST_FM, _PLANE_WAVE_FM = 1.0, 1e5
+_SMALLEST_FM = 1.0
+_PLANE_WAVE_FM = 1e5
 
 
 def probability(
