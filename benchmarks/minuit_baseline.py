@@ -8,7 +8,7 @@ import numpy as np
 from iminuit import Minuit
 
 import jaxsterile as js
-from jaxsterile.physics import LOG_DM2_RANGE
+from jaxsterile.physics import DM2_RANGE_EV2
 
 START_AMPLITUDE = 0.05
 
@@ -34,7 +34,7 @@ class MinuitFitter:
                 minuit = Minuit(
                     lambda p: float(self.chi2(p, on_device)), (log_dm2, START_AMPLITUDE)
                 )
-                minuit.limits, minuit.errors = [LOG_DM2_RANGE, (0, 1)], (0.05, 0.02)
+                minuit.limits, minuit.errors = [np.log(DM2_RANGE_EV2), (0, 1)], (0.05, 0.02)
                 minuit.strategy, minuit.tol = 0, 5  # It stops 0.01 from the minimum.
                 reached.append(minuit.migrad(iterate=1).fval)
                 seconds.append(time.perf_counter() - begin)
@@ -43,5 +43,5 @@ class MinuitFitter:
 
 def even_starts(count: int) -> np.ndarray:
     """Starts spread evenly over ln dm2."""
-    low, high = LOG_DM2_RANGE
+    low, high = np.log(DM2_RANGE_EV2)
     return low + (high - low) * (np.arange(count) + 0.5) / count

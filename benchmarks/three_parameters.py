@@ -15,7 +15,7 @@ from minuit_baseline import even_starts
 from threadpoolctl import threadpool_limits
 
 import jaxsterile as js
-from jaxsterile.physics import LOG_DM2_RANGE
+from jaxsterile.physics import DM2_RANGE_EV2
 
 PRIOR_POINTS = 64
 START_MIXINGS = (0.15, 0.07)
@@ -32,7 +32,10 @@ def minuit_minima(
 
     def descend(x: jax.Array, start: tuple[float, ...]) -> float:
         minuit = Minuit(lambda at: float(compiled(at, x)), start)
-        minuit.limits, minuit.errors = [LOG_DM2_RANGE, *[(0, 0.5**0.5)] * 2], (0.05, 0.02, 0.02)
+        minuit.limits, minuit.errors = (
+            [np.log(DM2_RANGE_EV2), *[(0, 0.5**0.5)] * 2],
+            (0.05, 0.02, 0.02),
+        )
         minuit.strategy, minuit.tol = 0, 5  # It stops 0.01 from the minimum.
         return minuit.migrad(iterate=1).fval
 

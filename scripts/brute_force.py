@@ -1,15 +1,16 @@
 """A slow float64 global minimisation of chi2 that shares no table or search with the kernel."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxsterile as js
-from jaxsterile.physics import LOG_DM2_RANGE
+from jaxsterile.physics import DM2_RANGE_EV2
 from jaxsterile.runs.workers import in_chunks
 
-LOG_DM2 = np.linspace(*LOG_DM2_RANGE, 2048)
+LOG_DM2 = np.linspace(*np.log(DM2_RANGE_EV2), 2048)
 AMPLITUDES = np.r_[0, np.geomspace(0.002, 0.1, 19, endpoint=False), np.linspace(0.1, 1, 37)]
-LOW, HIGH = np.array([LOG_DM2_RANGE[0], 0.0]), np.array([LOG_DM2_RANGE[1], 1.0])
+LOW, HIGH = np.array([LOG_DM2[0], 0.0]), np.array([LOG_DM2[-1], 1.0])
 STARTS, START_MARGIN, ITERATIONS, STEP = 6, 1.5, 14, 1e-5
 
 
@@ -42,11 +43,14 @@ def lowest_chi2(experiment: js.Experiment, data: np.ndarray, thrown_at: np.ndarr
 
 @jax.jit
 def _data_terms(experiment: js.Experiment, data: jax.Array) -> list:
+    """For whitened data y, chi2 = (y - mean) . precision (y - mean) is linear in y and y y."""
+
     def one(x: jax.Array) -> list:
-        return [
-            b.whitened(x[b.bins]) if b.has_fixed_covariance else b.statistics(x[b.bins])
-            for b in experiment.blocks
-        ]
+        terms = []
+        for block in experiment.blocks:
+            y = block.whitened(x[block.bins])
+            terms += [y] if block.has_fixed_covariance else [y, jnp.outer(y, y).ravel()]
+        return terms
 
     return jax.vmap(one)(data)
 
@@ -56,11 +60,14 @@ def _point_terms(experiment: js.Experiment, points: js.Sterile) -> tuple:
     def one(point: js.Sterile) -> tuple:
         terms, constant = [], 0.0 * point.dm2
         for block in experiment.blocks:
+            expected = block.expected(point)
+            weighted = mean = block.whitened(expected)
             if block.has_fixed_covariance:
-                mean = block.whitened(block.expected(point))
-                terms, constant = [*terms, -2 * mean], constant + mean @ mean
+                terms += [-2 * mean]
             else:
-                terms = [*terms, block.coefficients(point)]
+                weighted = block.precision(expected) @ mean
+                terms += [-2 * weighted, block.precision(expected).ravel()]
+            constant += mean @ weighted
         return terms, constant
 
     return jax.vmap(one)(points)

@@ -9,14 +9,14 @@ from scipy.interpolate import make_interp_spline
 
 import jaxsterile as js
 from jaxsterile.experiments.blocks.varying import VaryingBlock, factorised_terms
-from jaxsterile.physics import LOG_DM2_RANGE
+from jaxsterile.physics import DM2_RANGE_EV2
 from jaxsterile.runs.workers import in_chunks, in_threads
 
-LOG_DM2 = np.linspace(*LOG_DM2_RANGE, 1021)
+LOG_DM2 = np.linspace(*np.log(DM2_RANGE_EV2), 1021)
 STRIDE = 4  # Varying covariances are factorised at every fourth node, and interpolated.
 SMALL = np.r_[0.02, np.geomspace(0.04, 0.5**0.5, 13)]
 UE4, UMU4 = np.r_[0, SMALL], np.r_[0, SMALL[:8], SMALL[9::2]]
-LOW, HIGH = np.array([LOG_DM2_RANGE[0], 0, 0]), np.array([LOG_DM2_RANGE[1], SMALL[-1], SMALL[-1]])
+LOW, HIGH = np.array([LOG_DM2[0], 0, 0]), np.array([LOG_DM2[-1], SMALL[-1], SMALL[-1]])
 STARTS, START_MARGIN, ITERATIONS, STEP = 8, 4.0, 25, 1e-5
 
 
@@ -75,8 +75,7 @@ def _along_dm2(experiment: js.Experiment, data: jax.Array, mixings: jax.Array) -
             means = jax.vmap(lambda at, b=block: b.whitened(b.expected(point(at))))(places)
             quick += jnp.sum(means**2, axis=1) - 2 * jax.vmap(block.whitened)(x) @ means.T
         else:
-            terms = jax.vmap(lambda at, b=block: b.coefficients(point(at)))(places)
-            quick += jax.vmap(block.statistics)(x) @ terms.T
+            quick += jax.lax.map(lambda at, b=block, x=x: b.of_many(point(at), x)[0], places).T
     return quick, slow
 
 

@@ -15,7 +15,7 @@ from jaxsterile.experiments.files import Release
 from jaxsterile.frequentist import wilks_critical_value
 from jaxsterile.kernel import compile_kernel
 from jaxsterile.kernel.searching import fit_each
-from jaxsterile.physics import LOG_DM2_RANGE
+from jaxsterile.physics import DM2_RANGE_EV2
 
 AMPLITUDE_RANGES = {"null-like": (4e-6, 0.03), "between": (0.03, 1.0), "full mixing": (1.0, 1.0)}
 # None is a node of the 50 x 50 grid.
@@ -35,7 +35,7 @@ def kernel_errors(experiment: js.Experiment, trials: int) -> dict[str, np.ndarra
     """The kernel's delta chi2 less that of brute force, for pseudoexperiments in each range."""
     generator = np.random.default_rng(1)
     logs = [generator.uniform(*np.log(each), trials) for each in AMPLITUDE_RANGES.values()]
-    at = np.c_[generator.uniform(*LOG_DM2_RANGE, 3 * trials), np.exp(np.concatenate(logs))]
+    at = np.c_[generator.uniform(*np.log(DM2_RANGE_EV2), 3 * trials), np.exp(np.concatenate(logs))]
     points = js.Sterile.from_amplitude(np.exp(at[:, 0]), at[:, 1])
     data = np.asarray(experiment.simulate(jax.random.key(1), points), float)
     exact = brute_force.chi2(experiment, at, data) - brute_force.lowest_chi2(experiment, data, at)

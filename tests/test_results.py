@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from test_inputs import in_unit
 
 import jaxsterile as js
-from jaxsterile.bayesian.priors import point_at
+from jaxsterile.bayesian.coordinates import point_at
 from jaxsterile.runs.disk_array import DiskArray
 from jaxsterile.runs.files import written_whole
 
@@ -63,7 +63,18 @@ def test_format_4_opens():
     npe.check(tiny)
     assert npe.is_familiar(tiny.observed)
     log10, data = simulations.read(0, 32)
-    assert tiny.chi2(point_at(log10, tiny.space.chart), data).mean() == pytest.approx(6, abs=2.5)
+    assert tiny.chi2(point_at(log10, tiny.space), data).mean() == pytest.approx(6, abs=2.5)
+
+
+def test_format_5_opens():
+    fit, limits = (js.load_result(FIXTURES / f"{kind}_v5.h5") for kind in ("fit", "sensitivity"))
+    space = fit.provenance.space
+    assert (space.physics, space.chosen) == ("wave_packet", {"dm2": [2.0, 2.0]})
+    assert list(fit.planes) == ["ee", "sigma_x_fm"]
+    assert fit.planes["sigma_x_fm"].allowed(0.9).shape == fit.planes["sigma_x_fm"].scan.chi2.shape
+    packet = js.load("best").under("wave_packet")
+    assert packet.chi2(fit.best_fit.point) == pytest.approx(fit.best_fit.best.chi2, abs=0.01)
+    assert limits.exclusion("cls").upper_limit.shape == (1,)
 
 
 def test_format_3_opens():
@@ -78,7 +89,7 @@ def test_format_3_opens():
     assert posterior.quantiles("ue4", 0.5) == pytest.approx(
         np.median(posterior.draws.ue4), rel=0.01
     )
-    assert npe.check(js.load("best", "karmen")).chart == js.Volume()
+    assert len(npe.check(js.load("best", "karmen")).ranges) == 3
     assert npe.engine.summary.log10_bounds.shape == (2, 3)
     assert simulations.read(0, 8).log10.shape == (8, 3)
 

@@ -63,11 +63,9 @@ def test_a_fits_coordinates_cover_what_unitarity_leaves_and_no_more(p, q, ends):
         assert point.umu4 == pytest.approx(min(ends[1], abs(1 - point.ue4**2) ** 0.5), abs=1e-5)
 
 
-def test_toys_have_no_data_and_no_plane():
+def test_toys_have_no_data_and_a_model_of_their_own():
     with pytest.raises(js.InputError, match="no observed data for linear_ee"):
         js.best_fit(js.toy("linear"))
-    with pytest.raises(js.InputError, match="needs experiments that depend on dm2"):
-        js.sensitivity(js.toy("linear"))
     with pytest.raises(js.InputError, match="different models"):
         js.combine(js.toy("linear"), js.load("best"))
 

@@ -19,7 +19,7 @@ from jaxsterile.experiments.units import rescaled
 from jaxsterile.frequentist.chi2 import asimov_data, exact_chi2, exact_log_chance
 from jaxsterile.frequentist.contours import Exclusion
 from jaxsterile.frequentist.gaussian_cls import gaussian_log_cls
-from jaxsterile.frequentist.grids import checked_grid, is_quick
+from jaxsterile.frequentist.grids import FOR_LIMITS, checked_effort, is_quick
 from jaxsterile.frequentist.limit_rows import BANDS, RowsJob
 from jaxsterile.frequentist.minima import check_some_point_is_near
 from jaxsterile.frequentist.neyman import construction
@@ -32,7 +32,7 @@ from jaxsterile.frequentist.planes import (
     stored_profiled_points,
 )
 from jaxsterile.frequentist.significance import check_supported
-from jaxsterile.frequentist.trials import Campaign, checked_trials, provenance_of_fits, runner_for
+from jaxsterile.frequentist.trials import Campaign, provenance_of_fits, runner_for
 from jaxsterile.kernel import compile_kernel
 from jaxsterile.physics import Plane, Point
 from jaxsterile.runs.checks import checked_level, checked_seed
@@ -177,12 +177,7 @@ def sensitivity_provenance(
     check_supported(level, _ENSEMBLE_RANGE[1])
     if data is not None:
         one_data_set(experiment, data)
-    if grid is None:
-        grid = 30 if is_quick(experiment) else 12
-    if trials is None:
-        trials = 1000 if is_quick(experiment) else 512
-    grid = checked_grid(grid)
-    trials = checked_trials("trials", trials, grid**2)
+    grid, trials = checked_effort(experiment, grid, trials, FOR_LIMITS)
     check_supported(level, trials)
     named = {"plane": chosen.name} if len(experiment.space.planes) > 1 else {}
     return provenance_of_fits(
@@ -331,7 +326,7 @@ def _amplitude_range(experiment: Experiment, plane: Plane) -> tuple[float, float
         axes = experiment.space.dm2.steps(60), np.asarray(plane.mixing_of(amplitudes))
         points = profiled_points(experiment, asimov, plane, axes)
         strongest = abs(exact_chi2(experiment, asimov, points) - at_null).max(axis=0)
-        invisible = np.count_nonzero(strongest < _INVISIBLE_CHI2)
+        invisible = int(np.sum(strongest < _INVISIBLE_CHI2))
         if invisible or start < _SMALLEST_AMPLITUDE:
             return float(amplitudes[max(invisible - 1, 0)]), highest
         start, end = 1e-4 * start, start

@@ -11,9 +11,8 @@ from jaxsterile.experiments.provenance import Provenance, one_data_set, simulabl
 from jaxsterile.frequentist import tail
 from jaxsterile.frequentist.chi2 import asimov_data
 from jaxsterile.frequentist.goodness import GoodnessOfFit
-from jaxsterile.frequentist.grids import checked_grid, is_quick
+from jaxsterile.frequentist.grids import FOR_REGIONS, checked_effort, is_quick
 from jaxsterile.frequentist.minima import BestFit, best_fit
-from jaxsterile.frequentist.neyman import usual_grid, usual_trials
 from jaxsterile.frequentist.regions import Regions, find_regions
 from jaxsterile.frequentist.significance import TrialsPValue, trials_needed, wilks_critical_value
 from jaxsterile.frequentist.tail import Tail, weighted_trials
@@ -133,9 +132,7 @@ def fit_provenance(
     one_data_set(simulable(experiment), data)
     null_trials = checked_trials("null trials", null_trials, 1, fewest=trials_needed(0.95))
     seed = checked_seed(seed)
-    grid = checked_grid(usual_grid(experiment) if grid is None else grid)
-    trials = usual_trials(experiment) if trials is None else trials
-    trials = checked_trials("trials", trials, grid**2, fewest=trials_needed(0.9))
+    grid, trials = checked_effort(experiment, grid, trials, FOR_REGIONS, trials_needed(0.9))
     return provenance_of_fits(
         experiment, data, trials=trials, grid=grid, null_trials=null_trials, seed=seed
     )

@@ -1,11 +1,14 @@
 """The axes of scans and of grids of trials, and how much work goes into them by default."""
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import ArrayLike
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.frequentist.planes import Axes
+from jaxsterile.frequentist.trials import checked_trials
 from jaxsterile.kernel import compile_kernel
 from jaxsterile.physics import Plane, Space
 from jaxsterile.physics.points import MAX_DM2_EV2, checked_value
@@ -16,6 +19,17 @@ _MOST_POINTS = 10**8
 _EVEN_FROM_MIXING = 0.2
 
 
+class Usual(NamedTuple):
+    """The default steps each way, and trials at each point."""
+
+    if_quick: tuple[int, int]
+    if_slow: tuple[int, int]
+
+
+FOR_REGIONS = Usual(if_quick=(50, 1000), if_slow=(16, 512))
+FOR_LIMITS = Usual(if_quick=(30, 1000), if_slow=(12, 512))
+
+
 def is_quick(experiment: Experiment) -> bool:
     """Whether the experiment's fits are quick enough for the larger default sizes."""
     return compile_kernel(experiment).is_quick_plane
@@ -24,6 +38,22 @@ def is_quick(experiment: Experiment) -> bool:
 def checked_grid(grid: int) -> int:
     """A number of steps each way."""
     return checked_count("grid", grid, 2, _LARGEST_GRID)
+
+
+def checked_effort(
+    experiment: Experiment, grid: int | None, trials: int | None, usual: Usual, fewest: int = 1
+) -> tuple[int, int]:
+    """The steps each way and the trials at each point, with the usual ones for None.
+
+    Those depend on the kernel, which takes long to build, so what is given is checked first.
+    """
+    if grid is not None:
+        grid = checked_grid(grid)
+    if trials is not None:
+        checked_trials("trials", trials, (grid or 1) ** 2, fewest)
+    usual_grid, usual_trials = usual.if_quick if is_quick(experiment) else usual.if_slow
+    grid = grid or usual_grid
+    return grid, checked_trials("trials", trials or usual_trials, grid**2, fewest)
 
 
 def grid_axes(space: Space, plane: Plane, grid: int) -> Axes:
@@ -38,8 +68,8 @@ def dense_axes(experiment: Experiment, plane: Plane) -> Axes:
     if not (plane.channel and mixing.low < _EVEN_FROM_MIXING < mixing.high):
         return dm2.steps(rows), mixing.steps(below + above)
     small = np.geomspace(mixing.low, _EVEN_FROM_MIXING, below, endpoint=False)
-    ends = plane.amplitude_of(np.array([_EVEN_FROM_MIXING, mixing.high]))
-    large = plane.mixing_of(np.linspace(*np.minimum(ends, 1), above))
+    start, end = (float(plane.amplitude_of(each)) for each in (_EVEN_FROM_MIXING, mixing.high))
+    large = plane.mixing_of(np.linspace(start, min(end, 1), above))
     return dm2.steps(rows), np.r_[small, large]
 
 

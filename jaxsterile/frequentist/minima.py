@@ -166,16 +166,23 @@ def check_some_point_is_near(experiment: Experiment, data: ArrayLike | None) -> 
         part, its_data = experiment.part(names), x[experiment.bins_of(names)]
         if not is_hopeless(part, exact_misfit(part, its_data, part.space.null)):
             continue
-        # Narrow ranges are a choice, so only the whole model can show the data to be wrong.
-        part = Experiment(part.measurements, part.physics.with_default_ranges())
-        if not part.space.free:
-            continue
-        best = min((at for at, _ in _searched(part, its_data)), key=lambda at: at.chi2)
-        if is_hopeless(part, misfit := exact_misfit(part, its_data, best.point)):
+        # Narrow ranges are a choice, so the model's own must fail too.
+        whole = Experiment(part.measurements, part.physics.with_default_ranges())
+        misfit = _lowest_misfit(part, its_data)
+        if is_hopeless(part, misfit) and part.space != whole.space:
+            misfit = min(misfit, _lowest_misfit(whole, its_data))
+        if is_hopeless(part, misfit):
             raise InputError(
                 f"no point comes near the data of {', '.join(names)}: the lowest chi2 is "
                 f"{misfit:.3g} for {part.n_bins} bin(s). Likely causes: {causes}"
             )
+
+
+def _lowest_misfit(experiment: Experiment, data: Float[np.ndarray, " bins"]) -> float:
+    if not experiment.space.free:
+        return exact_misfit(experiment, data, experiment.space.point_with())
+    best = min((at for at, _ in _searched(experiment, data)), key=lambda at: at.chi2)
+    return exact_misfit(experiment, data, best.point)
 
 
 def global_minimum(experiment: Experiment, data: ArrayLike | None) -> BestFit:

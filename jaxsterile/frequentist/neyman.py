@@ -1,6 +1,8 @@
 """The Feldman-Cousins construction: critical values of delta chi2 from trials on a grid."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
@@ -9,7 +11,7 @@ from scipy.interpolate import RegularGridInterpolator
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, one_data_set, simulable
-from jaxsterile.frequentist.grids import checked_axes, grid_axes, is_quick
+from jaxsterile.frequentist.grids import FOR_REGIONS, checked_axes, checked_effort, grid_axes
 from jaxsterile.frequentist.planes import (
     Axes,
     check_axes_in_range,
@@ -100,16 +102,6 @@ class FeldmanCousins(Result, kind="feldman_cousins"):
         return f"{self.trials}\nGrid of {len(self.dm2)} dm2 x {len(self.mixing)} mixings"
 
 
-def usual_grid(experiment: Experiment) -> int:
-    """The default number of steps each way."""
-    return 50 if is_quick(experiment) else 16
-
-
-def usual_trials(experiment: Experiment) -> int:
-    """The default number of trials at each point of a grid."""
-    return 1000 if is_quick(experiment) else 512
-
-
 def construction(
     campaign: Campaign,
     name: str,
@@ -159,8 +151,12 @@ def feldman_cousins(
     >>> js.feldman_cousins(js.load("gallium"), grid=10).critical_values(0.95)  # doctest: +SKIP
     """
     chosen = chosen_plane(simulable(experiment), plane)
-    axes = _chosen_axes(experiment, chosen, usual_grid(experiment) if grid is None else grid)
-    trials = usual_trials(experiment) if trials is None else trials
+    if isinstance(grid, tuple | list) and len(grid) == 2 and any(map(np.ndim, grid)):
+        axes = _own_axes(experiment, chosen, grid)
+        _, trials = checked_effort(experiment, 2, trials, FOR_REGIONS)
+    else:
+        steps, trials = checked_effort(experiment, cast(int | None, grid), trials, FOR_REGIONS)
+        axes = grid_axes(experiment.space, chosen, steps)
     points = experiment.space.on_plane(chosen, axes[0][:, None], axes[1])
     if not is_profiled(experiment, chosen):
         found = run_trials(
@@ -185,11 +181,7 @@ def feldman_cousins(
         return construction(Campaign(runner, seed), "grid", experiment, x, chosen, axes, trials)
 
 
-def _chosen_axes(
-    experiment: Experiment, plane: Plane, grid: int | tuple[ArrayLike, ArrayLike]
-) -> Axes:
-    if not (isinstance(grid, tuple | list) and len(grid) == 2 and any(map(np.ndim, grid))):
-        return grid_axes(experiment.space, plane, grid)  # type: ignore[arg-type]
+def _own_axes(experiment: Experiment, plane: Plane, grid: Sequence[ArrayLike]) -> Axes:
     dm2, mixing = checked_axes(experiment, plane, *grid)
     if dm2[0] <= 0 or (mixing[0] <= 0 and experiment.space.axis(plane).is_log):
         raise InputError("a grid is logarithmic, so its dm2 and its mixings must be above 0")

@@ -147,7 +147,8 @@ def _around(section: Section, place: Place, points: Point) -> Point:
     shares = np.r_[-_LADDER, _LADDER][:, None, None] * np.eye(len(low))
     steps = np.vstack([np.zeros((1, len(low))), shares.reshape(len(shares) * len(low), len(low))])
     moved = jnp.moveaxis(jnp.clip(at[..., None, :] + steps * (high - low), low, high), -1, 0)
-    place = Place(place.dm2[..., None], place.mixing[..., None] + jnp.zeros(len(steps)))
+    mixing = jnp.expand_dims(place.mixing, -1) + jnp.zeros(len(steps))
+    place = Place(jnp.expand_dims(place.dm2, -1), mixing)
     small = section.point(place, moved)
     if not section.has_large_branch:
         return small

@@ -173,7 +173,7 @@ def trials_provenance(
 
 
 def provenance_of_fits(
-    experiment: Experiment, data: ArrayLike | None, **settings: Any
+    experiment: Experiment, data: ArrayLike | None, **settings: object
 ) -> Provenance:
     """What an analysis by trials records. It says where the general fitter runs them."""
     fitter = {"fitter": "general"} if compile_kernel(experiment).is_general else {}
@@ -207,7 +207,12 @@ def _ranges_in_identity(space: Space) -> dict[str, list[str]]:
 
 
 def runner_for(
-    kind: str, provenance: Provenance, progress: bool, store: Store, client: Client, **arrays: Any
+    kind: str,
+    provenance: Provenance,
+    progress: bool,
+    store: Store,
+    client: Client,
+    **arrays: ArrayLike | None,
 ) -> AbstractContextManager[Runner]:
     """The runner of an analysis. `arrays` are any inputs that its provenance does not hold."""
     hashes = {name: _hash_of(values) for name, values in arrays.items() if values is not None}

@@ -9,6 +9,7 @@ from jaxsterile.experiments.blocks.block import Block
 from jaxsterile.kernel.fitter import Kernel
 from jaxsterile.kernel.search.sampler import Sampler
 from jaxsterile.kernel.searching import fit_each
+from jaxsterile.kernel.terms.exact import ExactTerm
 from jaxsterile.physics import Point
 from jaxsterile.runs.compiling import jit_for_one_run
 
@@ -24,15 +25,16 @@ def pseudoexperiments(
 ) -> tuple[Point, Float[np.ndarray, "count bins"]]:
     """Points whose signals run evenly in the logarithm from faint to the strongest, with data."""
     generator = np.random.default_rng(0)
-    at = generator.uniform(*general.chart.bounds, (_CHOICES, len(general.chart.knees)))
+    low, high = general.chart.bounds
+    at = generator.uniform(low, high, (_CHOICES, len(low)))
     choices = general.chart.point(at.T).broadcast()
-    log_chi2 = np.log(np.maximum(abs(sampler(choices).constant), _FAINTEST_CHI2))
+    log_chi2 = np.log(np.maximum(np.abs(sampler(choices).constant), _FAINTEST_CHI2))
     wanted = np.linspace(log_chi2.min(), log_chi2.max(), count)
     # A little noise shares out the many points that are alike.
     gaps = abs(log_chi2 - wanted[:, None]) + generator.uniform(0, 0.3, (count, _CHOICES))
     points = jax.tree.map(lambda value: value[gaps.argmin(axis=1)], choices)
 
-    blocks = [term.block for term in general.terms if term.bins.size]  # type: ignore[attr-defined]
+    blocks = [t.block for t in general.terms if isinstance(t, ExactTerm) and t.bins.size]
     normals = [generator.normal(size=(count, block.random_numbers)) for block in blocks]
     data = np.zeros((count, sum(len(block.bins) for block in blocks)))
     with jax.enable_x64(True):

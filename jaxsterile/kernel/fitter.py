@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsterile.kernel.chart import Chart
-from jaxsterile.kernel.refinement import LONGEST_STRIDE, Refinement
+from jaxsterile.kernel.refinement import LONGEST_STRIDE, Candidates, Refinement
 from jaxsterile.kernel.search.scan import CoarseScan, Projections
 from jaxsterile.kernel.terms.table import TableTerm
 from jaxsterile.kernel.terms.term import Comparison, Statistics, Term
@@ -60,12 +60,6 @@ class Tested(NamedTuple):
     point: Point
     objective: Batch
     is_solved: Bool[Array, " batch"]
-
-
-class _Starts(NamedTuple):
-    position: Float[Array, "batch count dimensions"]
-    node_spacing: Float[Array, "batch count"]
-    is_wanted: Bool[Array, "batch count"]
 
 
 class _Rounds(NamedTuple):
@@ -178,7 +172,7 @@ class Kernel(eqx.Module):
         if self.effort.revisits:
             found = self._revisited(statistics, starts, projections, profile)
         else:
-            found = _lowest(self.refinement.refine(self.terms, statistics, *starts))
+            found = _lowest(self.refinement.refine(self.terms, statistics, starts))
         point = self.refinement.point(found.position[:, 0])
         ended = self.tested(statistics, point)
         is_sound = jnp.isfinite(found.value[:, 0]) & ended.is_solved
@@ -199,15 +193,15 @@ class Kernel(eqx.Module):
 
     def _starts_at(
         self, projections: Projections, branch: Array, node: Array, shift: Array, is_wanted: Array
-    ) -> _Starts:
-        spacing = jnp.gradient(self.scan.nodes)[node]
+    ) -> Candidates:
+        spacing = self.scan.spacings[node]
         first = jnp.asarray(self.scan.nodes)[node] + shift * spacing
         others = self.scan.best_others(projections, branch, node)
-        return _Starts(jnp.concatenate([first[..., None], others], axis=-1), spacing, is_wanted)
+        return Candidates(jnp.concatenate([first[..., None], others], axis=-1), spacing, is_wanted)
 
     def _local_minima(
         self, projections: Projections, profile: Float[Array, "batch branches nodes"]
-    ) -> tuple[_Starts, Float[Array, "batch 1"]]:
+    ) -> tuple[Candidates, Float[Array, "batch 1"]]:
         """The lowest few on each branch, and the depth of the very lowest."""
         batch, branches, nodes = profile.shape
         curves = profile.reshape(-1, nodes)
@@ -221,21 +215,21 @@ class Kernel(eqx.Module):
         return self._starts_at(projections, branch, node, shift, is_wanted), lowest
 
     def _with_tested(
-        self, starts: _Starts, depth: Float[Array, "batch 1"], tested: Point
-    ) -> _Starts:
+        self, starts: Candidates, depth: Float[Array, "batch 1"], tested: Point
+    ) -> Candidates:
         position = jnp.broadcast_to(self.refinement.position(tested), starts.position[:, 0].shape)
         position = jnp.clip(position, *self.chart.bounds.astype(position.dtype))[:, None]
-        spacing = jnp.interp(position[..., 0], self.scan.nodes, jnp.gradient(self.scan.nodes))
+        spacing = jnp.interp(position[..., 0], self.scan.nodes, self.scan.spacings)
         is_beside = abs(starts.position[..., 0] - position[..., 0]) < LONGEST_STRIDE * spacing
         has_neighbour = (is_beside & starts.is_wanted).any(axis=1, keepdims=True)
         is_wanted = (depth < -_STRONG_CHI2) | ((depth < -_VISIBLE_CHI2) & ~has_neighbour)
-        extra = _Starts(position, spacing, is_wanted)
+        extra = Candidates(position, spacing, is_wanted)
         return jax.tree.map(lambda *both: jnp.concatenate(both, axis=1), starts, extra)
 
     def _revisited(
         self,
         statistics: DataSets,
-        first: _Starts,
+        first: Candidates,
         projections: Projections,
         profile: Float[Array, "batch branches nodes"],
     ) -> Minima:
@@ -262,7 +256,8 @@ class Kernel(eqx.Module):
             later = self._starts_at(projections, branch, node, 0 * node, is_wanted)
             is_first = state.number == 0
             starts = jax.tree.map(partial(jnp.where, is_first), first, later)
-            found = self.refinement.refine(self.terms, statistics, *starts, state.best.value[:, 0])
+            to_beat = state.best.value[:, 0]
+            found = self.refinement.refine(self.terms, statistics, starts, to_beat)
             best = _lowest(jax.tree.map(lambda *both: jnp.concatenate(both, 1), state.best, found))
             so_far = jnp.where(is_first, likely_so_far(best), state.likely_so_far)
             return _Rounds(state.number + 1, best, so_far)

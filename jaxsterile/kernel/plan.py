@@ -152,7 +152,7 @@ class _Plan:
             grids = np.meshgrid(*(e.steps(33 if e.name == "dm2" else 5) for e in space.free))
             points = _within_unitarity(space.point(grids))
             return np.array(
-                [abs(each.constant).max() for each in self._exact_sampler.of_each(points)]
+                [np.abs(each.constant).max() for each in self._exact_sampler.of_each(points)]
             )
 
         return stored(("strongest", self.identity), measure)
@@ -306,7 +306,7 @@ class _Plan:
             tuned = self.tuned
             checking.compile_for(tuned, self.experiment.n_bins)
             points, data, general = pending.result()
-        has_ripples = abs(self._exact_sampler(points).constant) > self._resolved_sigmas**2
+        has_ripples = np.abs(self._exact_sampler(points).constant) > self._resolved_sigmas**2
         return checking.agree(checking.delta_chi2_of(tuned, points, data), general, has_ripples)
 
 

@@ -99,12 +99,9 @@ class Section:
             own = self.chart.coordinates[name].of(jnp.asarray(point[name]))
             if self._is_ratio(name):
                 low, high = self._ends_of_curve(place.mixing)
-                own = (
-                    _RATIO_SPAN
-                    * (self._along_curve.of(point[name]) - low)
-                    / jnp.maximum(high - low, 1e-9)
-                )
-            found.append(own[None])
+                share = (self._along_curve.of(point[name]) - low) / jnp.maximum(high - low, 1e-9)
+                own = _RATIO_SPAN * share
+            found.append(jnp.expand_dims(own, 0))
         return jnp.concatenate(found)
 
     def holds(self, place: Place) -> Bool[Array, "*batch"]:
@@ -165,7 +162,9 @@ def _on_branch(
     kernel: Kernel, section: Section, statistics: DataSets, place: Place, is_large: Bool[Array, ""]
 ) -> Profiled:
     batch = len(statistics[0])
-    place = Place(*jnp.broadcast_arrays(place.dm2, place.mixing), jnp.full(batch, is_large))
+    dm2, mixing = jnp.broadcast_arrays(place.dm2, place.mixing)
+    is_large = jnp.full(batch, is_large)
+    place = Place(dm2, mixing, is_large)
     unit = _net(len(section.names))
     low, high = section.bounds
     knots = jnp.asarray(low + unit * (high - low), float)
@@ -176,7 +175,7 @@ def _on_branch(
 
     values = jax.lax.map(objective, knots).T
     if not section.names:
-        return Profiled(values[:, 0], jnp.zeros((batch, 0)), place.is_large, jnp.ones(batch, bool))
+        return Profiled(values[:, 0], jnp.zeros((batch, 0)), is_large, jnp.ones(batch, bool))
     best = values.argmin(axis=1)
     is_apart = jnp.asarray(abs(unit[:, None] - unit).max(axis=-1) > _APART)[best]
     position = knots[jnp.stack([best, jnp.where(is_apart, values, jnp.inf).argmin(axis=1)], axis=1)]
@@ -189,7 +188,7 @@ def _on_branch(
     found = minimise(expand, inputs, starts, section.bounds, has_curved_valleys=kernel.is_general)
     winner = found.value.argmin(axis=1)
     lowest, at = (each[jnp.arange(batch), winner] for each in (found.value, found.position))
-    return Profiled(lowest, at, place.is_large, found.converged.all(axis=1))
+    return Profiled(lowest, at, is_large, found.converged.all(axis=1))
 
 
 def _net(dimensions: int) -> Float[np.ndarray, "knots dimensions"]:

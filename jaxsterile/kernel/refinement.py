@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -20,6 +21,14 @@ LONGEST_STRIDE = 3
 """In nodes of the coarse scan."""
 
 
+class Candidates(NamedTuple):
+    """Where a coarse scan would have searches start."""
+
+    position: Float[Array, "batch count dimensions"]
+    node_spacing: Float[Array, "batch count"]
+    is_wanted: Bool[Array, "batch count"]
+
+
 class Refinement(eqx.Module):
     """A local search. Its positions have the scan's coordinates along their last axis."""
 
@@ -36,9 +45,7 @@ class Refinement(eqx.Module):
         self,
         terms: Sequence[Term],
         statistics: Sequence[Statistics],
-        position: Float[Array, "batch count dimensions"],
-        node_spacing: Float[Array, "batch count"],
-        is_wanted: Bool[Array, "batch count"],
+        candidates: Candidates,
         to_beat: Float[Array, " batch"] | None = None,
     ) -> Minima:
         """Descend from the wanted positions. Those that cannot beat `to_beat` may stop early."""
@@ -61,11 +68,10 @@ class BoxNewton(Refinement):
         self,
         terms: Sequence[Term],
         statistics: Sequence[Statistics],
-        position: Float[Array, "batch count dimensions"],
-        node_spacing: Float[Array, "batch count"],
-        is_wanted: Bool[Array, "batch count"],
+        candidates: Candidates,
         to_beat: Float[Array, " batch"] | None = None,
     ) -> Minima:
+        position, node_spacing, is_wanted = candidates
         stride = jnp.minimum(LONGEST_STRIDE * node_spacing, LONGEST_STEP)
         longest = jnp.full_like(position, LONGEST_STEP).at[..., 0].set(stride)
 

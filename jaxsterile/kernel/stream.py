@@ -8,7 +8,7 @@ so a longer run begins with a shorter one.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +28,7 @@ _ACCELERATOR_CALL = (1, 1024)
 _SLOW_BLOCKS = 2
 
 Tree = TypeVar("Tree")
+Tables = TypeVar("Tables")
 Outcomes = tuple[Float[Array, "trials columns"], Bool[Array, " trials"]]
 """Some numbers for each trial, and whether its fits converged."""
 
@@ -66,11 +67,11 @@ def point_key(seed: int, parameters: Float[np.ndarray, " parameters"]) -> UInt32
 
 
 @dataclass(frozen=True, eq=False)
-class TrialsJob:
+class TrialsJob(Generic[Tables]):
     """`function(tables, block)` over packets, as a job for a `Runner`."""
 
-    function: Callable[[Any, Packets], Outcomes]
-    tables: Any
+    function: Callable[[Tables, Packets], Outcomes]
+    tables: Tables
     columns: int
     points: Point
     seed: int
@@ -88,7 +89,7 @@ class TrialsJob:
         """That of one packet's outcomes."""
         return outcome_type(self.columns)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         # A worker may pass the job on to another, which must compile it for itself.
         return {name: value for name, value in vars(self).items() if name != "_compiled"}
 
@@ -144,7 +145,7 @@ class TrialsJob:
 
 @partial(jit_for_throughput, static_argnums=(0, 1))
 def run_call(
-    function: Callable[[Any, Packets], Outcomes], mesh: Mesh, tables: Any, call: Packets
+    function: Callable[[Tables, Packets], Outcomes], mesh: Mesh, tables: Tables, call: Packets
 ) -> Outcomes:
     """Every block of a call, shared among the devices."""
     shared, split = PartitionSpec(), PartitionSpec("blocks")

@@ -10,7 +10,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsterile.kernel.refinement import Refinement
+from jaxsterile.kernel.refinement import Candidates, Refinement
 from jaxsterile.kernel.terms.strength import Strength
 from jaxsterile.kernel.terms.surface import Quadratic
 from jaxsterile.kernel.terms.table import TableTerm
@@ -58,13 +58,12 @@ class ValleyNewton(Refinement):
         self,
         terms: Sequence[Term],
         statistics: Sequence[Statistics],
-        position: Float[Array, "batch count 2"],
-        node_spacing: Float[Array, "batch count"],
-        is_wanted: Bool[Array, "batch count"],
+        candidates: Candidates,
         to_beat: Float[Array, " batch"] | None = None,
     ) -> Minima:
         (table,) = terms
         assert isinstance(table, TableTerm)
+        position, node_spacing, is_wanted = candidates
         zeros = jnp.zeros_like(node_spacing)
         start = _Search(
             log_dm2=position[..., 0],

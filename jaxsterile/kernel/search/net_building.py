@@ -7,7 +7,7 @@ from scipy.stats import qmc
 from jaxsterile.kernel.chart import Chart
 from jaxsterile.kernel.search.net import KNOTS_A_STEP, NetScan
 from jaxsterile.kernel.search.nodes import node_density, scan_nodes
-from jaxsterile.kernel.search.sampler import STRONG_SIGMAS, Sampler, joined, separation_chi2
+from jaxsterile.kernel.search.sampler import CHUNK, STRONG_SIGMAS, Sampler, joined, separation_chi2
 from jaxsterile.kernel.terms.term import Rough
 from jaxsterile.numerics.linalg import leading_directions
 from jaxsterile.numerics.minima import FAR
@@ -46,28 +46,27 @@ def fitted_chart(sampler: Sampler) -> Chart:
         place = loudest | {"dm2": space.dm2.steps(_VIEWS)[:, None]}
         on, off = (space.point_with(**place | {each.name: v}) for v in (values, 0 * values))
         chi2 = separation_chi2(sampler(on), sampler(off)).reshape(-1, _KNEE_STEPS).max(axis=0)
-        knees.append(float(values[max(np.count_nonzero(chi2 < 1) - 1, 0)]))
+        knees.append(float(values[max(int(np.sum(chi2 < 1)) - 1, 0)]))
     return Chart(space, tuple(knees))
 
 
 def net_scan(sampler: Sampler, chart: Chart, resolved_sigmas: float) -> NetScan:
     """The scan of a sampler's terms. Its nodes resolve signals up to that strength."""
-    ends = chart.bounds[:, 0].tolist()
+    low, high = chart.bounds[:, 0]
     choices = _choices(chart)
-    signals = _signals(sampler, _points(chart, np.linspace(*ends, _VIEWS), choices))
+    signals = _signals(sampler, _points(chart, np.linspace(low, high, _VIEWS), choices))
     branches = _branches(chart, choices)
     knots = choices[_knots(signals, branches)]
 
     sigmas = _WIDENING_SIGMAS * np.sinh(np.linalg.norm(signals, axis=-1) / _WIDENING_SIGMAS)
     is_resolved = sigmas.max(axis=0) <= max(resolved_sigmas, sigmas.max(axis=0).min())
     loud = _farthest_first(signals, is_resolved, _PROBING_KNOTS)
-    nodes = _nodes(sampler, chart, choices[np.unique(loud)], ends)
+    nodes = _nodes(sampler, chart, choices[np.unique(loud)])
 
     every_knot = knots.reshape(len(knots) * knots.shape[1], -1)
     rank = sampler(chart.space.null).slopes.size
-    size = max(
-        min(_VALUES_AT_A_TIME // (len(every_knot) * max(rank, 1)), 512 // len(every_knot)), 1
-    )
+    points_at_a_time = min(_VALUES_AT_A_TIME // max(rank, 1), CHUNK)
+    size = max(points_at_a_time // len(every_knot), 1)
 
     def spans_from(start: int) -> list[tuple[np.ndarray, np.ndarray]]:
         found = sampler(_points(chart, nodes[start : start + size], every_knot))
@@ -122,7 +121,8 @@ def _branches(chart: Chart, choices: Others) -> Bool[np.ndarray, "branches place
     """Small mixings, and each large one: they can have the same amplitudes of disappearance."""
     point = _points(chart, chart.bounds[:1, 0], choices).reshape(-1)
     others = list(chart.coordinates)[1:]
-    large = [point[name] > MAXIMAL_MIXING * (1 + 1e-6) for name in MIXINGS if name in others]
+    mixings = [np.asarray(point[name]) for name in MIXINGS if name in others]
+    large = [each > MAXIMAL_MIXING * (1 + 1e-6) for each in mixings]
     small = ~np.any([np.zeros(len(choices), bool), *large], axis=0)
     return np.array([each for each in (small, *large) if each.any()])
 
@@ -157,12 +157,13 @@ def _farthest_first(
     return chosen
 
 
-def _nodes(sampler: Sampler, chart: Chart, others: Others, ends: list[float]) -> np.ndarray:
-    rough = sampler(_points(chart, np.linspace(*ends, _PROBE_STEPS + 1), others))
-    signals = rough.slopes / 2
+def _nodes(sampler: Sampler, chart: Chart, others: Others) -> Float[np.ndarray, " nodes"]:
+    low, high = chart.bounds[:, 0]
+    rough = sampler(_points(chart, np.linspace(low, high, _PROBE_STEPS + 1), others))
+    signals = np.asarray(rough.slopes, float) / 2
     if not all(term.bins.size for term in sampler.terms):  # A map is all in the constant.
         signals = np.concatenate([signals, rough.constant[..., None]], axis=-1)
-    return scan_nodes([np.minimum(node_density(signals.astype(float)), 1)], ends)
+    return scan_nodes([np.minimum(node_density(signals), 1)], (low, high))
 
 
 def _spanned(

@@ -15,7 +15,7 @@ from jaxsterile.runs.workers import in_chunks
 STRONG_SIGMAS = 10.0
 """Beyond it, minima are far apart in chi2, and a scan's errors may grow."""
 
-_CHUNK = 512
+CHUNK = 512
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Sampler:
 
     def _raw(self, points: Point) -> list[Rough]:
         flat = points.reshape(-1)
-        found = in_chunks(lambda chunk: _rough(self.terms, chunk), flat, _CHUNK, x64=self.x64)
+        found = in_chunks(lambda chunk: _rough(self.terms, chunk), flat, CHUNK, x64=self.x64)
         return jax.tree.map(lambda x: x.reshape(points.shape + x.shape[1:]), found)
 
 

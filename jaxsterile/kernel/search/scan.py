@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
@@ -20,6 +21,11 @@ class CoarseScan(eqx.Module):
     """
 
     nodes: Float[np.ndarray, " nodes"]
+
+    @property
+    def spacings(self) -> Float[Array, " nodes"]:
+        """The distance between nodes, at each."""
+        return jnp.asarray(jnp.gradient(self.nodes))
 
     @abstractmethod
     def project(self, terms: Sequence[Term], statistics: Sequence[Statistics]) -> Projections:

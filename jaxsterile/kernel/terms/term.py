@@ -23,9 +23,9 @@ PointAt = Callable[[Float[Array, "dimensions *batch"]], Point]
 class Rough(NamedTuple):
     """For a coarse scan, chi2 at one point is about `slopes` . rough statistics + `constant`."""
 
-    slopes: Float[Array, "*points rank"]
-    constant: Float[Array, "*points"]
-    asimov: Float[Array, "*points rank"]
+    slopes: Float[Array | np.ndarray, "*points rank"]
+    constant: Float[Array | np.ndarray, "*points"]
+    asimov: Float[Array | np.ndarray, "*points rank"]
     """The rough statistics of the point's own Asimov data."""
 
 
