@@ -92,6 +92,26 @@ def test_factorisations_and_their_slopes(size, seed):
     np.testing.assert_allclose(slopes, np.array(exact) / 2e-6, atol=1e-6)
 
 
+@pytest.mark.parametrize("shape", [(11, 3), (2, 3), (60, 9)])
+def test_a_product_and_its_slope_stay_right_in_a_large_batch(shape):
+    generator = np.random.default_rng(0)
+    matrix = generator.normal(size=shape)
+    vectors, targets = (generator.normal(size=(20_000, size)) for size in shape[::-1])
+
+    def misfit(matrix, vector, target):
+        return jnp.sum((linalg.times(matrix, vector) - target) ** 2)
+
+    def with_slope(matrix, vector, target):
+        value, slope = jax.value_and_grad(misfit, 1)(matrix, vector, target)
+        return value, jnp.sum(slope * vector)
+
+    residuals = vectors @ matrix.T - targets
+    exact = (residuals**2).sum(axis=1), (2 * residuals @ matrix * vectors).sum(axis=1)
+    for function, expected in ((misfit, exact[0]), (with_slope, exact)):
+        found = jax.jit(jax.vmap(function, (None, 0, 0)))(matrix, vectors, targets)
+        np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
 @given(seeds, st.integers(1, 5))
 def test_low_rank_bases_span_the_rows(seed, rank):
     generator = np.random.default_rng(seed)
