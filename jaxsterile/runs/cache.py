@@ -77,12 +77,19 @@ def cache_directory() -> Path | None:
 def cache_compiled_code() -> None:
     """Let JAX keep what it compiles, so that later processes start sooner. Call it before any fit.
 
-    It sets JAX's own persistent cache, unless you have. The command line does so by itself.
+    It sets JAX's own persistent cache, unless you have. The command line does so by itself. The
+    folder is `JAXSTERILE_CACHE`, or else one in the user's cache, and is trimmed to 1 GB of code.
+    With `JAXSTERILE_CACHE=off`, nothing is kept.
+
+    >>> import jaxsterile as js
+    >>> js.cache_compiled_code()  # doctest: +SKIP
     """
-    if (folder := cache_directory()) is None or jax.config.values["jax_compilation_cache_dir"]:
+    root = cache_directory()
+    if root is None or jax.config.values["jax_compilation_cache_dir"]:
         return
+    folder = root / "code"
     with suppress(OSError):
-        (folder := folder / "code").mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             entries = Entries(folder)
             entries.trim()
@@ -105,7 +112,8 @@ def cached(inputs: Iterable[bytes], compute: Callable[[], Arrays]) -> Arrays:
     if stored := entries.get(key):
         return dict(np.load(io.BytesIO(stored)))
     arrays = compute()
-    np.savez(buffer := io.BytesIO(), **arrays)  # type: ignore[arg-type]
+    buffer = io.BytesIO()
+    np.savez(buffer, **arrays)  # type: ignore[arg-type]
     entries.trim()
     entries.put(key, buffer.getvalue())
     return arrays

@@ -43,9 +43,10 @@ def checked_key(key: PRNGKeyArray | int) -> PRNGKeyArray:
     raise InputError(f"expected one key from jax.random.key, or a seed, but got {key!r}")
 
 
-def checked_number(name: str, value: float) -> float:
+def checked_number(name: str, value: object) -> float:
     """`value` as one finite number."""
-    if (array := own_array(name, value)).ndim or not np.isfinite(array):
+    array = own_array(name, value)
+    if array.ndim or not np.isfinite(array):
         raise InputError(f"{name} must be one finite number, not {value!r}")
     return float(array)
 
@@ -59,21 +60,22 @@ def checked_level(level: float) -> float:
 
 def checked_levels(levels: float | Iterable[float]) -> list[float]:
     """One or more levels, each once and rising."""
-    if not (chosen := sorted(set(map(checked_level, flattened([levels]))))):
+    chosen = sorted({checked_level(level) for level in flattened([levels])})
+    if not chosen:
         raise InputError("give at least one level, such as 0.95")
     return chosen
 
 
-def flattened(arguments: Iterable[Any]) -> list[Any]:
-    """Arguments that may come one by one or in lists, as one list."""
+def flattened(arguments: Iterable[object]) -> list[Any]:
+    """Arguments that may come one by one or in lists, as one list. The items are unchecked."""
     lists = (each if isinstance(each, _LISTS) else [each] for each in arguments)
     return [item for each in lists for item in each]
 
 
-def own_array(name: str, values: Any) -> Float[np.ndarray, "..."]:
+def own_array(name: str, values: object) -> Float[np.ndarray, "..."]:
     """A float64 copy of a caller's numbers, which the caller's later changes cannot reach."""
     try:
-        given = np.ma.asarray(values)
+        given: np.ma.MaskedArray = np.ma.asarray(values)
         if values is None or given.dtype.kind in "cmM":
             raise TypeError
         array = np.array(given.data, float)

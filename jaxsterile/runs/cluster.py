@@ -3,13 +3,18 @@
 import uuid
 import warnings
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxsterile.errors import InputError, JaxsterileError
+
+if TYPE_CHECKING:
+    import distributed
+
+_Job = Callable[[int], np.ndarray]
 
 _CONNECTION_SECONDS = 10
 _CALLS_A_THREAD = 3
@@ -17,7 +22,7 @@ _FEWEST_WAITING = 8
 
 
 @contextmanager
-def connected(address: str) -> Iterator[Any]:
+def connected(address: str) -> Iterator["distributed.Client"]:
     """A client of the scheduler at this address."""
     try:
         from distributed import Client
@@ -31,7 +36,9 @@ def connected(address: str) -> Iterator[Any]:
         yield client
 
 
-def on_cluster(client: Any, job: Any, starts: Iterable[int]) -> Iterator[np.ndarray]:
+def on_cluster(
+    client: "distributed.Client", job: _Job, starts: Iterable[int]
+) -> Iterator[np.ndarray]:
     """`map(job, starts)`. The scheduler repeats what a lost worker was doing."""
     from concurrent.futures import CancelledError
 
@@ -42,14 +49,16 @@ def on_cluster(client: Any, job: Any, starts: Iterable[int]) -> Iterator[np.ndar
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sending large graph")
         sent = client.submit(_unwrapped, _Parcel(job), key=name)
-    pending: deque[Any] = deque()
-    room = _FEWEST_WAITING
+    pending: deque[distributed.Future[np.ndarray]] = deque()
+    most_waiting = _FEWEST_WAITING
     try:
         for number, start in enumerate(starts):
-            if number % room == 0:  # Workers may come and go.
-                room = max(_CALLS_A_THREAD * sum(client.nthreads().values()), _FEWEST_WAITING)
+            if number % most_waiting == 0:  # Workers may come and go.
+                most_waiting = max(
+                    _CALLS_A_THREAD * sum(client.nthreads().values()), _FEWEST_WAITING
+                )
             pending.append(client.submit(_called, sent, start, key=(f"{name}-call", start)))
-            while len(pending) > room:
+            while len(pending) > most_waiting:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -60,13 +69,13 @@ def on_cluster(client: Any, job: Any, starts: Iterable[int]) -> Iterator[np.ndar
 class _Parcel:
     """Hides a job from Dask, which would otherwise take its fields apart."""
 
-    def __init__(self, job: Any) -> None:
+    def __init__(self, job: _Job) -> None:
         self.job = job
 
 
-def _unwrapped(parcel: _Parcel) -> Any:
+def _unwrapped(parcel: _Parcel) -> _Job:
     return parcel.job
 
 
-def _called(job: Any, start: int) -> np.ndarray:
+def _called(job: _Job, start: int) -> np.ndarray:
     return job(start)

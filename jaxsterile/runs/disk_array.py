@@ -5,15 +5,18 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 from jaxtyping import ArrayLike, Float
+from numpy.typing import DTypeLike
 
 from jaxsterile.errors import InputError
 
 _DTYPE = np.dtype("<f4")
 _VALUES_AT_A_TIME = 2**20
+
+_Index = int | np.integer | slice | EllipsisType | np.ndarray
 
 
 class DiskArray:
@@ -24,7 +27,8 @@ class DiskArray:
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self.shape = shape
-        needed, folder = math.prod(shape) * _DTYPE.itemsize, tempfile.gettempdir()
+        needed = math.prod(shape) * _DTYPE.itemsize
+        folder = tempfile.gettempdir()
         if needed > shutil.disk_usage(folder).free:
             raise InputError(f"the trials need {needed / 1e9:.1f} GB in {folder}: set TMPDIR")
         self._file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the array.
@@ -36,10 +40,12 @@ class DiskArray:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: _Index | tuple[_Index, ...]) -> Float[np.ndarray, "..."]:
         return np.array(np.memmap(self._file, _DTYPE, "r", shape=self.shape)[index])[()]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Float[np.ndarray, "..."]:
+    def __array__(
+        self, dtype: DTypeLike | None = None, copy: bool | None = None
+    ) -> Float[np.ndarray, "..."]:
         return np.asarray(self[...], dtype)
 
     def rows(self) -> Iterator[Float[np.ndarray, "rows last_axis"]]:

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import h5py
 from filelock import FileLock, Timeout
@@ -15,6 +15,9 @@ from filelock import FileLock, Timeout
 from jaxsterile.errors import InputError
 from jaxsterile.runs.paths import check_can_be_file
 from jaxsterile.runs.seals import SEAL_BYTES, DamagedFileError, seal
+
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 # Causes that lie in a file's contents: HDF5's own errors, and reads at an impossible address.
 _ERRNOS_OF_DAMAGE = (None, errno.EINVAL, errno.EOVERFLOW)
@@ -37,7 +40,7 @@ class _QuietFile(io.FileIO):
 
     failure: OSError | None = None
 
-    def write(self, data: Any) -> int:
+    def write(self, data: "ReadableBuffer") -> int:
         left = memoryview(data).cast("B")
         try:
             while len(left) and self.failure is None:

@@ -11,7 +11,8 @@ from scipy import special
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _SINE_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(6))]
-_SUMMED_BELOW, _MOST_SUMMED = 20.0, 63  # A Poisson mean, and a count that it passes once in 10^14.
+_SUMMED_BELOW = 20.0
+_MOST_SUMMED = 63  # A Poisson count of that mean passes it once in 10^14.
 
 
 def stream_key(seed: int, parameters: Float[np.ndarray, " parameters"]) -> UInt32[np.ndarray, " 2"]:
@@ -58,23 +59,28 @@ def poisson_counts(
     use the series of Giles, "Algorithm 955: approximation of the inverse Poisson cumulative
     distribution function". JAX's own sampler is too wide above a mean of 10^5.
     """
-    z, large = normals, jnp.maximum(mean, _SUMMED_BELOW)
+    z = normals
+    large = jnp.maximum(mean, _SUMMED_BELOW)
     root = jnp.sqrt(large)
     offset = root * z + (2 + z**2) / 6 - z * (2 + z**2) / 72 / root
     offset += (-16 + 7 * z**2 + 3 * z**4) / 810 / large
     by_series = jnp.floor(large) + jnp.floor(large - jnp.floor(large) + offset)
 
     small = jax.lax.stop_gradient(jnp.minimum(mean, _SUMMED_BELOW))
-    log_mean, tail, is_low = jnp.log(small), jax.scipy.special.ndtr(-abs(z)), z < 0
+    log_mean = jnp.log(small)
+    tail = jax.scipy.special.ndtr(-abs(z))
+    is_low = z < 0
     log_factorials = jnp.asarray(special.gammaln(np.arange(_MOST_SUMMED + 1) + 1), z.dtype)
 
     def add(step: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        total, passed = state
         count = jnp.where(is_low, step, _MOST_SUMMED - step).astype(z.dtype)
         log_factorial = jnp.where(is_low, log_factorials[step], log_factorials[_MOST_SUMMED - step])
-        total = state[0] + jnp.exp(count * log_mean - small - log_factorial)
-        return total, state[1] + (total < tail)
+        total += jnp.exp(count * log_mean - small - log_factorial)
+        return total, passed + (total < tail).astype(passed.dtype)
 
-    _, passed = jax.lax.fori_loop(0, _MOST_SUMMED, add, (0 * tail * small,) * 2, unroll=7)
+    zeros = 0 * tail * small  # In the shape and the precision of both.
+    _, passed = jax.lax.fori_loop(0, _MOST_SUMMED, add, (zeros, zeros), unroll=7)
     by_sum = jnp.where(is_low, passed, _MOST_SUMMED - passed)
     return jnp.where(mean < _SUMMED_BELOW, by_sum, jnp.maximum(by_series, 0))
 

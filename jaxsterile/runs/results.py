@@ -59,6 +59,9 @@ class Result:
 
         Args:
             path: the file, such as `"fit.h5"`. `jaxsterile.load_result` reads it.
+
+        >>> import jaxsterile as js
+        >>> js.best_fit(js.load("best")).save("best_fit.h5")  # doctest: +SKIP
         """
         with hdf5_written_whole(checked_destination("path", path, "HDF5")) as file:
             self.to_file(file)
@@ -71,11 +74,19 @@ class Result:
     @classmethod
     def from_file(cls, file: h5py.File) -> Self:
         """The result at the root of an open file."""
-        return _built(_tree(file), cls, is_old=file.attrs["format_version"] < FORMAT_VERSION)
+        is_old = file.attrs["format_version"] < FORMAT_VERSION
+        return _built(_tree(file), cls, is_old=is_old)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        """Read a file that `save` wrote, or the result in a folder that a command wrote."""
+        """Read a saved result. One of another kind is refused.
+
+        Args:
+            path: a file that `save` wrote, or the folder that a command wrote.
+
+        >>> import jaxsterile as js
+        >>> js.BestFit.load("best_fit.h5")  # doctest: +SKIP
+        """
         path = checked_path("path", path)
         if path.is_dir():
             path = path / RESULT_FILE
@@ -99,8 +110,12 @@ def load_result(path: str | PathLike[str]) -> Result:
     Args:
         path: a file that `save` wrote, or the folder that a command wrote.
 
+    >>> import tempfile
     >>> import jaxsterile as js
-    >>> js.load_result("results/fit-nue-1a2b3c").p_value  # doctest: +SKIP
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     js.cosmology.marginal_likelihood().save(f"{folder}/table.h5")
+    ...     js.load_result(f"{folder}/table.h5").kind
+    'marginal_likelihood'
     """
     return Result.load(path)
 
@@ -150,6 +165,7 @@ def _built(tree: Tree, record_type: Any, *, is_old: bool) -> Any:
 
 
 def _value(stored: Any, hint: Any, is_old: bool) -> Any:
+    """A field of the type `hint`, from what the file holds of it."""
     if isinstance(hint, types.UnionType):
         hint = typing.get_args(hint)[0]
     if hint is DiskArray:
@@ -169,4 +185,6 @@ def _value(stored: Any, hint: Any, is_old: bool) -> Any:
     if hasattr(hint, "from_dict"):
         arrays = {name: np.asarray(stored[name]) for name in stored["names"]}
         return hint.from_dict({k: v if v.ndim else float(v) for k, v in arrays.items()})
-    return _built(stored, hint, is_old=is_old) if dataclasses.is_dataclass(hint) else stored
+    if dataclasses.is_dataclass(hint):
+        return _built(stored, hint, is_old=is_old)
+    return stored

@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Protocol, Union
+from typing import TYPE_CHECKING, Protocol, Union
 
 import numpy as np
 
 from jaxsterile.errors import InputError
 from jaxsterile.runs.cluster import connected, on_cluster
 from jaxsterile.runs.paths import checked_path
-from jaxsterile.runs.store import StoreFolder, open_store
+from jaxsterile.runs.store import RunIdentity, StoreFolder, open_store
 from jaxsterile.runs.workers import in_threads
 
 if TYPE_CHECKING:
@@ -55,18 +55,21 @@ class Runner:
         done = 0
         for chunk, seconds in log.chunks() if log else ():
             yield chunk[: records - done], seconds
-            if (done := done + len(chunk)) >= records:
+            done += len(chunk)
+            if done >= records:
                 return
 
         starts = range(done, records, job.size)
         if self.client is None:
             job.prepare()
-        fresh = (
-            in_threads(job, starts) if self.client is None else on_cluster(self.client, job, starts)
-        )
+            fresh = in_threads(job, starts)
+        else:
+            fresh = on_cluster(self.client, job, starts)
         last = time.perf_counter()
         for start, chunk in zip(starts, fresh, strict=True):
-            seconds, last = (now := time.perf_counter()) - last, now
+            now = time.perf_counter()
+            seconds = now - last
+            last = now
             if log:
                 log.append(chunk, seconds)
             yield chunk[: records - start], seconds
@@ -78,17 +81,15 @@ class Runner:
 
 @contextmanager
 def running(
-    identity: dict[str, Any], progress: bool, store: Store, client: Client
+    identity: RunIdentity, progress: bool, store: Store, client: Client
 ) -> Iterator[Runner]:
-    """A runner. `identity` is all that decides the trials, but for their number."""
+    """A runner, which holds any store and any connection until the block ends."""
     with ExitStack() as stack:
         if isinstance(client, str):
             client = stack.enter_context(connected(client))
         elif client is not None and not hasattr(client, "nthreads"):
             raise InputError(f"client must be a Dask client or an address, not {client!r}")
-        folder = (
-            None
-            if store is None
-            else stack.enter_context(open_store(checked_path("store", store), identity))
-        )
+        folder = None
+        if store is not None:
+            folder = stack.enter_context(open_store(checked_path("store", store), identity))
         yield Runner(progress, folder, client)

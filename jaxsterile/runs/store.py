@@ -7,11 +7,11 @@ import hashlib
 import io
 import json
 import tokenize
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -24,13 +24,16 @@ from jaxsterile.runs.unlisted import unlisted_files
 STORE_VERSION = 2
 _RECORD_FILE = "store.json"
 
+RunIdentity = Mapping[str, object]
+"""All that decides a run's trials, but for their number, as JSON can hold it."""
+
 
 @dataclass
 class StoreFolder:
     """The run that a folder's trials belong to, and the files that hold them."""
 
     folder: Path
-    identity: dict[str, Any]
+    identity: RunIdentity
     files: dict[str, str | None]
     """In the order of their making, with an array's SHA-256. A log holds its own checksums."""
 
@@ -75,7 +78,8 @@ class StoreFolder:
         """The array of this name, computed if it is not there."""
         path = self._own_path(f"{name}.npy")
         if not path.exists():
-            np.save(buffer := io.BytesIO(), compute())
+            buffer = io.BytesIO()
+            np.save(buffer, compute())
             checksum = _sha256(buffer.getvalue())
             if self.files.get(path.name, checksum) != checksum:
                 # It has come out otherwise than before, so trials made since may not match it.
@@ -124,29 +128,31 @@ class StoreFolder:
 
 
 @contextmanager
-def open_store(folder: Path, identity: dict[str, Any]) -> Iterator[StoreFolder]:
+def open_store(folder: Path, identity: RunIdentity) -> Iterator[StoreFolder]:
     """Hold a store for this process alone. One of another `identity` is refused, and left as is."""
     identity = _as_stored(identity)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except (FileExistsError, NotADirectoryError):
         raise InputError(f"cannot keep trials in {folder}: it is a file") from None
-    with held_alone(path := folder / _RECORD_FILE):
+    path = folder / _RECORD_FILE
+    with held_alone(path):
         store = StoreFolder.read(folder) if path.exists() else StoreFolder(folder, identity, {})
         stored = store.identity
-        if changed := [key for key in identity | stored if identity.get(key) != stored.get(key)]:
-            key = changed[0]
-            raise InputError(
-                f"{folder} holds the trials of a different run ({key}: {stored.get(key)}, not "
-                f"{identity.get(key)}): choose another folder"
-            )
+        for key in (*identity, *stored):
+            if identity.get(key) != stored.get(key):
+                raise InputError(
+                    f"{folder} holds the trials of a different run ({key}: {stored.get(key)}, not "
+                    f"{identity.get(key)}): choose another folder"
+                )
         store.write_record()
         yield store
 
 
-def clear_for(folder: Path, identity: dict[str, Any]) -> None:
+def clear_for(folder: Path, identity: RunIdentity) -> None:
     """Delete what is damaged or of another identity. This one's trials would come out the same."""
-    if not (path := folder / _RECORD_FILE).exists():
+    path = folder / _RECORD_FILE
+    if not path.exists():
         return
     with held_alone(path):
         try:
@@ -162,7 +168,7 @@ def clear_for(folder: Path, identity: dict[str, Any]) -> None:
             path.unlink()
 
 
-def _as_stored(identity: dict[str, Any]) -> dict[str, Any]:
+def _as_stored(identity: RunIdentity) -> RunIdentity:
     return json.loads(json.dumps(identity))
 
 
