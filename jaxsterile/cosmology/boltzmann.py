@@ -1,14 +1,12 @@
 """One run of CAMB. Only rebuilding the emulator needs it."""
 
-from typing import Any
-
 import numpy as np
 
 from jaxsterile.cosmology.parameters import STANDARD_N_EFF, Cosmology
 from jaxsterile.cosmology.theory import LAST_MULTIPOLE, REDSHIFTS, Theory
 
 # Cheaper settings shift plik-lite's chi2 by more than 1, and dearer ones by about 0.3.
-SETTINGS: dict[str, Any] = {
+SETTINGS: dict[str, float | str] = {
     "mnu": 0.06,
     "standard_neutrino_neff": STANDARD_N_EFF,
     "bbn_predictor": "PArthENoPE_880.2_standard.dat",
@@ -19,7 +17,7 @@ SETTINGS: dict[str, Any] = {
 _COLUMNS = {"tt": 0, "ee": 1, "bb": 2, "te": 3}
 
 
-def run_camb(cosmology: Cosmology, **settings: Any) -> tuple[Theory, Theory]:
+def run_camb(cosmology: Cosmology, **settings: float | str) -> tuple[Theory, Theory]:
     """The theory without tensors at every multipole, and the spectra that tensors add to it."""
     import camb
 
@@ -44,11 +42,12 @@ def run_camb(cosmology: Cosmology, **settings: Any) -> tuple[Theory, Theory]:
         {name: spectra[kind][2:, column] for name, column in _COLUMNS.items()}
         for kind in ("lensed_scalar", "tensor")
     )
-    return scalar | {
+    others = {
         "pp": spectra["lens_potential"][2:, 0],
         "distance_mpc": results.comoving_radial_distance(REDSHIFTS),
         "hubble": results.hubble_parameter(REDSHIFTS),
         "r_drag_mpc": results.get_derived_params()["rdrag"],
         "sigma8": results.get_sigma8_0(),
         "omega_m": results.Params.omegam,
-    }, tensor
+    }
+    return scalar | others, tensor

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 from scipy import special
 
+from jaxsterile.cosmology.marginal import cell_quantiles
 from jaxsterile.cosmology.short_baseline import MassLikelihood
 
 Curve = Float[np.ndarray, " delta_n_eff"]
@@ -44,7 +45,7 @@ class CarryingMasses:
         is_in_reach = np.isfinite(log_integrand).any(axis=1)
         shares = special.softmax(np.where(is_in_reach[:, None], log_integrand, 0), axis=1)
         low, median, high = np.transpose(
-            [_quantiles(row, short_baseline.edges_ev, [0.05, 0.5, 0.95]) for row in shares]
+            [cell_quantiles(row, short_baseline.edges_ev, [0.05, 0.5, 0.95]) for row in shares]
         )
         delta_chi2 = short_baseline.delta_chi2
         shared_cell = np.argmax(log_cosmology + short_baseline.log_likelihood, axis=1)
@@ -63,10 +64,3 @@ class CarryingMasses:
     def is_mostly_without_signal(self) -> Bool[np.ndarray, " delta_n_eff"]:
         """Whether masses with no short-baseline signal carry over half of the integral."""
         return self.no_signal_share > 0.5
-
-
-def _quantiles(
-    shares: Float[np.ndarray, " cells"], edges: Float[np.ndarray, " cells+1"], levels: list[float]
-) -> Float[np.ndarray, " levels"]:
-    """Those of a density that is constant within each cell."""
-    return np.interp(levels, np.r_[0, shares.cumsum()], edges)

@@ -3,8 +3,8 @@
 import textwrap
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby, pairwise
-from typing import Any
+from itertools import groupby
+from typing import Any, TypedDict
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -29,6 +29,11 @@ _DELTA_N_EFF = np.linspace(0, 1, 101)
 _MASSES_EV = MOST_THERMAL_MASS_EV * np.linspace(0, 1, 600) ** 2
 _NEGLIGIBLE_SHARE = 1e-3
 _LINE_WIDTH = 100
+
+JeffreysRange = TypedDict(
+    "JeffreysRange", {"evidence": str, "favours_sterile": bool, "from": float, "to": float}
+)
+"""A range of Delta N_eff with one verdict on the Jeffreys scale."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -55,26 +60,26 @@ class CosmologyTest(Result, kind="cosmology"):
     """The cross-check by NUTS, if one was run."""
 
     @property
-    def jeffreys_ranges(self) -> list[dict[str, Any]]:
+    def jeffreys_ranges(self) -> list[JeffreysRange]:
         """The ranges of Delta N_eff with weak, moderate or strong evidence, in order."""
         fine = np.linspace(0, 1, 1001)
         values = np.interp(fine, self.delta_n_eff, np.maximum(self.log_bayes_factor, -1e6))
-
-        def verdict(index: int) -> tuple[str, bool] | None:
-            reached = (word for lowest, word in JEFFREYS_SCALE if abs(values[index]) >= lowest)
-            return next(((word, bool(values[index] > 0)) for word in reached), None)
-
-        runs = [(key, next(run)) for key, run in groupby(range(len(fine)), verdict)]
-        return [
-            {
-                "evidence": key[0],
-                "favours_sterile": key[1],
-                "from": float(fine[a]),
-                "to": float(fine[b]),
-            }
-            for (key, a), (_, b) in pairwise([*runs, (None, -1)])
-            if key
-        ]
+        ranges: list[JeffreysRange] = []
+        start = 0
+        for verdict, run in groupby(values, _jeffreys_verdict):
+            stop = min(start + len(list(run)), len(fine) - 1)
+            if verdict is not None:
+                evidence, favours_sterile = verdict
+                ranges.append(
+                    {
+                        "evidence": evidence,
+                        "favours_sterile": favours_sterile,
+                        "from": float(fine[start]),
+                        "to": float(fine[stop]),
+                    }
+                )
+            start = stop
+        return ranges
 
     @property
     def inconsistent_from(self) -> float | None:
@@ -83,9 +88,8 @@ class CosmologyTest(Result, kind="cosmology"):
         last = np.flatnonzero(values <= THREE_SIGMA_CHI2)[-1]
         if last + 1 == len(values):
             return None
-        return float(
-            np.interp(THREE_SIGMA_CHI2, values[last : last + 2], self.delta_n_eff[last : last + 2])
-        )
+        crossing = slice(last, last + 2)
+        return float(np.interp(THREE_SIGMA_CHI2, values[crossing], self.delta_n_eff[crossing]))
 
     @cached_property
     def carrying_masses(self) -> CarryingMasses:
@@ -121,45 +125,68 @@ class CosmologyTest(Result, kind="cosmology"):
         }
 
     def __str__(self) -> str:
-        lines = [str(self.provenance), "", str(self.marginal).rpartition("\n")[-1]]
-        lines += str(self.posterior).split("\n")[-2:] if self.posterior else []
+        lines = [
+            str(self.provenance),
+            "",
+            *self._lines_on_limits(),
+            "",
+            *self._table_of_tests(),
+            *self._lines_on_verdicts(),
+            *self._lines_on_the_edge(),
+            "",
+            *self._lines_on_masses(),
+        ]
+        return "\n".join(lines)
+
+    def _lines_on_limits(self) -> list[str]:
+        """The ends of what the marginal likelihood and any posterior print."""
+        lines = str(self.marginal).splitlines()[-1:]
+        if self.posterior:
+            lines += str(self.posterior).splitlines()[-2:]
+        return lines
+
+    def _table_of_tests(self) -> list[str]:
         name = "thermal" if self.scenario == "thermal" else "Dodelson-Widrow"
-        lines += ["", f"A {name} state of the short-baseline mass, against none"]
-        lines += [f"{'Delta N_eff':>12}{'ln B':>10}{'delta chi2':>12}{'outside':>10}"]
+        lines = [
+            f"A {name} state of the short-baseline mass, against none",
+            f"{'Delta N_eff':>12}{'ln B':>10}{'delta chi2':>12}{'outside':>10}",
+        ]
         for i in SHOWN_ROWS:
             lines.append(
                 f"{self.delta_n_eff[i]:12.1f}{self.log_bayes_factor[i]:10.2f}"
                 f"{self.consistency_delta_chi2[i]:12.2f}{self.outside_share[i]:10.1%}"
             )
+        return lines
+
+    def _lines_on_verdicts(self) -> list[str]:
+        lines = []
         for each in self.jeffreys_ranges:
             side = "for" if each["favours_sterile"] else "against"
             lines.append(
-                f"{each['evidence'].capitalize()} evidence {side}: Delta "
-                f"N_eff {each['from']:.2f} to {each['to']:.2f}"
+                f"{each['evidence'].capitalize()} evidence {side}: "
+                f"Delta N_eff {each['from']:.2f} to {each['to']:.2f}"
             )
         start = self.inconsistent_from
-        lines.append(
-            "The masses agree within 3 sigma at Delta N_eff = 1"
-            if start is None
-            else f"The masses disagree beyond 3 sigma from Delta N_eff = {start:.2f}"
-        )
-        if len(
-            early := self.delta_n_eff[
-                (self.consistency_delta_chi2 > THREE_SIGMA_CHI2) & (self.delta_n_eff < (start or 1))
-            ]
-        ):
+        if start is None:
+            lines.append("The masses agree within 3 sigma at Delta N_eff = 1")
+        else:
+            lines.append(f"The masses disagree beyond 3 sigma from Delta N_eff = {start:.2f}")
+        disagrees = self.consistency_delta_chi2 > THREE_SIGMA_CHI2
+        early = self.delta_n_eff[disagrees & (self.delta_n_eff < (start or 1))]
+        if early.size:
             lines.append(f"They disagree beyond 3 sigma within {early[0]:.2f} to {early[-1]:.2f}")
-        if (worst := self.outside_share.max()) > _NEGLIGIBLE_SHARE:
-            first = self.delta_n_eff[self.outside_share > _NEGLIGIBLE_SHARE][0]
-            lines.append(
-                f"From Delta N_eff = {first:.2f}, up to "
-                f"{worst:.1%} of the short-baseline posterior "
-                "lies outside the emulator's region,\nwhere "
-                "cosmology's likelihood is taken as zero. "
-                "With its value at the edge instead, ln B at 1 is "
-                f"{self.log_bayes_factor_at_edge[-1]:.1f}."
-            )
-        return "\n".join([*lines, "", *self._lines_on_masses()])
+        return lines
+
+    def _lines_on_the_edge(self) -> list[str]:
+        affected = self.delta_n_eff[self.outside_share > _NEGLIGIBLE_SHARE]
+        if not affected.size:
+            return []
+        return [
+            f"From Delta N_eff = {affected[0]:.2f}, up to {self.outside_share.max():.1%} of the "
+            "short-baseline posterior lies outside the emulator's region,",
+            "where cosmology's likelihood is taken as zero. With its value at the edge instead, "
+            f"ln B at 1 is {self.log_bayes_factor_at_edge[-1]:.1f}.",
+        ]
 
     def _lines_on_masses(self) -> list[str]:
         masses = self.carrying_masses
@@ -192,6 +219,14 @@ class CosmologyTest(Result, kind="cosmology"):
         return lines
 
 
+def _jeffreys_verdict(log_bayes_factor: float) -> tuple[str, bool] | None:
+    """The strength of any evidence, and whether it favours the sterile state."""
+    for lowest, strength in JEFFREYS_SCALE:
+        if abs(log_bayes_factor) >= lowest:
+            return strength, bool(log_bayes_factor > 0)
+    return None
+
+
 def _listed_curves(record: CosmologyTest | CarryingMasses) -> dict[str, list[float | None]]:
     """A record's arrays as JSON can hold them."""
     return {
@@ -208,7 +243,8 @@ def _cosmology_in_cells(
     delta_n = delta_n_eff[:, None]
     m_eff = effective_mass_ev(short_baseline.m_s_ev, delta_n, scenario)
     heaviest = heaviest_ev(delta_n)
-    return marginal.at_effective_mass(np.minimum(m_eff, heaviest), delta_n), m_eff > heaviest
+    at_edge = marginal.at_effective_mass(np.minimum(m_eff, heaviest), delta_n)
+    return at_edge, np.greater(m_eff, heaviest)
 
 
 def comparison_provenance(
@@ -228,7 +264,23 @@ def compare(
     short_baseline: MassLikelihood | None = None,
     scenario: str = "thermal",
 ) -> CosmologyTest:
-    """Both tests, against a short-baseline likelihood (default: the paper's box)."""
+    """Test a state of the short-baseline mass against cosmology, for Delta N_eff from 0 to 1.
+
+    One test is the Bayes factor by which cosmology updates the odds of the state. The other is the
+    delta chi2 that it costs the two sides to share one mass.
+
+    Args:
+        marginal: cosmology's side, from `marginal_likelihood`.
+        short_baseline: the other side. Default: the paper's box, from 0.86 to 1.57 eV.
+        scenario: `"thermal"`, with m_eff = m_s Delta N_eff^(3/4), or `"dw"` for Dodelson-Widrow,
+            with m_eff = m_s Delta N_eff.
+
+    >>> import jaxsterile as js
+    >>> test = js.cosmology.compare(js.cosmology.marginal_likelihood("current"))
+    >>> last = test.jeffreys_ranges[-1]
+    >>> last["evidence"], last["favours_sterile"], last["to"]
+    ('strong', False, 1.0)
+    """
     if not isinstance(marginal, MarginalLikelihood):
         raise InputError(
             f"marginal must come from marginal_likelihood(), not be a {type(marginal).__name__}"
@@ -241,23 +293,28 @@ def compare(
             f"MassLikelihood.box(), not {short_baseline!r}"
         )
     provenance = comparison_provenance(marginal.provenance, short_baseline, scenario)
-    delta_n, own = _DELTA_N_EFF[:, None], short_baseline.log_likelihood
     at_edge, is_outside = _cosmology_in_cells(marginal, short_baseline, _DELTA_N_EFF, scenario)
-    highest = np.fmax(
-        np.nanmax(marginal.at_mass(_MASSES_EV, delta_n, scenario), axis=1), at_edge.max(axis=1)
-    )
+    zero_outside = np.where(is_outside, -np.inf, at_edge)
+    at_every_mass = marginal.at_mass(_MASSES_EV, _DELTA_N_EFF[:, None], scenario)
+    cosmology_peak = np.fmax(np.nanmax(at_every_mass, axis=1), at_edge.max(axis=1))
+    separate_peaks = cosmology_peak + short_baseline.log_likelihood.max()
 
-    def tests(log_cosmology: np.ndarray) -> tuple[Curve, Curve]:
-        log_bayes_factor = special.logsumexp(log_cosmology + short_baseline.log_posterior, axis=1)
-        return log_bayes_factor, 2 * (highest + own.max() - (log_cosmology + own).max(axis=1))
+    def log_bayes_factor(log_cosmology: Float[np.ndarray, "delta_n_eff cells"]) -> Curve:
+        return special.logsumexp(log_cosmology + short_baseline.log_posterior, axis=1)
+
+    def delta_chi2(log_cosmology: Float[np.ndarray, "delta_n_eff cells"]) -> Curve:
+        joint_peak = (log_cosmology + short_baseline.log_likelihood).max(axis=1)
+        return 2 * (separate_peaks - joint_peak)
 
     return CosmologyTest(
-        checked_scenario(scenario),
-        _DELTA_N_EFF,
-        *tests(np.where(is_outside, -np.inf, at_edge)),
-        is_outside @ np.exp(short_baseline.log_posterior),
-        *tests(at_edge),
-        marginal,
-        short_baseline,
-        provenance,
+        scenario=checked_scenario(scenario),
+        delta_n_eff=_DELTA_N_EFF,
+        log_bayes_factor=log_bayes_factor(zero_outside),
+        consistency_delta_chi2=delta_chi2(zero_outside),
+        outside_share=is_outside @ np.exp(short_baseline.log_posterior),
+        log_bayes_factor_at_edge=log_bayes_factor(at_edge),
+        consistency_delta_chi2_at_edge=delta_chi2(at_edge),
+        marginal=marginal,
+        short_baseline=short_baseline,
+        provenance=provenance,
     )

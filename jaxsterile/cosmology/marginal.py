@@ -6,7 +6,7 @@ sampling corrects it. Unlike a chain, that is as accurate far in the tail as at 
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,14 @@ from scipy.interpolate import RectBivariateSpline
 from scipy.stats import qmc
 
 from jaxsterile.cosmology import data_sets
-from jaxsterile.cosmology.conditional import conditional_fit, residuals_at
+from jaxsterile.cosmology.conditional import (
+    OTHERS,
+    R_INDEX,
+    Others,
+    conditional_fit,
+    cosmology_at,
+    residuals_at,
+)
 from jaxsterile.cosmology.data_sets import Names
 from jaxsterile.cosmology.emulator import (
     MOST_DELTA_N_EFF,
@@ -40,15 +47,12 @@ from jaxsterile.runs.workers import in_threads
 # The two limits on the mass meet here, so a spline must not run across it.
 _CORNER = (MOST_M_EFF_EV / MOST_THERMAL_MASS_EV) ** (4 / 3)
 _ROWS_BELOW = 12
-_DELTA_N_EFF = (
-    np.r_[
-        np.linspace(0, _CORNER**0.5, _ROWS_BELOW, endpoint=False),
-        np.linspace(_CORNER**0.5, MOST_DELTA_N_EFF**0.5, 24),
-    ]
-    ** 2
-)
+_ROOTS_BELOW = np.linspace(0, _CORNER**0.5, _ROWS_BELOW, endpoint=False)
+_ROOTS_ABOVE = np.linspace(_CORNER**0.5, MOST_DELTA_N_EFF**0.5, 24)
+_DELTA_N_EFF = np.r_[_ROOTS_BELOW, _ROOTS_ABOVE] ** 2
 _SHARES = np.linspace(0, 1, 21) ** 2
-_DRAWS, _WIDENING = 256, 1.08
+_DRAWS = 256
+_WIDENING = 1.08  # Of the proposal, so that its tails cover the likelihood's.
 _MOST_WEIGHT_OUTSIDE = 0.05
 _FEWEST_EFFECTIVE_DRAWS = 40
 _LIMIT_CELLS = 600
@@ -68,7 +72,15 @@ class MarginalLikelihood(Result, kind="marginal_likelihood"):
     def at_effective_mass(
         self, m_eff_ev: ArrayLike, delta_n_eff: ArrayLike
     ) -> Float[np.ndarray, "..."]:
-        """ln L at points that broadcast. It is NaN outside the emulator's region."""
+        """ln L at an effective mass. It is NaN outside the emulator's region.
+
+        Args:
+            m_eff_ev: effective masses in eV.
+            delta_n_eff: what the state adds to N_eff. It broadcasts with the masses.
+
+        >>> marginal_likelihood().at_effective_mass([0.1, 1.0], 0.3).shape
+        (2,)
+        """
         m_eff, delta_n = _states("m_eff_ev", m_eff_ev, delta_n_eff)
         within = np.clip(delta_n, 0, MOST_DELTA_N_EFF)
         share = m_eff / np.maximum(heaviest_ev(within), 1e-300)
@@ -80,24 +92,40 @@ class MarginalLikelihood(Result, kind="marginal_likelihood"):
     def at_mass(
         self, m_s_ev: ArrayLike, delta_n_eff: ArrayLike, scenario: str = "thermal"
     ) -> Float[np.ndarray, "..."]:
-        """ln L at a physical mass, for a `thermal` or a Dodelson-Widrow (`dw`) state."""
+        """ln L at a physical mass. It is NaN outside the emulator's region.
+
+        Args:
+            m_s_ev: physical masses in eV.
+            delta_n_eff: what the state adds to N_eff. It broadcasts with the masses.
+            scenario: `"thermal"`, or `"dw"` for Dodelson-Widrow.
+
+        >>> marginal_likelihood().at_mass([0.1, 1.0], 0.3, "dw").shape
+        (2,)
+        """
         m_s, delta_n = _states("m_s_ev", m_s_ev, delta_n_eff)
         return self.at_effective_mass(effective_mass_ev(m_s, abs(delta_n), scenario), delta_n)
 
     def limits(self, level: float = 0.95) -> dict[str, float]:
-        """Upper limits on N_eff and on m_eff in eV, for flat priors and thermal masses to 10 eV."""
-        edges = [
-            top * np.linspace(0, 1, _LIMIT_CELLS + 1) ** 2
-            for top in (MOST_DELTA_N_EFF, MOST_M_EFF_EV)
-        ]
-        delta_n, m_eff = ((each[:-1] + each[1:]) / 2 for each in edges)
-        log_density = np.nan_to_num(self.at_effective_mass(m_eff, delta_n[:, None]), nan=-np.inf)
-        mass = special.softmax(log_density + np.log(np.outer(*map(np.diff, edges))))
-        radiation, weight = (
-            float(np.interp(checked_level(level), np.r_[0, mass.sum(axis=axis).cumsum()], at))
-            for axis, at in zip((1, 0), edges, strict=True)
+        """Upper limits on N_eff and on m_eff in eV, for flat priors and thermal masses to 10 eV.
+
+        Args:
+            level: the credibility, as a fraction.
+
+        >>> round(marginal_likelihood("set2").limits(0.95)["m_eff"], 1)
+        0.4
+        """
+        level = checked_level(level)
+        fractions = np.linspace(0, 1, _LIMIT_CELLS + 1) ** 2
+        delta_n_edges = MOST_DELTA_N_EFF * fractions
+        m_eff_edges = MOST_M_EFF_EV * fractions
+        log_density = self.at_effective_mass(
+            _middles(m_eff_edges), _middles(delta_n_edges)[:, None]
         )
-        return {"n_eff": STANDARD_N_EFF + radiation, "m_eff": weight}
+        log_area = np.log(np.outer(np.diff(delta_n_edges), np.diff(m_eff_edges)))
+        probability = special.softmax(np.nan_to_num(log_density, nan=-np.inf) + log_area)
+        delta_n_limit = cell_quantiles(probability.sum(axis=1), delta_n_edges, level)
+        m_eff_limit = cell_quantiles(probability.sum(axis=0), m_eff_edges, level)
+        return {"n_eff": STANDARD_N_EFF + float(delta_n_limit), "m_eff": float(m_eff_limit)}
 
     def __str__(self) -> str:
         limits = self.limits()
@@ -107,13 +135,27 @@ class MarginalLikelihood(Result, kind="marginal_likelihood"):
         )
 
     @cached_property
-    def _splines(self) -> list[Any]:
+    def _splines(self) -> list[RectBivariateSpline]:
+        """Below the corner and above it, in the roots of Delta N_eff and of the share."""
         return [
             RectBivariateSpline(
                 self.delta_n_eff[rows] ** 0.5, self.shares**0.5, self.log_likelihood[rows]
             )
             for rows in (slice(_ROWS_BELOW + 1), slice(_ROWS_BELOW, None))
         ]
+
+
+def cell_quantiles(
+    shares: Float[np.ndarray, " cells"],
+    edges: Float[np.ndarray, " cells+1"],
+    levels: float | list[float],
+) -> Float[np.ndarray, "*levels"]:
+    """The quantiles of a density that is constant within each cell."""
+    return np.interp(levels, np.r_[0, shares.cumsum()], edges)
+
+
+def _middles(edges: Float[np.ndarray, " cells+1"]) -> Float[np.ndarray, " cells"]:
+    return (edges[:-1] + edges[1:]) / 2
 
 
 def _states(
@@ -140,76 +182,98 @@ def shipped_name(*names: Names) -> str | None:
 def marginal_likelihood(
     *names: Names, recompute: bool = False, progress: bool = True
 ) -> MarginalLikelihood:
-    """That of some data sets or likelihoods (default: `current`).
+    """ln L over Delta N_eff and m_eff, with the seven other parameters integrated out.
 
-    The named sets are shipped. Anything else, or `recompute`, needs the data files and a minute.
+    The tables of the named data sets are shipped. Anything else needs the data files and a minute.
+
+    Args:
+        names: data sets or likelihoods, as for `load`. Default: `current`.
+        recompute: whether to integrate anew where a table is shipped.
+        progress: whether to show it.
+
+    >>> import jaxsterile as js
+    >>> round(js.cosmology.marginal_likelihood("set2").limits()["n_eff"], 1)
+    3.9
     """
     names = names or ("current",)
     if not recompute and (name := shipped_name(*names)):
         return MarginalLikelihood.load(SHIPPED / f"{name}.h5")
-    likelihood, uniform = load(*names), qmc.Sobol(7, seed=0).random(_DRAWS)
+    likelihood = load(*names)
+    uniform = qmc.Sobol(OTHERS, seed=0).random(_DRAWS)
 
-    def row(delta_n_eff: float) -> np.ndarray:
+    def integrate_row(delta_n_eff: float) -> _Integrals:
+        masses_ev = _SHARES * heaviest_ev(delta_n_eff)
         with jax.enable_x64(True):  # The setting is per thread.
-            return np.array(
-                _integrals(likelihood, _SHARES * heaviest_ev(delta_n_eff), delta_n_eff, uniform)
-            )
+            return jax.device_get(_integrals(likelihood, masses_ev, delta_n_eff, uniform))
 
     rows = []
     with progress_bar("Marginal likelihood", len(_DELTA_N_EFF), show=progress) as advance:
-        for delta_n_eff, found in zip(_DELTA_N_EFF, in_threads(row, _DELTA_N_EFF), strict=True):
-            _check(delta_n_eff, *found[1:])
-            rows.append(found)
+        integrated = in_threads(integrate_row, _DELTA_N_EFF)
+        for delta_n_eff, row in zip(_DELTA_N_EFF, integrated, strict=True):
+            _check_constrained(delta_n_eff, row)
+            rows.append(row)
             advance(1)
-    log_integrals, effective, _ = np.swapaxes(rows, 0, 1)
-    provenance = cosmology_provenance(likelihood.data.sources)
+    log_integrals = np.array([row.log_integral for row in rows])
     return MarginalLikelihood(
-        _DELTA_N_EFF, _SHARES, log_integrals - log_integrals[0, 0], effective, provenance
+        delta_n_eff=_DELTA_N_EFF,
+        shares=_SHARES,
+        log_likelihood=log_integrals - log_integrals[0, 0],
+        effective_draws=np.array([row.effective_draws for row in rows]),
+        provenance=cosmology_provenance(likelihood.data.sources),
     )
 
 
-def _check(delta_n_eff: float, effective: np.ndarray, outside: np.ndarray) -> None:
-    if not (
-        is_good := (outside <= _MOST_WEIGHT_OUTSIDE) & (effective >= _FEWEST_EFFECTIVE_DRAWS)
-    ).all():
+class _Integrals(NamedTuple):
+    """What importance sampling gives at each m_eff."""
+
+    log_integral: Float[Array, "*masses"]
+    effective_draws: Float[Array, "*masses"]
+    weight_outside: Float[Array, "*masses"]
+    """The share of the integral from beyond the emulator's region."""
+
+
+def _check_constrained(delta_n_eff: float, row: _Integrals) -> None:
+    is_inside = row.weight_outside <= _MOST_WEIGHT_OUTSIDE
+    is_reliable = is_inside & (row.effective_draws >= _FEWEST_EFFECTIVE_DRAWS)
+    if not is_reliable.all():
+        m_eff_ev = _SHARES[is_reliable.argmin()] * heaviest_ev(delta_n_eff)
         raise InputError(
-            f"at Delta N_eff = {delta_n_eff:.2g}, m_eff = "
-            f"{_SHARES[is_good.argmin()] * heaviest_ev(delta_n_eff):.2g} eV, "
-            "these data do not hold "
-            "the other parameters within the emulator's region: include Planck's high multipoles, "
-            "a measure of the optical depth, and BAO"
+            f"at Delta N_eff = {delta_n_eff:.2g}, m_eff = {m_eff_ev:.2g} eV, these data do not "
+            "hold the other parameters within the emulator's region: include Planck's high "
+            "multipoles, a measure of the optical depth, and BAO"
         )
 
 
 @jax.jit
 def _integrals(
     likelihood: CosmologyLikelihood,
-    masses_ev: Array,
-    delta_n_eff: Array,
+    masses_ev: Float[Array, " masses"],
+    delta_n_eff: Float[Array, ""],
     uniform: Float[Array, "draws 7"],
-) -> tuple[Array, Array, Array]:
-    """At each m_eff: the log-integral, the effective draws, and the weight outside the region."""
+) -> _Integrals:
     emulator, data = likelihood.emulator, likelihood.data
 
-    def one(m_eff_ev: Array) -> tuple[Array, Array, Array]:
+    def at_one_mass(m_eff_ev: Float[Array, ""]) -> _Integrals:
         vertex, covariance, _ = conditional_fit(emulator, data, m_eff_ev, delta_n_eff)
         # With r first, its cut is a cut on the first normal number alone.
         root = _WIDENING * jnp.linalg.cholesky(covariance[::-1, ::-1])
-        log_kept = log_ndtr(vertex[6] / root[0, 0])
+        log_kept = log_ndtr(vertex[R_INDEX] / root[0, 0])
         normals = ndtri(uniform).at[:, 0].set(-ndtri(uniform[:, 0] * jnp.exp(log_kept)))
-        others = vertex + matmul(normals, root.T)[:, ::-1]
+        draws = vertex + matmul(normals, root.T)[:, ::-1]
         log_proposal = -jnp.sum(normals**2, axis=1) / 2 - jnp.log(jnp.diag(root)).sum() - log_kept
 
-        def log_density(at: Array) -> Array:
-            chi2 = jnp.sum(residuals_at(emulator, data, at, m_eff_ev, delta_n_eff) ** 2)
-            cosmology = emulator.cosmology(at[:6], at[6], m_eff_ev, delta_n_eff)
+        def log_density(others: Others) -> Float[Array, ""]:
+            chi2 = jnp.sum(residuals_at(emulator, data, others, m_eff_ev, delta_n_eff) ** 2)
+            cosmology = cosmology_at(emulator, others, m_eff_ev, delta_n_eff)
             return jnp.where(is_within_priors(cosmology) & jnp.isfinite(chi2), -chi2 / 2, -jnp.inf)
 
-        log_weights = jax.vmap(log_density)(others) - log_proposal
-        shares, is_outside = (
-            jax.nn.softmax(log_weights),
-            jnp.linalg.norm(others[:, :6], axis=1) > MOST_OFFSET,
+        log_weights = jax.vmap(log_density)(draws) - log_proposal
+        weights = jax.nn.softmax(log_weights)
+        is_outside = jnp.linalg.norm(draws[:, :R_INDEX], axis=1) > MOST_OFFSET
+        return _Integrals(
+            log_integral=jax.nn.logsumexp(log_weights),
+            effective_draws=1 / jnp.sum(weights**2),
+            weight_outside=jnp.sum(weights, where=is_outside),
         )
-        return jax.nn.logsumexp(log_weights), 1 / jnp.sum(shares**2), jnp.sum(shares * is_outside)
 
-    return jax.lax.map(one, masses_ev)
+    return jax.lax.map(at_one_mass, masses_ev)

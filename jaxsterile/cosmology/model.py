@@ -6,7 +6,6 @@ from functools import cache
 from importlib import resources
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -17,7 +16,7 @@ from jaxtyping import Array, Float
 from jaxsterile.cosmology import data_sets
 from jaxsterile.cosmology.data_sets import DataSet, Names
 from jaxsterile.cosmology.emulator import Emulator
-from jaxsterile.cosmology.parameters import Cosmology
+from jaxsterile.cosmology.parameters import Cosmology, Value
 from jaxsterile.cosmology.theory import AT_KNOTS, MULTIPOLES, SPECTRA, Theory
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Source
@@ -35,7 +34,7 @@ class StoredEmulator(Result, kind="emulator"):
     """An emulator's arrays, and how CAMB was run for it."""
 
     arrays: dict[str, np.ndarray]
-    camb: dict[str, Any]
+    camb: dict[str, float | str]
 
     def __str__(self) -> str:
         return f"Emulator of CAMB: {self.camb}"
@@ -49,7 +48,20 @@ def shipped_emulator() -> Emulator:
 
 
 def emulate(cosmology: Cosmology) -> Theory:
-    """What CAMB would predict at one point. Spectra run from l = 2 to 2508."""
+    """What CAMB would predict at one point, by the shipped emulator.
+
+    It gives the lensed `tt`, `te`, `ee` and `bb` as l (l + 1) C_l / 2 pi in uK^2, and the lensing
+    potential `pp` as [l (l + 1)]^2 C_l / 2 pi, from l = 2 to 2508; the comoving `distance_mpc` and
+    `hubble` in km/s/Mpc at `theory.REDSHIFTS`, from 0 to 3; `r_drag_mpc`, `sigma8` and `omega_m`.
+
+    Args:
+        cosmology: one point in the emulator's region. Use `jax.vmap` for a batch.
+
+    >>> import jaxsterile as js
+    >>> theory = js.cosmology.emulate(js.cosmology.Cosmology())
+    >>> theory["tt"].shape, round(float(theory["hubble"][0]))
+    ((2507,), 67)
+    """
     theory = _theory(for_tracing(shipped_emulator()), _checked(cosmology))
     spline = AT_KNOTS.at(MULTIPOLES)
     return theory | {name: matmul(spline, theory[name]) for name in SPECTRA}
@@ -68,7 +80,14 @@ class CosmologyLikelihood(eqx.Module):
     __getattribute__ = object.__getattribute__
 
     def chi2(self, cosmology: Cosmology) -> Float[Array, ""]:
-        """-2 ln L less a constant, with Planck's calibration profiled."""
+        """-2 ln L less a constant, with Planck's calibration profiled.
+
+        Args:
+            cosmology: one point in the emulator's region. Use `jax.vmap` for a batch.
+
+        >>> round(float(load("tau_prior").chi2(Cosmology(tau=0.061, log_1e10_a_s=3.058))), 2)
+        4.0
+        """
         return _chi2(for_tracing(self), _checked(cosmology))
 
     def __repr__(self) -> str:
@@ -77,11 +96,20 @@ class CosmologyLikelihood(eqx.Module):
 
 
 def load(*names: Names) -> CosmologyLikelihood:
-    """The named data sets and likelihoods, combined. Their files download on first use."""
+    """The likelihood of some cosmological data. Their files download on first use.
+
+    Args:
+        names: data sets or likelihoods, as `jaxsterile experiments` lists them. Give them one by
+            one, in a list, or joined by +. No two may measure the same thing.
+
+    >>> import jaxsterile as js
+    >>> js.cosmology.load("hst+tau_prior")
+    Cosmological likelihood: hst (official), tau_prior (assumed)
+    """
     return CosmologyLikelihood(shipped_emulator(), data_sets.load(*names))
 
 
-def cosmology_provenance(sources: tuple[Source, ...], **settings: Any) -> Provenance:
+def cosmology_provenance(sources: tuple[Source, ...], **settings: int) -> Provenance:
     """What a result of these likelihoods under the shipped emulator records."""
     digest = hashlib.sha256(" ".join(source.name for source in sources).encode())
     digest.update(shipped_emulator().weights.astype("<f4").tobytes())
@@ -113,11 +141,12 @@ def _checked(cosmology: Cosmology) -> Cosmology:
     return cosmology
 
 
-def _checked_parameter(name: str, value: Any) -> float | Float[Array, ""]:
+def _checked_parameter(name: str, value: Value) -> Value:
     is_traced = isinstance(value, jax.core.Tracer)
-    if (value if is_traced else own_array(name, value)).ndim:
+    array = jnp.asarray(value, float) if is_traced else own_array(name, value)
+    if array.ndim:
         raise InputError(f"{name} must be one number: use jax.vmap for a batch of points")
-    return jnp.asarray(value, float) if is_traced else checked_number(name, value)
+    return array if is_traced else checked_number(name, value)
 
 
 _conditions = jax.jit(Emulator.conditions)

@@ -1,10 +1,9 @@
 """What a cosmology predicts, and the multipoles and redshifts at which it is given."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from jaxtyping import ArrayLike, Float
+from jaxtyping import Array, ArrayLike, Float, Int
 from scipy.interpolate import make_interp_spline
 
 LAST_MULTIPOLE = 2508
@@ -14,7 +13,7 @@ KNOTS = np.r_[2:30, 30:60:3, 60:120:6, 120:2500:14, LAST_MULTIPOLE]
 REDSHIFTS = np.expm1(np.linspace(0, np.log(4), 24))
 SPEED_OF_LIGHT_KM_S = 299_792.458
 
-Theory = dict[str, Any]
+Theory = dict[str, Float[Array, "..."] | Float[np.ndarray, "..."]]
 """Lensed `tt`, `te`, `ee` and `bb` as l (l + 1) C_l / 2 pi in uK^2, with tensors, and the lensing
 potential `pp` as [l (l + 1)]^2 C_l / 2 pi; `distance_mpc` (comoving) and `hubble` (km/s/Mpc) at
 `REDSHIFTS`; and the numbers `r_drag_mpc`, `sigma8` and `omega_m`."""
@@ -26,16 +25,17 @@ SPECTRA = ("tt", "te", "ee", "bb", "pp")
 class Sampling:
     """The multipoles at which a theory gives its spectra."""
 
-    multipoles: np.ndarray
+    multipoles: Int[np.ndarray, " given"]
 
     def at(self, multipoles: ArrayLike) -> Float[np.ndarray, "wanted given"]:
         """The matrix that takes a spectrum to other multipoles."""
         if len(self.multipoles) == len(MULTIPOLES):
-            return 1.0 * np.equal.outer(np.asarray(multipoles), MULTIPOLES)
+            return np.equal.outer(np.asarray(multipoles), MULTIPOLES).astype(float)
         return make_interp_spline(self.multipoles, np.eye(len(self.multipoles)))(multipoles)
 
 
-AT_KNOTS, AT_EVERY_MULTIPOLE = Sampling(KNOTS), Sampling(MULTIPOLES)
+AT_KNOTS = Sampling(KNOTS)
+AT_EVERY_MULTIPOLE = Sampling(MULTIPOLES)
 
 
 def at_redshifts(redshifts: ArrayLike) -> Float[np.ndarray, "wanted given"]:

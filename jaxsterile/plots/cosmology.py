@@ -1,7 +1,6 @@
 """The marginal likelihood of a sterile state, and the two tests against short baselines."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -9,6 +8,7 @@ from matplotlib.axes import Axes
 
 from jaxsterile.bayesian.result import JEFFREYS_SCALE
 from jaxsterile.cosmology import CosmologyTest, MarginalLikelihood
+from jaxsterile.cosmology.carrying import Curve
 from jaxsterile.cosmology.comparison import SHOWN_ROWS, THREE_SIGMA_CHI2
 from jaxsterile.cosmology.emulator import (
     MOST_DELTA_N_EFF,
@@ -31,16 +31,29 @@ _NO_SIGNAL_COLOUR = "#f0dcb4"
 def marginal_likelihood(
     result: MarginalLikelihood, ax: Axes | None = None, *, scenario: str | None = None
 ) -> Axes:
-    """ln L against Delta N_eff and m_eff, or against the physical mass of a `scenario`."""
+    """ln L against Delta N_eff and the sterile state's mass in eV.
+
+    Args:
+        result: from `jaxsterile.cosmology.marginal_likelihood`.
+        ax: the axes to draw on. Default: new ones.
+        scenario: `"thermal"` or `"dw"`, to draw against that physical mass. Default: against m_eff.
+
+    >>> import jaxsterile as js
+    >>> table = js.cosmology.marginal_likelihood()
+    >>> js.plots.marginal_likelihood(table, scenario="thermal").get_xlabel()
+    'Thermal $m_s$ [eV]'
+    """
     _check_kind(result, MarginalLikelihood)
-    delta_n = MOST_DELTA_N_EFF * np.linspace(0, 1, 300) ** 2
-    mass = (MOST_THERMAL_MASS_EV if scenario else MOST_M_EFF_EV) * np.linspace(0, 1, 300) ** 2
-    values = (
-        result.at_mass(mass, delta_n[:, None], scenario)
-        if scenario
-        else result.at_effective_mass(mass, delta_n[:, None])
-    )
-    top, ax = np.nanmax(values), axes_or_new(ax, height_inches=5.6)
+    fractions = np.linspace(0, 1, 300) ** 2
+    delta_n = MOST_DELTA_N_EFF * fractions
+    if scenario:
+        mass = MOST_THERMAL_MASS_EV * fractions
+        values = result.at_mass(mass, delta_n[:, None], scenario)
+    else:
+        mass = MOST_M_EFF_EV * fractions
+        values = result.at_effective_mass(mass, delta_n[:, None])
+    ax = axes_or_new(ax, height_inches=5.6)
+    top = np.nanmax(values)
     levels = np.arange(np.floor(top - _DEEPEST_SHOWN), np.ceil(top) + 0.5, 0.5)
     filled = ax.contourf(mass, delta_n, values, levels, cmap="YlGnBu", extend="min")
     ax.figure.colorbar(filled, ax=ax, label="ln L, less that of no sterile state")
@@ -73,9 +86,17 @@ def marginal_likelihood(
 
 
 def mass_likelihoods(result: CosmologyTest, ax: Axes | None = None) -> Axes:
-    """Cosmology's likelihood of the mass at four Delta N_eff, beside the short-baseline one.
+    """Cosmology's likelihood of the mass in eV at four Delta N_eff, beside the short-baseline one.
 
     Bars above the curves show which masses carry the result's two tests.
+
+    Args:
+        result: from `jaxsterile.cosmology.compare`.
+        ax: the axes to draw on. Default: new ones.
+
+    >>> import jaxsterile as js
+    >>> test = js.cosmology.compare(js.cosmology.marginal_likelihood())
+    >>> ax = js.plots.mass_likelihoods(test)
     """
     _check_kind(result, CosmologyTest)
     ax = axes_or_new(ax, height_inches=5.8)
@@ -89,12 +110,12 @@ def mass_likelihoods(result: CosmologyTest, ax: Axes | None = None) -> Axes:
             peaks.append(np.nanmax(curve))
     ax.plot([], [], "k--", label="Dodelson-Widrow")
 
-    own = result.short_baseline
-    shape = np.maximum(-own.delta_chi2 / 2, _FAR_BELOW)
-    fill = partial(ax.stairs, edges=own.edges_ev, baseline=_FAR_BELOW, fill=True)
+    short_baseline = result.short_baseline
+    shape = np.maximum(-short_baseline.delta_chi2 / 2, _FAR_BELOW)
+    fill = partial(ax.stairs, edges=short_baseline.edges_ev, baseline=_FAR_BELOW, fill=True)
     fill(shape, color="0.8", label="Short baselines")
-    if own.has_no_signal.any():
-        without_signal = np.where(own.has_no_signal, shape, _FAR_BELOW)
+    if short_baseline.has_no_signal.any():
+        without_signal = np.where(short_baseline.has_no_signal, shape, _FAR_BELOW)
         fill(without_signal, color=_NO_SIGNAL_COLOUR, label="Short baselines, no signal")
 
     # Every curve's peak stays in view, since the lowest may carry the answer.
@@ -117,17 +138,26 @@ def _mark_carrying_masses(
     result: CosmologyTest, heights: Float[np.ndarray, " shown_rows"], ax: Axes
 ) -> None:
     masses = result.carrying_masses
-    bar: dict[str, Any] = {"lw": 5, "alpha": 0.5, "solid_capstyle": "butt"}
+    draw_bar = partial(ax.plot, lw=5, alpha=0.5, solid_capstyle="butt")
     for number, (row, height) in enumerate(zip(SHOWN_ROWS, heights, strict=True)):
-        ax.plot([masses.low_ev[row], masses.high_ev[row]], [height, height], f"C{number}", **bar)
+        draw_bar([masses.low_ev[row], masses.high_ev[row]], [height, height], f"C{number}")
         ax.plot(masses.shared_mass_ev[row], height, f"C{number}o", ms=5, clip_on=False)
     scenario, _ = _SCENARIOS[result.scenario]
-    ax.plot([], [], "k", label=f"90% of the Bayes factor ({scenario})", **bar)
+    draw_bar([], [], "k", label=f"90% of the Bayes factor ({scenario})")
     ax.plot([], [], "ko", ms=5, label="Mass of the consistency test")
 
 
 def bayes_factor(result: CosmologyTest, ax: Axes | None = None) -> Axes:
-    """The updating Bayes factor, with the Jeffreys scale. Draw several on one `ax` to compare."""
+    """ln of the updating Bayes factor against Delta N_eff, with the Jeffreys scale.
+
+    Args:
+        result: from `jaxsterile.cosmology.compare`.
+        ax: the axes to draw on. Default: new ones. Draw several results on one to compare them.
+
+    >>> import jaxsterile as js
+    >>> test = js.cosmology.compare(js.cosmology.marginal_likelihood())
+    >>> ax = js.plots.bayes_factor(test)
+    """
     _check_kind(result, CosmologyTest)
     ax = _curves(result, result.log_bayes_factor, result.log_bayes_factor_at_edge, ax)
     for threshold, _ in JEFFREYS_SCALE:
@@ -138,7 +168,16 @@ def bayes_factor(result: CosmologyTest, ax: Axes | None = None) -> Axes:
 
 
 def consistency(result: CosmologyTest, ax: Axes | None = None) -> Axes:
-    """How far cosmology and short baselines disagree on the mass."""
+    """How far cosmology and short baselines disagree on the mass: delta chi2 against Delta N_eff.
+
+    Args:
+        result: from `jaxsterile.cosmology.compare`.
+        ax: the axes to draw on. Default: new ones. Draw several results on one to compare them.
+
+    >>> import jaxsterile as js
+    >>> test = js.cosmology.compare(js.cosmology.marginal_likelihood())
+    >>> ax = js.plots.consistency(test)
+    """
     _check_kind(result, CosmologyTest)
     ax = _curves(result, result.consistency_delta_chi2, result.consistency_delta_chi2_at_edge, ax)
     for value in (1, 4, THREE_SIGMA_CHI2):
@@ -147,10 +186,9 @@ def consistency(result: CosmologyTest, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _curves(
-    result: CosmologyTest, values: np.ndarray, at_edge: np.ndarray, ax: Axes | None
-) -> Axes:
-    (name, style), ax = _SCENARIOS[result.scenario], axes_or_new(ax, height_inches=5.0)
+def _curves(result: CosmologyTest, values: Curve, at_edge: Curve, ax: Axes | None) -> Axes:
+    ax = axes_or_new(ax, height_inches=5.0)
+    name, style = _SCENARIOS[result.scenario]
     (line,) = ax.plot(result.delta_n_eff, values, ls=style, label=name)
     if not np.allclose(values, at_edge, atol=0.02):
         label = "If as at the emulator's edge beyond it"

@@ -1,7 +1,5 @@
 """Expected and observed limits. Each excludes what lies to its right."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
@@ -34,17 +32,21 @@ def sensitivity(
 ) -> Axes:
     """One method's median expected limit, its 1 and 2 sigma bands, and the observed limit.
 
+    The plane is the result's: dm2 in eV^2 against its amplitude or parameter.
+
     Args:
-        result: a `Sensitivity`.
+        result: from `jaxsterile.sensitivity`.
         ax: the axes to draw on. Default: new ones.
         method: one of its `methods`.
 
+    >>> import jaxsterile as js
     >>> js.plots.sensitivity(js.sensitivity(js.load("danss")), method="cls")  # doctest: +SKIP
     """
     median = result.exclusion(method)
     ax = _plane(result, ax)
     for sigmas, colour in _BAND_COLOURS.items():
-        strong, weak = (result.exclusion(method, f"{s}_{sigmas}_sigma") for s in ("strong", "weak"))
+        strong = result.exclusion(method, f"strong_{sigmas}_sigma")
+        weak = result.exclusion(method, f"weak_{sigmas}_sigma")
         # Filling to the strong edge and clearing beyond the weak one keeps thin bands whole.
         if (strong.margin > 0).any():
             grid = drawn_grid(result.amplitude, result.dm2, strong.margin)
@@ -68,12 +70,15 @@ def sensitivity(
 def limits(result: Sensitivity, ax: Axes | None = None, *, curve: str | None = None) -> Axes:
     """One curve by every method: by default the observed limit, or without data the median.
 
+    The plane is the result's: dm2 in eV^2 against its amplitude or parameter.
+
     Args:
-        result: a `Sensitivity`.
+        result: from `jaxsterile.sensitivity`.
         ax: the axes to draw on. Default: new ones.
         curve: one of its `curves`.
 
-    >>> js.plots.limits(result, curve="median")  # doctest: +SKIP
+    >>> import jaxsterile as js
+    >>> js.plots.limits(js.sensitivity(js.load("danss")), curve="median")  # doctest: +SKIP
     """
     curve = curve or ("observed" if "observed" in result.curves else "median")
     ax = _plane(result, ax)
@@ -86,16 +91,19 @@ def limits(result: Sensitivity, ax: Axes | None = None, *, curve: str | None = N
 
 
 def _plane(result: Sensitivity, ax: Axes | None) -> Axes:
-    set_up_plane(ax := axes_or_new(ax), result.provenance.space, result.plane)
+    ax = axes_or_new(ax)
+    set_up_plane(ax, result.provenance.space, result.plane)
     say_what_is_profiled(ax, result.provenance.space, result.plane)
     ax.set(xlim=result.amplitude[[0, -1]], axisbelow=False)
     name_experiments(ax, result.provenance)
     return ax
 
 
-def _draw(ax: Axes, exclusion: Exclusion, label: str, **style: Any) -> None:
-    style, lines = {"lw": 1.0} | style, exclusion.lines
+def _draw(
+    ax: Axes, exclusion: Exclusion, label: str, *, color: str, ls: str = "solid", lw: float = 1.0
+) -> None:
+    lines = exclusion.lines
     for line in lines:
         dm2 = drawn_edges(line.dm2) if len(line.dm2) == 1 else line.dm2
-        ax.plot(np.broadcast_to(line.amplitude, dm2.shape), dm2, **style)
-    ax.plot([], [], **style, label=label if lines else f"{label}: {exclusion}")
+        ax.plot(np.broadcast_to(line.amplitude, dm2.shape), dm2, color=color, ls=ls, lw=lw)
+    ax.plot([], [], color=color, ls=ls, lw=lw, label=label if lines else f"{label}: {exclusion}")

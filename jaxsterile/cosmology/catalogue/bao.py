@@ -14,7 +14,8 @@ from jaxsterile.experiments.files import Release
 from jaxsterile.runs.precision import matmul
 
 _KINDS = ("DM", "DH", "DV", "DA", "H")
-_DR11_SOUND_HORIZON_MPC, _DR12_SOUND_HORIZON_MPC = 149.28, 147.78
+_DR11_SOUND_HORIZON_MPC = 149.28
+_DR12_SOUND_HORIZON_MPC = 147.78
 
 
 class Distances(Likelihood):
@@ -44,14 +45,20 @@ def _distances(
     covariance: Float[np.ndarray, "values values"],
     fiducial_mpc: float,
 ) -> Distances:
-    redshifts, numbers = np.asarray(redshifts, float), np.array(list(map(_KINDS.index, kinds)))
-    data, whiten = np.asarray(data, float), whitening(covariance)
-    return Distances(redshifts, at_redshifts(redshifts), numbers, data, whiten, fiducial_mpc)
+    return Distances(
+        redshifts=np.asarray(redshifts, float),
+        interpolation=at_redshifts(np.asarray(redshifts, float)),
+        kinds=np.array([_KINDS.index(kind) for kind in kinds]),
+        data=np.asarray(data, float),
+        whiten=whitening(covariance),
+        fiducial_mpc=fiducial_mpc,
+    )
 
 
 def _boss_dr11(sampling: Sampling) -> Distances:
     # LOWZ, then CMASS in its anisotropic Gaussian form.
-    errors, correlation = np.array([25.0, 20.0, 3.4]), np.eye(3)
+    errors = np.array([25.0, 20.0, 3.4])
+    correlation = np.eye(3)
     correlation[1, 2] = correlation[2, 1] = 0.539
     return _distances(
         [0.32, 0.57, 0.57],

@@ -62,14 +62,16 @@ def _bin_windows(
     offsets = np.arange(int(high[bins - 1]) + 1)
     ell = first + offsets
     inside = (low[:bins, None] <= offsets) & (offsets <= high[:bins, None])
-    return (inside * weights[offsets] * 2 * np.pi / (ell * (ell + 1))) @ sampling.at(ell)
+    to_c_ell = weights[offsets] * 2 * np.pi / (ell * (ell + 1))
+    return np.where(inside, to_c_ell, 0) @ sampling.at(ell)
 
 
 def plik_lite(
     year: int, spectra: int, sampling: Sampling, calibration_error: float = _CALIBRATION_ERROR
 ) -> BinnedSpectra:
     """The first `spectra` of TT, TE and EE, from l = 30."""
-    folder, version = Release.named(f"plik_lite_{year}").directory, _PLIK_VERSIONS[year]
+    folder = Release.named(f"plik_lite_{year}").directory
+    version = _PLIK_VERSIONS[year]
     data = np.loadtxt(folder / f"cl_cmb_plik_v{version}.dat")[:, 1]
     with FortranFile(folder / f"c_matrix_plik_v{version}.dat") as file:
         lower = np.tril(file.read_reals("<f8").reshape(len(data), len(data)))

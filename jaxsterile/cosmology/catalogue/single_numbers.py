@@ -1,14 +1,13 @@
 """Measurements of one number: the Hubble constant, cluster counts and the optical depth."""
 
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxsterile.cosmology.likelihood import Entry, Likelihood
-from jaxsterile.cosmology.parameters import Cosmology
+from jaxsterile.cosmology.parameters import Cosmology, Value
 from jaxsterile.cosmology.theory import Theory
 from jaxsterile.experiments import Source
 
@@ -16,7 +15,7 @@ from jaxsterile.experiments import Source
 class Number(Likelihood):
     """A normal measurement."""
 
-    prediction: Callable[[Theory, Cosmology], Any] = eqx.field(static=True)
+    prediction: Callable[[Theory, Cosmology], Value] = eqx.field(static=True)
     value: float
     error: float
 
