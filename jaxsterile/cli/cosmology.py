@@ -41,8 +41,10 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Test a sterile neutrino of the short-baseline mass against cosmological data."""
-    scenario, sources = checked_scenario(scenario), tuple(e.source for e in data_sets.resolve(data))
-    recompute, seed = recompute or not shipped_name(data), checked_seed(seed)
+    scenario = checked_scenario(scenario)
+    sources = tuple(entry.source for entry in data_sets.resolve(data))
+    recompute = recompute or not shipped_name(data)
+    seed = checked_seed(seed)
     short_baseline = _short_baseline(sbl, gallium_model)
     cosmology = cosmology_provenance(sources, recomputed=recompute, seed=seed)
     provenance = comparison_provenance(cosmology, short_baseline, scenario)
@@ -56,14 +58,15 @@ def command(
     with output_to(
         out, js.cosmology.CosmologyTest.kind, [data, sbl, scenario], provenance, overwrite, _FIGURES
     ) as output:
-        result, plots = output.result("tests", compute), js.plots
+        result = output.result("tests", compute)
+        from jaxsterile import plots
+
         drawings: list[Drawing] = [
             (plots.marginal_likelihood, result.marginal),
             (partial(plots.marginal_likelihood, scenario=scenario), result.marginal),
-            *(
-                (plot, result)
-                for plot in (plots.mass_likelihoods, plots.bayes_factor, plots.consistency)
-            ),
+            (plots.mass_likelihoods, result),
+            (plots.bayes_factor, result),
+            (plots.consistency, result),
         ]
         output.write(result, dict(zip(_FIGURES, drawings, strict=True)))
 
@@ -73,4 +76,5 @@ def _short_baseline(name: str, gallium_model: str | None) -> MassLikelihood:
         return MassLikelihood.box()
     if ".toml" not in name.lower() and (Path(name).suffix or Path(name).is_file()):
         return MassLikelihood.read(name)
-    return MassLikelihood.of(options.chosen_experiments([name], gallium_model)[1])
+    _, experiment = options.chosen_experiments([name], gallium_model)
+    return MassLikelihood.of(experiment)

@@ -1,7 +1,7 @@
 """`jaxsterile fit`."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -42,13 +42,9 @@ def command(
     names, experiment = options.chosen_experiments(
         experiments, gallium_model, physics=physics, ranges=ranges
     )
-    settings: dict[str, Any] = {
-        "trials": trials,
-        "grid": grid,
-        "null_trials": null_trials,
-        "seed": seed,
-    }
-    provenance = fit_provenance(experiment, **settings)
+    provenance = fit_provenance(
+        experiment, trials=trials, grid=grid, null_trials=null_trials, seed=seed
+    )
     for level in cl or []:
         check_supported(level, provenance.settings["trials"])
     planes = options.plane_suffixes(provenance)
@@ -58,14 +54,25 @@ def command(
 
     with output_to(out, js.Fit.kind, names, provenance, overwrite, files) as output:
         result = output.result(
-            "trials", lambda: js.fit(experiment, **settings, store=output.store, client=scheduler)
+            "trials",
+            lambda: js.fit(
+                experiment,
+                trials=trials,
+                grid=grid,
+                null_trials=null_trials,
+                seed=seed,
+                store=output.store,
+                client=scheduler,
+            ),
         )
-        plots: Any = js.plots
+        from jaxsterile import plots
+
         levels = cl or result.usual_levels
         level = 0.95 if 0.95 in levels else levels[0]
+        draw = partial(plots.regions, levels=levels)
         drawings: list[Drawing] = []
         for name in planes:
-            regions, draw = result.planes[name], partial(plots.regions, levels=levels)
+            regions = result.planes[name]
             drawings += [
                 (overlaid, name, draw, regions),
                 (overlaid, name, partial(draw, zoom=True), regions),

@@ -7,8 +7,11 @@ import typer
 
 from jaxsterile.cosmology import data_sets
 from jaxsterile.errors import InputError
-from jaxsterile.experiments.files import data_directory, releases
+from jaxsterile.experiments import Source
+from jaxsterile.experiments.files import Release, data_directory, releases
 from jaxsterile.experiments.registry import entries, groups, resolve
+
+_LINE_WIDTH = 99
 
 
 def experiments() -> None:
@@ -17,18 +20,22 @@ def experiments() -> None:
         download = "; needs a download" if entry.release else ""
         bins = f"{entry.bins} bins, " if entry.bins else ""
         print(f"{name:13}{entry.source.title}: {bins}{entry.source.description}{download}")
-        for text in filter(None, (entry.source.citation, entry.source.caveat)):
-            print(textwrap.indent(textwrap.fill(text, 86), " " * 13))
+        _print_notes(entry.source, indent=13)
     print("\nGroups")
     for name, members in groups().items():
         print(f"{name:13}{' '.join(members)}")
     print("\nFor 'jaxsterile cosmology --data'")
     for name, likelihood in data_sets.entries().items():
         print(f"{name:17}{likelihood.source.title}: {likelihood.source.origin}")
-        for text in filter(None, (likelihood.source.citation, likelihood.source.caveat)):
-            print(textwrap.indent(textwrap.fill(text, 82), " " * 17))
+        _print_notes(likelihood.source, indent=17)
     for name, members in data_sets.DATA_SETS.items():
         print(f"{name:17}{' '.join(members)}")
+
+
+def _print_notes(source: Source, indent: int) -> None:
+    for text in (source.citation, source.caveat):
+        if text:
+            print(textwrap.indent(textwrap.fill(text, _LINE_WIDTH - indent), " " * indent))
 
 
 def data(
@@ -58,11 +65,18 @@ def data(
             release.fetch()
     print(f"Data directory: {data_directory()} (JAXSTERILE_DATA changes it)")
     for release in known.values():
-        total, missing, damaged = len(release.sha256), release.missing(), release.damaged()
-        state = f"{len(damaged)} damaged" if damaged else "missing" if missing else "ready"
-        print(
-            f"{release.name:22}{total - len(missing):4}/{total:<4}{state:11}{release.description}"
-        )
+        print(_state_of(release))
+
+
+def _state_of(release: Release) -> str:
+    """A line of the listing: how many of the release's files are here, and whether it is ready."""
+    total = len(release.sha256)
+    missing = release.missing()
+    if damaged := release.damaged():
+        state = f"{len(damaged)} damaged"
+    else:
+        state = "missing" if missing else "ready"
+    return f"{release.name:22}{total - len(missing):4}/{total:<4}{state:11}{release.description}"
 
 
 def _needed(name: str) -> list[str]:

@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-import jaxsterile as js
 from jaxsterile.bayesian.priors import NAMED_PRIORS
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment, load
@@ -15,6 +14,9 @@ from jaxsterile.experiments.limits import LIMIT_NAMES, load_limit
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.physics import CHANNELS
 from jaxsterile.physics.registry import built_in_models, chosen_physics
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 DEFAULT_PRIOR = "log_uniform"
 
@@ -84,10 +86,13 @@ def chosen_experiments(
     sources = stored.sources if stored else ()
     if any(source.origin == "the user's simulator" for source in sources):
         raise InputError(f"{sources[0].name!r} is a simulator of your own: use it from Python")
-    if not names and (
-        made := [s.name for s in sources if s.origin in ("the user's", "planned") and not s.file]
-    ):
-        raise InputError(f"{made[0]!r} was made from arrays: use it from Python")
+    from_arrays = [
+        source.name
+        for source in sources
+        if source.origin in ("the user's", "planned") and not source.file
+    ]
+    if from_arrays and not names:
+        raise InputError(f"{from_arrays[0]!r} was made from arrays: use it from Python")
     names = names or [source.file or source.name for source in sources] or ["builtin"]
     if stored and not physics and stored.space.physics != "3+1":
         physics = stored.space.file or stored.space.physics
@@ -123,7 +128,7 @@ def parsed_ranges(options: list[str] | None) -> dict[str, list[float]]:
     return ranges
 
 
-def overlaying(limits: list[str] | None, channels: Sequence[str]) -> Callable[..., Any]:
+def overlaying(limits: list[str] | None, channels: Sequence[str]) -> Callable[..., "Axes"]:
     """A function that calls a plot and draws these limits over it, if it is of the plane `ee`.
 
     The limits are checked now, against the `channels` of the planes to be drawn.
@@ -133,10 +138,13 @@ def overlaying(limits: list[str] | None, channels: Sequence[str]) -> Callable[..
     for limit in limits or []:
         load_limit(limit)
 
-    def overlaid(channel: str, plot: Callable[..., Any], *arguments: Any) -> Any:
-        ax, plots = plot(*arguments), js.plots
-        for limit in limits if limits and channel == "ee" else []:
-            plots.overlay_limit(limit, ax)
+    def overlaid(channel: str, plot: Callable[..., "Axes"], *arguments: object) -> "Axes":
+        from jaxsterile import plots
+
+        ax = plot(*arguments)
+        if channel == "ee":
+            for limit in limits or []:
+                plots.overlay_limit(limit, ax)
         return ax
 
     return overlaid

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, cast
 
 from jaxsterile.cli.relabelling import relabelled
 from jaxsterile.errors import InputError
@@ -23,12 +23,32 @@ from jaxsterile.runs.results import FORMAT_VERSION, RESULT_FILE, load_result
 from jaxsterile.runs.seals import DamagedFileError
 from jaxsterile.runs.store import clear_for
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 _SUMMARY = "summary.json"
 _FIGURE_FORMATS = ("png", "pdf")
 _LONGEST_LABEL = 80
 
-Drawing = tuple[Any, ...]
+Drawing = tuple[Callable[..., "Axes | Figure"], *tuple[object, ...]]
 """A function that returns a figure or its axes, and its arguments."""
+
+
+class Analysis(Protocol):
+    """A result that a command can write."""
+
+    kind: ClassVar[str]
+
+    @property
+    def provenance(self) -> Provenance: ...
+
+    def summary(self) -> dict[str, Any]: ...
+
+    def save(self, path: Path) -> None: ...
+
+
+AnyAnalysis = TypeVar("AnyAnalysis", bound=Analysis)
 
 
 @dataclass(frozen=True)
@@ -55,11 +75,12 @@ class Output:
             clear_for(self.store_folder, run_identity(self.kind, self.provenance))
         return self.store_folder
 
-    def result(self, what: str, compute: Callable[[], Any]) -> Any:
+    def result(self, what: str, compute: Callable[[], AnyAnalysis]) -> AnyAnalysis:
         """The result, printed: the folder's own if it is the same, or else a new one, saved."""
-        if result := self._earlier_result():
+        if earlier := self._earlier_result():
             print(f"Reusing the {what} in {self.folder}", file=sys.stderr)
-            result = self._under_present_labels(result)
+            # Its identity, which includes its kind, is that of what `compute` would give.
+            result = cast(AnyAnalysis, self._under_present_labels(earlier))
         else:
             print(f"Preparing the {what}", file=sys.stderr)
             result = compute()
@@ -70,7 +91,7 @@ class Output:
 
     def write(
         self,
-        result: Any,
+        result: Analysis,
         figures: Mapping[str, Drawing],
         extras: Mapping[str, Callable[[Path], None]] | None = None,
     ) -> None:
@@ -87,16 +108,18 @@ class Output:
         for name, save in (extras or {}).items():
             save(self.folder / name)
         for name, (draw, *arguments) in figures.items():
-            figure = draw(*arguments).figure
+            figure = cast("Figure", draw(*arguments).figure)
             for suffix in _FIGURE_FORMATS:
                 with written_whole(self.folder / f"{name}.{suffix}") as draft:
                     figure.savefig(draft, dpi=150)
                 figure.set_layout_engine("none")  # Laying out is slow, and once is enough.
             plt.close(figure)
-        written = [_SUMMARY, RESULT_FILE, *files["other_files"], *["figures"] * bool(figures)]
+        written = [_SUMMARY, RESULT_FILE, *files["other_files"]]
+        if figures:
+            written.append("figures")
         print(f"\nWrote {', '.join(written[:-1])} and {written[-1]} to {self.folder}")
 
-    def _earlier_result(self) -> Any:
+    def _earlier_result(self) -> Analysis | None:
         """The same result, if the folder has it. Refuses another, unless this run extends it."""
         taken = [
             path.name
@@ -105,8 +128,9 @@ class Output:
         ]
         if self.overwrite or not taken:
             return None
-        earlier: Any = load_result(self.folder / RESULT_FILE) if RESULT_FILE in taken else None
-        if hasattr(earlier, "provenance"):
+        stored = load_result(self.folder / RESULT_FILE) if RESULT_FILE in taken else None
+        if hasattr(stored, "provenance"):
+            earlier = cast(Analysis, stored)
             if _identity(earlier.kind, earlier.provenance) == self.identity:
                 return earlier
             if self._extends(earlier):
@@ -116,7 +140,7 @@ class Output:
             "choose another --out, or add --overwrite to replace it"
         )
 
-    def _under_present_labels(self, earlier: Any) -> Any:
+    def _under_present_labels(self, earlier: Analysis) -> Analysis:
         """A title, a citation or an origin can be edited, and the numbers still hold."""
         sources = zip(earlier.provenance.sources, self.provenance.sources, strict=False)
         result = relabelled(earlier, dict(sources))
@@ -124,7 +148,8 @@ class Output:
             result.save(self.folder / RESULT_FILE)
         return result
 
-    def _extends(self, earlier: Any) -> bool:
+    def _extends(self, earlier: Analysis) -> bool:
+        """Whether this run is the earlier one with more trials."""
         old, new = earlier.provenance.settings, self.provenance.settings
         larger = {name: new[name] for name in TRIAL_COUNTS if new.get(name, 0) > old.get(name, 0)}
         return _identity(earlier.kind, earlier.provenance, **larger) == self.identity

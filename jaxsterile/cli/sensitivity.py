@@ -1,13 +1,13 @@
 """`jaxsterile sensitivity`."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import jaxsterile as js
 from jaxsterile.cli import options
-from jaxsterile.cli.output import output_to
+from jaxsterile.cli.output import Drawing, output_to
 from jaxsterile.frequentist.exclusion import METHODS, sensitivity_provenance
 from jaxsterile.frequentist.planes import chosen_plane
 
@@ -19,9 +19,7 @@ def command(
     grid: options.Grid = None,
     plane: Annotated[
         str | None,
-        typer.Option(
-            help="ee, mumu, mue or a parameter. [default: the last channel measured]"
-        ),
+        typer.Option(help="ee, mumu, mue or a parameter. [default: the last channel measured]"),
     ] = None,
     overlay: options.Overlays = None,
     physics: options.Physics = None,
@@ -36,14 +34,9 @@ def command(
     names, experiment = options.chosen_experiments(
         experiments, gallium_model, physics=physics, ranges=ranges
     )
-    settings: dict[str, Any] = {
-        "level": cl,
-        "trials": trials,
-        "grid": grid,
-        "seed": seed,
-        "plane": plane,
-    }
-    provenance = sensitivity_provenance(experiment, **settings)
+    provenance = sensitivity_provenance(
+        experiment, level=cl, trials=trials, grid=grid, plane=plane, seed=seed
+    )
     channel = chosen_plane(experiment, plane).name
     overlaid = partial(options.overlaying(overlay, [channel]), channel)
 
@@ -52,10 +45,20 @@ def command(
     ) as output:
         result = output.result(
             "limits",
-            lambda: js.sensitivity(experiment, **settings, store=output.store, client=scheduler),
+            lambda: js.sensitivity(
+                experiment,
+                level=cl,
+                trials=trials,
+                grid=grid,
+                plane=plane,
+                seed=seed,
+                store=output.store,
+                client=scheduler,
+            ),
         )
-        plots: Any = js.plots
-        figures = {
+        from jaxsterile import plots
+
+        figures: dict[str, Drawing] = {
             name: (overlaid, partial(plots.sensitivity, method=name), result)
             for name in result.methods
         }

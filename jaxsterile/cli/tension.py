@@ -1,12 +1,12 @@
 """`jaxsterile tension`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import jaxsterile as js
 from jaxsterile.cli import options
-from jaxsterile.cli.output import output_to
+from jaxsterile.cli.output import Drawing, output_to
 from jaxsterile.frequentist.parameter_goodness import tension_provenance
 
 _SIDE = "An experiment or a group. Join several with +."
@@ -29,16 +29,21 @@ def command(
         options.chosen_experiments([each], gallium_model, physics=physics, ranges=ranges)[1]
         for each in (first, second)
     )
-    settings: dict[str, Any] = {"trials": trials, "seed": seed}
-    provenance = tension_provenance(left, right, **settings)
+    provenance = tension_provenance(left, right, trials=trials, seed=seed)
 
     with output_to(
         out, js.Tension.kind, [first, second], provenance, overwrite, ["regions", "distribution"]
     ) as output:
         result = output.result(
             "trials",
-            lambda: js.tension(left, right, **settings, store=output.store, client=scheduler),
+            lambda: js.tension(
+                left, right, trials=trials, seed=seed, store=output.store, client=scheduler
+            ),
         )
-        plots: Any = js.plots
-        figures = {"regions": (plots.tension_regions, result)} if result.regions else {}
-        output.write(result, figures | {"distribution": (plots.tension_distribution, result)})
+        from jaxsterile import plots
+
+        figures: dict[str, Drawing] = {}
+        if result.regions:
+            figures["regions"] = (plots.tension_regions, result)
+        figures["distribution"] = (plots.tension_distribution, result)
+        output.write(result, figures)

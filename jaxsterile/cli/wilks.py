@@ -1,6 +1,6 @@
 """`jaxsterile wilks`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -39,18 +39,27 @@ def command(
     elif experiments or gallium_model:
         raise js.InputError("name either experiments or a --toy, not both")
     else:
-        names, experiment = [toy], js.toy(toy, 20 if bins is None else bins)
+        names = [toy]
+        experiment = js.toy(toy, 20 if bins is None else bins)
         experiment = options.modelled(experiment, physics, options.parsed_ranges(ranges))
-    settings: dict[str, Any] = {"trials": trials, "grid": grid, "seed": seed}
-    provenance = wilks_provenance(experiment, **settings)
+    provenance = wilks_provenance(experiment, trials=trials, grid=grid, seed=seed)
 
     with output_to(
         out, js.WilksStudy.kind, names, provenance, overwrite, ["distribution_*", "coverage"]
     ) as output:
         result = output.result(
-            "trials", lambda: js.wilks(experiment, **settings, store=output.store, client=scheduler)
+            "trials",
+            lambda: js.wilks(
+                experiment,
+                trials=trials,
+                grid=grid,
+                seed=seed,
+                store=output.store,
+                client=scheduler,
+            ),
         )
-        plots: Any = js.plots
+        from jaxsterile import plots
+
         figures: dict[str, Drawing] = {
             f"distribution_{each.name}": (plots.distribution, result, each.name)
             for each in result.distributions
