@@ -195,7 +195,7 @@ def test_a_kernel_throws_fits_and_compares(experiment_of, terms, names):
 @pytest.mark.parametrize("names", ["gallium", "gallium+karmen"])
 def test_a_matched_filter(names):
     experiment = js.load(names)
-    prior = js.bayesian.priors.checked_prior("log_uniform", experiment.space.chart)
+    prior = js.bayesian.priors.checked_prior("log_uniform", experiment.space)
     summary = make_summary("matched_filter", experiment, prior, 0)
 
     def methods(summary, data, unit):

@@ -148,6 +148,9 @@ RUNS = {
         experiments=["miniboone", "minos"],
         releases=["miniboone_surface"],
     ),
+    "scripts/validate_kernel.py": Run(
+        "--experiments 1 --trials 2", prints=["Within 0.1: #%; largest miss #"]
+    ),
     "scripts/validate_limits.py": Run(
         "--limits danss --grid 4 --trials 200 --tails best --plain-trials 100000"
         " --weighted-trials 16384 --toy-bins 20 --toy-trials 2",
