@@ -208,7 +208,7 @@ def test_every_analysis_takes_floats_for_counts():
         (lambda danss: js.tension("danss", "best"), "expected an experiment"),
         (lambda danss: js.run_trials(danss, trials=10.5), "whole number"),
         (lambda danss: js.run_trials(danss, trials="1000"), "whole number"),
-        (lambda danss: js.run_trials(danss, 1000), "expected one or more points"),
+        (lambda danss: js.run_trials(danss, 1000), "expected a point"),
         (lambda danss: js.sensitivity(danss, level="95%"), "a level is a fraction"),
         (lambda danss: js.sensitivity(danss, level=95), "a level is a fraction"),
         (lambda danss: js.tail_trials(danss, None), "must be real numbers"),

@@ -1,13 +1,13 @@
 """The oscillations of the three light states, against the amplitudes of all four."""
 
-import jax
 import numpy as np
 import pytest
 from scipy import special
 
 import jaxsterile as js
-from jaxsterile.experiments.predictions import Prediction
-from jaxsterile.physics import AveragedOscillation
+from jaxsterile.experiments.predictions import ChannelRates, Ratio
+from jaxsterile.experiments.registry import entries
+from jaxsterile.physics.channels import without_oscillation
 
 slow = pytest.mark.slow
 
@@ -125,39 +125,36 @@ def test_a_description_takes_the_option_and_antineutrinos(tmp_path):
     assert js.load(path).expected(js.NULL) == pytest.approx(5, rel=1e-5)
 
 
-def with_known(prediction, is_reno):
-    """Every average with the known oscillations, but for RENO's, whose data are without them."""
+def test_they_serve_one_channel():
+    (measurement,) = reactor().measurements
+    with pytest.raises(js.InputError, match="known oscillations of ee alone"):
+        measurement.prediction.oscillation.probability("mumu", js.NULL)
 
-    def changed(part):
-        if not isinstance(part, AveragedOscillation) or is_reno(part):
-            return part
-        return part.with_known(prediction.channels[-1], is_divided_out=False)
 
-    return jax.tree.map(changed, prediction, is_leaf=lambda x: isinstance(x, AveragedOscillation))
+def known_change(prediction):
+    """How far they would move each bin, to first order."""
+
+    def departure(rate, channel):
+        return rate.oscillation.known_probability(channel) - without_oscillation(channel)
+
+    if isinstance(prediction, Ratio):
+        above, below = prediction.numerator, prediction.denominator
+        change = departure(above, "ee") - departure(below, "ee")
+        return change * above.unoscillated / below.unoscillated
+    if isinstance(prediction, ChannelRates):
+        pairs = zip(prediction.changed_by, prediction.changes, strict=True)
+        return sum(changes @ abs(departure(prediction, channel)) for channel, changes in pairs)
+    return prediction.unoscillated * departure(prediction, prediction.channel)
 
 
 @slow
 @pytest.mark.parametrize(
-    "name",
-    [
-        "stereo",
-        "prospect",
-        "danss",
-        "neos",
-        "sage_gallex",
-        "best",
-        "karmen_lsnd",
-        "lsnd",
-        "karmen",
-        "miniboone",
-    ],
+    "name", [n for n, entry in entries().items() if entry.bins and n != "minos"]
 )
 def test_they_are_negligible_in_the_built_in_experiments(load, name):
-    experiment = load(name)
-    (measurement,) = experiment.measurements
-    plain: Prediction = measurement.prediction
-    known = with_known(plain, lambda part: name == "neos" and part is plain.denominator.oscillation)
-    with jax.enable_x64(True):
-        before, after = (np.asarray(each(js.NULL)) for each in (plain, known))
-    variances = before if measurement.is_counted else np.diag(measurement.covariance)
-    assert 0 < np.linalg.norm((after - before) / np.sqrt(variances)) < 0.05
+    (measurement,) = load(name).measurements
+    prediction = measurement.prediction
+    # RENO's own are divided out of the data.
+    change = known_change(prediction.numerator if name == "neos" else prediction)
+    variances = prediction.background if measurement.is_counted else np.diag(measurement.covariance)
+    assert 0 < np.linalg.norm(change / np.sqrt(variances)) < 0.03

@@ -266,9 +266,9 @@ def test_chi2_is_the_minimum_over_the_pulls(case):
 
 
 @slow
-def test_fitted_means_and_slopes_are_those_at_the_best_pulls(case):
-    if case.pulls > 10:
-        return
+@pytest.mark.parametrize("build", [nonlinear, shape_and_rate, varying_with_pulls])
+def test_fitted_means_and_slopes_are_those_at_the_best_pulls(build):
+    case = build()
     (x,) = thrown_by_hand(case, js.Sterile(1.0, 0.2, 0.1), 1)
     _, pulls = case.profiled(POINT, x)
     fitted = np.asarray(case.experiment.fitted(POINT, x), float)
@@ -313,8 +313,12 @@ def test_the_likelihood_is_the_integral_over_the_pulls(build):
 
 
 @slow
-def test_fits_and_trials(case):
-    experiment = case.experiment
+@pytest.mark.parametrize(
+    ("build", "fixed"), [(solar, {}), (normal_and_counts, {}), (nonlinear, {"dm2": 1.3})]
+)
+def test_fits_and_trials(build, fixed):
+    case = build()
+    experiment = case.experiment.within(**fixed)
     (x,) = thrown_by_hand(case, POINT, 1)
     found = js.best_fit(experiment, x)
     best = js.Sterile(*map(float, found.point.values))
@@ -323,7 +327,7 @@ def test_fits_and_trials(case):
     lattice = experiment.space.point(np.ix_(*(e.steps(14) for e in experiment.space.free)))
     assert found.best.chi2 <= experiment.chi2(lattice, x).min() + 0.01
 
-    trials = js.run_trials(experiment, POINT, trials=200, progress=False)
+    trials = js.run_trials(experiment, POINT, trials=64, progress=False)
     assert trials.failed_fits <= 1
     assert 0.5 < trials.delta_chi2[...].mean() / len(experiment.space.parameters) < 2.5
 

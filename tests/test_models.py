@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from scipy import special
 
@@ -374,8 +374,7 @@ def test_ranges_stay_through_other_choices():
 @given(st.lists(st.floats(0, 1), min_size=4, max_size=4))
 def test_two_flavour_range_holds_the_amplitudes_that_both_mixings_allow(ends):
     electron, muon = sorted(ends[:2]), sorted(ends[2:])
-    if min(np.ptp(electron), np.ptp(muon)) < 0.01 or np.hypot(electron[0], muon[0]) > 0.99:
-        return
+    assume(min(np.ptp(electron), np.ptp(muon)) > 0.01 and np.hypot(electron[0], muon[0]) < 0.99)
     space = js.load("karmen").within(ue4=electron, umu4=muon).space
     # A range that starts at or below the default one reaches down to 0.
     ue4, umu4 = np.ix_(

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from jaxsterile.errors import InputError
 from jaxsterile.physics.channels import (
     AMPLITUDE_NAMES,
     MIXINGS_IN,
@@ -61,6 +62,7 @@ class AveragedOscillation(eqx.Module):
     """One for each of `shapes`."""
     known_departure: Float[np.ndarray, " bins"] | None
     is_divided_by_known: bool | None = eqx.field(static=True)
+    known_channel: Channel | None = eqx.field(static=True, metadata=NOT_IN_FINGERPRINT)
     quadrature: Quadrature | None = eqx.field(metadata=NOT_IN_FINGERPRINT)
     """In place of tables, for a model without terms."""
     antineutrino_share: Float[np.ndarray, " bins"] | None = eqx.field(metadata=NOT_IN_FINGERPRINT)
@@ -88,6 +90,7 @@ class AveragedOscillation(eqx.Module):
             tables=(table,),
             known_departure=None,
             is_divided_by_known=None,
+            known_channel=None,
             quadrature=None,
             antineutrino_share=shares,
             physics=THREE_PLUS_ONE,
@@ -102,7 +105,12 @@ class AveragedOscillation(eqx.Module):
     def with_known(self, channel: Channel, *, is_divided_out: bool) -> Self:
         """With the known oscillations of one channel, or relative to them."""
         departure = known_departure(channel, self.recipe.exposure)
-        return replace(self, known_departure=departure, is_divided_by_known=is_divided_out)
+        return replace(
+            self,
+            known_departure=departure,
+            is_divided_by_known=is_divided_out,
+            known_channel=channel,
+        )
 
     def under(self, physics: Physics, channels: tuple[Channel, ...]) -> Self:
         """The averages of another model or other ranges, in these channels."""
@@ -146,6 +154,10 @@ class AveragedOscillation(eqx.Module):
         """`probability`, less that of no oscillation at all. It keeps a small one's digits."""
         if self.known_departure is None:
             return self._of_heavy_states(channel, point)
+        if channel != self.known_channel:
+            raise InputError(
+                f"these averages hold the known oscillations of {self.known_channel} alone"
+            )
         heavy = jnp.zeros(())
         for share, mass_ev2 in light_states(channel):
             shifted = point

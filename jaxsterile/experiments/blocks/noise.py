@@ -18,7 +18,7 @@ class Noise(Means):
     def __init__(
         self, measurements: Sequence[Measurement], bins: Int[np.ndarray, " bins"], null: Point
     ) -> None:
-        # Without its own, a module would take its fields as arguments.
+        # A type checker would otherwise take the fields for the arguments.
         super().__init__(measurements, bins, null)
 
     @abstractmethod
