@@ -99,6 +99,13 @@ def test_a_rounded_convolution_is_found():
     assert "convolution" in found
 
 
+def test_the_installed_jax_adds_sums_of_sums_rightly_in_a_large_batch():
+    generator = np.random.default_rng(0)
+    matrix, vectors = generator.normal(size=(11, 3)), generator.normal(size=(4000, 3))
+    found = jax.jit(jax.vmap(lambda v: jnp.sum((1 - jnp.sum(matrix * v, axis=-1)) ** 2)))(vectors)
+    np.testing.assert_allclose(found, np.sum((1 - vectors @ matrix.T) ** 2, axis=1), rtol=1e-4)
+
+
 def test_full_precision_and_float64_pass():
     assert rounded_on_cuda(with_gradient(matmul), np.eye(3), np.eye(3)) == []
     with jax.enable_x64(True), watching(for_cuda=True) as watch:

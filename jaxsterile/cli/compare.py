@@ -41,4 +41,7 @@ def command(
         result = output.result(
             "scores", lambda: js.compare(model, estimators, test_size=test_size, seed=seed)
         )
-        output.write(result, {name: (getattr(js.plots, name), result) for name in _FIGURES})
+        from jaxsterile import plots
+
+        drawn = plots.log_scores, plots.map_errors, plots.coverage
+        output.write(result, {plot.__name__: (plot, result) for plot in drawn})

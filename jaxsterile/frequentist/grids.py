@@ -58,7 +58,8 @@ def checked_effort(
 
 def grid_axes(space: Space, plane: Plane, grid: int) -> Axes:
     """`grid` steps over the range of dm2, and as many over that of the plane's mixing."""
-    return space.dm2.steps(checked_grid(grid)), space.axis(plane).steps(grid)
+    grid = checked_grid(grid)
+    return space.dm2.steps(grid), space.axis(plane).steps(grid)
 
 
 def dense_axes(experiment: Experiment, plane: Plane) -> Axes:

@@ -15,6 +15,7 @@ from jaxtyping import Float
 
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.blocks.block import Block
+from jaxsterile.experiments.blocks.coupled import CoupledBlock
 from jaxsterile.experiments.blocks.gaussian import GaussianBlock
 from jaxsterile.experiments.blocks.varying import VaryingBlock
 from jaxsterile.experiments.predictions import Linear, is_three_plus_one
@@ -159,12 +160,13 @@ class _Plan:
 
     @property
     def _is_dear(self) -> bool:
-        return any(each.varying for each in self.experiment.measurements)
+        return any(block.is_dear for block in self.experiment.blocks)
 
     @property
     def _resolved_sigmas(self) -> float:
         """Single simulated events leave ripples, which only hopeless signals would show."""
-        return 2 * STRONG_SIGMAS if self._is_dear else math.inf
+        has_varying = any(each.varying for each in self.experiment.measurements)
+        return 2 * STRONG_SIGMAS if has_varying else math.inf
 
     @property
     def _log_dm2_range(self) -> tuple[float, float]:
@@ -179,6 +181,8 @@ class _Plan:
             return False
         if any(each.null != 0 or each.lowest < 0 for each in weights):
             return False
+        if all(isinstance(block, CoupledBlock) for block in self.experiment.blocks):
+            return False  # There is nothing to tabulate.
         is_too_precise = _smallest_relative_error(self.experiment) < _SMALLEST_RELATIVE_ERROR
         limits = [
             _STRONGEST_CHI2
