@@ -309,7 +309,7 @@ def test_the_likelihood_is_the_integral_over_the_pulls(build):
     grid = best + np.stack(np.meshgrid(1.5 * steps, 3 * steps), axis=-1).reshape(-1, 2)
     logs = [log_density(case.means(POINT, p)) + stats.norm.logpdf(p).sum() for p in grid]
     exact = special.logsumexp(logs) + np.log(1.5 * 3 * 0.05**2)
-    assert case.experiment.log_likelihood(POINT, x) == pytest.approx(exact, abs=0.02)
+    assert case.experiment.log_likelihood(POINT, x) == pytest.approx(exact, abs=0.005)
 
 
 @slow

@@ -138,8 +138,13 @@ class CoupledBlock(Means):
 
     def log_likelihood(self, point: Point, x: Bins) -> Scalar:
         pulls = self._best_pulls(_minus_2_log, point, x)
-        log_det = log_det_of(self._whiten(point, x, pulls))
-        return -(self._total(_minus_2_log, point, x, pulls) + log_det) / 2
+        total = partial(self._total, _minus_2_log, point, x)
+        whiten = self._whiten(point, x, pulls)
+        # The Hessian may be singular, and Fisher's information never is. So their difference enters
+        # the determinant to first order only.
+        curvatures = jax.vmap(partial(_curvature, total, pulls))(whiten)
+        log_det = log_det_of(whiten) + jnp.sum(curvatures / 2 - 1)
+        return -(total(pulls) + log_det) / 2
 
     def log_likelihood_given(self, point: Point, pulls: Pulls, x: Bins) -> Scalar:
         return (jnp.sum(pulls**2) - self._total(_minus_2_log, point, x, pulls)) / 2
@@ -197,6 +202,15 @@ class CoupledBlock(Means):
         return jax.lax.while_loop(
             is_unfinished, step, _Search(zeros, far, zeros, far, jnp.int32(0))
         )
+
+
+def _curvature(function: Callable[[Pulls], Scalar], at: Pulls, direction: Pulls) -> Scalar:
+    """The second derivative along a direction."""
+
+    def slope(pulls: Pulls) -> Scalar:
+        return jax.jvp(function, (pulls,), (direction,))[1]
+
+    return jax.jvp(slope, (at,), (direction,))[1]
 
 
 def _chi2(noise: Noise, mean: Bins, x: Bins) -> Scalar:
