@@ -44,6 +44,7 @@ def pytest_configure(config):
         JAX_COMPILATION_CACHE_DIR=f"{cache.name}/code",
         JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0.05",
         XLA_FLAGS=" ".join(flags),
+        TF_CPP_MIN_LOG_LEVEL="3",
         OPENBLAS_NUM_THREADS="1",
     )
 

@@ -1,6 +1,8 @@
 """The cache rebuilds what is damaged, and trims only its own entries."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -19,7 +21,11 @@ def own_cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def compiled_code_kept(monkeypatch):
-    names = ("jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs")
+    names = (
+        "jax_compilation_cache_dir",
+        "jax_persistent_cache_min_compile_time_secs",
+        "jax_logging_level",
+    )
     before = {name: jax.config.values[name] for name in names}
     monkeypatch.setattr(cache, "_SHORTEST_COMPILATION_S", 0.0)
     jax.config.update("jax_compilation_cache_dir", None)
@@ -70,6 +76,20 @@ def test_damaged_compiled_code_is_rebuilt_without_a_warning(tmp_path, compiled_c
     rebuilt = entry.stat().st_ino
     call()
     assert damaged != rebuilt == entry.stat().st_ino
+
+
+@pytest.mark.slow
+def test_a_process_that_reads_compiled_code_says_nothing(tmp_path):
+    code = (
+        "import jax, jaxsterile.runs.cache as cache; cache._SHORTEST_COMPILATION_S = 0;"
+        "cache.cache_compiled_code(); jax.jit(lambda x: 3 * x)(2.0)"
+    )
+    own = ("JAX_COMPILATION_CACHE_DIR", "TF_CPP_MIN_LOG_LEVEL")
+    environment = {name: value for name, value in os.environ.items() if name not in own}
+    for _ in range(2):
+        done = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
+        assert (done.returncode, done.stderr) == (0, b"")
+    assert list((tmp_path / "code").glob("*lambda*.entry"))
 
 
 def test_trimming_keeps_the_latest_and_copes_with_folders_and_vanishing_files(

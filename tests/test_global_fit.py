@@ -26,7 +26,7 @@ def muons(**more):
 
 def appearance(**more):
     given = {"events": 6e4, "background": 100, "observed": [160, 190, 170, 140, 135, 115]}
-    return js.from_arrays("mue", channel="mue", **BEAM, **given, errors=12, **more)
+    return js.from_arrays("mue", channel="mue", **BEAM, **given | more, errors=12)
 
 
 def lattice():

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import optimize, stats
+from test_global_fit import appearance, electrons, muons
 
 import jaxsterile as js
 from jaxsterile.cli import main
@@ -155,8 +156,7 @@ def test_a_wave_packets_fit_against_a_direct_search(packet):
     assert list(result.planes) == ["ee", "sigma_x_fm"]
     for regions in result.planes.values():
         assert -0.02 < regions.scan.chi2.min() - best.best.chi2 < 0.3
-    texts = js.plots.regions(result).figure.findobj(lambda each: hasattr(each, "get_text"))
-    assert any("sigma_x" in text and "rofiled" in text for text in (t.get_text() for t in texts))
+    assert [text.get_text() for text in js.plots.regions(result).texts] == ["Profiled: sigma_x"]
 
 
 @pytest.mark.slow
@@ -199,11 +199,11 @@ def test_a_bad_model_or_range_is_named(option, cause, tmp_path, capsys):
 
 @pytest.mark.slow
 def test_fit_and_sensitivity_draw_the_same_feldman_cousins_curve():
-    joint = js.load("danss", "karmen")
+    joint = js.combine(electrons(), muons(), appearance(observed=[104, 93, 110, 98, 95, 103]))
     limits = js.sensitivity(joint, level=0.9, plane="mue", trials=512, grid=6, progress=False)
-    regions = js.fit(joint, trials=512, grid=6, null_trials=128, progress=False).planes["mue"]
-    rows = regions.scan.dm2.searchsorted([0.3, 2.0, 10.0, 50.0])
-    edges = [regions.scan.amplitude[allowed].max() for allowed in regions.allowed(0.9)[rows]]
+    scan = js.scan(joint, dm2=[0.5, 2.0, 10.0, 50.0], mixing=np.geomspace(1e-3, 0.3, 300))
+    critical = js.feldman_cousins(joint, trials=512, grid=6, progress=False)
+    is_allowed = scan.delta_chi2 < critical.critical_values(0.9, at=scan.points)
+    edges = np.where(is_allowed, scan.amplitude, 0).max(axis=1)
     limit = limits.exclusion("feldman_cousins", "observed").upper_limit
-    # The scan's steps are 20% in the amplitude.
-    assert np.interp(regions.scan.dm2[rows], limits.dm2, limit) == pytest.approx(edges, rel=0.3)
+    assert np.interp(scan.dm2, limits.dm2, limit) == pytest.approx(edges, rel=0.1)

@@ -15,13 +15,14 @@ from jaxsterile.kernel.refinement import LONGEST_STRIDE, Candidates, Refinement
 from jaxsterile.kernel.search.scan import CoarseScan, Projections
 from jaxsterile.kernel.terms.table import TableTerm
 from jaxsterile.kernel.terms.term import Comparison, Statistics, Term
-from jaxsterile.numerics.minima import FAR, lowest_minima, with_lowest_of_bands
+from jaxsterile.numerics.minima import FAR, LocalMinima, lowest_minima, lowest_of_bands
 from jaxsterile.numerics.newton import Batch, Minima
 from jaxsterile.physics import Point
 
 # The tested point is also a start if the signal is strong, or if it is visible and no other search
 # starts beside it.
 _STRONG_CHI2, _VISIBLE_CHI2 = 80.0, 8.0
+_MARGINS_BETWEEN_BANDS = 2.5  # A scan misjudges neighbours alike, and distant minima differently.
 
 DataSets = tuple[Statistics, ...]
 """Each term's statistics of a batch of data sets."""
@@ -188,8 +189,8 @@ class Kernel(eqx.Module):
         fits = self.fit(statistics, tested.point)
         return jnp.maximum(tested.objective - fits.objective, 0), fits.converged & tested.is_solved
 
-    def _highest_wanted(self, lowest: Array) -> Array:
-        return lowest + self.effort.margin_chi2 + self.effort.margin_share * abs(lowest)
+    def _margin(self, lowest: Array) -> Array:
+        return self.effort.margin_chi2 + self.effort.margin_share * abs(lowest)
 
     def _starts_at(
         self, projections: Projections, branch: Array, node: Array, shift: Array, is_wanted: Array
@@ -206,13 +207,34 @@ class Kernel(eqx.Module):
         batch, branches, nodes = profile.shape
         curves = profile.reshape(-1, nodes)
         found = lowest_minima(curves, self.effort.minima)
+        lowest = found.depth.reshape(batch, -1).min(axis=1, keepdims=True)
+        of_curve = lowest.repeat(branches, axis=0)
+        is_wanted = found.depth <= of_curve + self._margin(of_curve)
         if self.effort.bands:
-            found = with_lowest_of_bands(found, curves, self.scan.nodes, self.effort.bands)
-        node, shift, depth = (each.reshape(batch, -1) for each in found)
+            found, is_wanted = self._with_bands(curves, found, is_wanted, of_curve)
+        node, shift, is_wanted = (
+            each.reshape(batch, -1)
+            for each in (found.node, found.shift, is_wanted & (found.depth < FAR / 2))
+        )
         branch = jnp.broadcast_to(np.arange(branches).repeat(found.node.shape[1]), node.shape)
-        lowest = depth.min(axis=1, keepdims=True)
-        is_wanted = (depth <= self._highest_wanted(lowest)) & (depth < FAR / 2)
         return self._starts_at(projections, branch, node, shift, is_wanted), lowest
+
+    def _with_bands(
+        self,
+        curves: Float[Array, "curves nodes"],
+        found: LocalMinima,
+        is_wanted: Bool[Array, "curves minima"],
+        lowest: Float[Array, "curves 1"],
+    ) -> tuple[LocalMinima, Bool[Array, "curves minima+bands"]]:
+        """With the lowest node of each band in which no search starts yet."""
+        nodes, bands = jnp.asarray(self.scan.nodes), self.effort.bands
+        band = jnp.minimum((nodes - nodes[0]) / jnp.ptp(nodes) * bands, bands - 1).astype(int)
+        added = lowest_of_bands(curves, band, bands)
+        is_within = band[found.node][:, None] == jnp.arange(bands)[:, None]
+        is_searched = (is_within & is_wanted[:, None]).any(axis=-1)
+        is_likely = added.depth <= lowest + _MARGINS_BETWEEN_BANDS * self._margin(lowest)
+        both = LocalMinima(*map(jnp.hstack, zip(found, added, strict=True)))
+        return both, jnp.hstack([is_wanted, is_likely & ~is_searched])
 
     def _with_tested(
         self, starts: Candidates, depth: Float[Array, "batch 1"], tested: Point
@@ -245,7 +267,7 @@ class Kernel(eqx.Module):
         def likely_so_far(best: Minima) -> Int[Array, "batch places"]:
             misjudged = jnp.nan_to_num(abs(best.value - at_null - lowest), posinf=0)
             is_doubtful = (lowest < -_STRONG_CHI2) | (misjudged > self.effort.margin_chi2)
-            highest = jnp.maximum(self._highest_wanted(lowest), lowest + 2 * misjudged)
+            highest = lowest + jnp.maximum(self._margin(lowest), 2 * misjudged)
             return jnp.cumsum(is_doubtful & (flat <= highest) & (flat < FAR / 2), axis=1)
 
         def one_round(state: _Rounds) -> _Rounds:

@@ -24,25 +24,14 @@ def summed(terms: Iterable[Array]) -> Array:
 
 def times(matrix: Float[Array, "m n"], vector: Float[Array, " n"]) -> Float[Array, " m"]:
     """A small product, which in a batch is quicker than a library call."""
-    # The slope in the vector is such a sum too.
-    return _kept_apart(jnp.sum(matrix * _kept_apart(vector), axis=-1))
-
-
-def _kept_apart(values: Array) -> Array:
-    """The same values, behind a rounding that changes nothing.
-
-    On a CPU, jaxlib 0.10.2 joins a sum to the next one, and beyond 32,768 numbers gets that wrong
-    without any error. It cannot join them across a rounding.
-    """
-    precision = jnp.finfo(jnp.result_type(values))
-    return jax.lax.reduce_precision(values, precision.nexp, precision.nmant)
+    return jnp.sum(matrix * vector, axis=-1)
 
 
 def gram(rows: Float[Array, "n columns"]) -> Matrix:
     """The product of every pair of rows."""
     if len(rows) > _LARGEST_WRITTEN_OUT:
         return matmul(rows, rows.T)
-    return _kept_apart(jnp.sum(rows[:, None] * rows, axis=-1))
+    return jnp.sum(rows[:, None] * rows, axis=-1)
 
 
 @jax.custom_jvp

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, Float, Int
+from jaxtyping import Array, Float, Int
 
 FAR = np.float32(1e30)
 """In place of infinity, which would turn differences into NaN."""
@@ -31,18 +31,14 @@ def lowest_minima(curves: Float[Array, "batch nodes"], count: int) -> LocalMinim
     return LocalMinima(node, shift, depth)
 
 
-def with_lowest_of_bands(
-    found: LocalMinima, curves: Float[Array, "batch nodes"], nodes: ArrayLike, bands: int
+def lowest_of_bands(
+    curves: Float[Array, "batch nodes"], band: Int[Array, " nodes"], bands: int
 ) -> LocalMinima:
-    """Those found, and then the lowest point in each equal part of the axis that has none yet."""
-    axis = jnp.asarray(nodes)
-    band = jnp.minimum((axis - axis[0]) / (axis[-1] - axis[0]) * bands, bands - 1).astype(int)
+    """The lowest node of each row within each band, whether it is a local minimum or an edge."""
     in_band = jnp.where(band == jnp.arange(bands)[:, None], curves[:, None], FAR)
-    lowest = _lowest(in_band.reshape(-1, len(axis)), 1)
+    lowest = _lowest(in_band.reshape(-1, len(band)), 1)
     node, depth = (each.reshape(-1, bands) for each in lowest)
-    is_taken = (band[found.node][:, None] == jnp.arange(bands)[:, None]).any(axis=-1)
-    added = LocalMinima(node, jnp.zeros_like(depth), jnp.where(is_taken, FAR, depth))
-    return LocalMinima(*map(jnp.hstack, zip(found, added, strict=True)))
+    return LocalMinima(node, jnp.zeros_like(depth), depth)
 
 
 def at_nodes(

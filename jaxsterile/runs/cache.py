@@ -95,6 +95,12 @@ def cache_compiled_code() -> None:
             entries.trim()
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", _SHORTEST_COMPILATION_S)
+            if (
+                jax.__version_info__ < (0, 11)
+                and jax.config.values["jax_logging_level"] == "NOTSET"
+            ):
+                # It logs a long false alarm about the CPU's features for every entry that it reads.
+                jax.config.update("jax_logging_level", "CRITICAL")
             # JAX's own files can be left half written, and it never replaces a damaged one.
             # It has no public way to keep them otherwise.
             compilation_cache._cache = entries  # type: ignore[assignment]
