@@ -19,8 +19,7 @@ from scipy.interpolate import interp1d
 import jaxsterile as js
 from jaxsterile.experiments.toys import slope
 from jaxsterile.frequentist import wilks_critical_value
-from jaxsterile.physics import CHANNELS
-from jaxsterile.plots.plane import LABELS
+from jaxsterile.physics import CHANNELS, Plane
 
 M = np.r_[np.geomspace(0.01, 3, 120, endpoint=False), np.arange(3, 100.01, 0.1)]
 AMPLITUDES = np.r_[0, np.geomspace(1e-3, 1, 40)]
@@ -121,7 +120,7 @@ def draw_allowed(ax: Axes, chi2: dict[str, np.ndarray], channel: str) -> None:
 
 def label_plane(ax: Axes, channel: str) -> None:
     """Logarithmic axes, labelled on the outside."""
-    ax.set(xscale="log", yscale="log", xlabel=LABELS[f"sin2_2theta_{channel}"], ylabel="m")
+    ax.set(xscale="log", yscale="log", xlabel=Plane(channel).amplitude_label, ylabel="m")
     ax.label_outer()
 
 

@@ -11,6 +11,8 @@ from test_global_fit import appearance, electrons, muons
 
 import jaxsterile as js
 from jaxsterile.cli import main
+from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.frequentist.trials import run_identity
 
 FEW = {"trials": 128, "grid": 3, "progress": False}
 MODEL_FILE = """
@@ -207,3 +209,35 @@ def test_fit_and_sensitivity_draw_the_same_feldman_cousins_curve():
     edges = np.where(is_allowed, scan.amplitude, 0).max(axis=1)
     limit = limits.exclusion("feldman_cousins", "observed").upper_limit
     assert np.interp(scan.dm2, limits.dm2, limit) == pytest.approx(edges, rel=0.1)
+
+
+def test_a_store_tells_ranges_apart_that_differ_only_in_their_grids():
+    gallium = js.load("gallium")
+    chosen = [
+        gallium,
+        *(gallium.within(ue4=ends) for ends in ((1e-4, 1), (1e-3, 0.5), (1e-5, 0.5))),
+    ]
+    identities = {str(run_identity("fit", Provenance.of(each))) for each in chosen}
+    assert len(identities) == len(chosen)
+
+
+@pytest.mark.parametrize(
+    ("names", "ranges"), [("danss", {"ue4": (0.1, 0.7)}), ("gallium+karmen", {"ue4": 0.3})]
+)
+def test_a_limit_needs_ranges_that_hold_no_oscillation(names, ranges):
+    with pytest.raises(js.InputError, match="ranges that hold no oscillation"):
+        js.sensitivity(js.load(names).within(**ranges))
+
+
+@pytest.mark.slow
+def test_a_linear_parameter_has_regions_and_limits():
+    def probability(channel, point, baseline_m, energy_mev):
+        return 1 - point.depth * jnp.sin(1.267 * point.dm2 * baseline_m / energy_mev) ** 2
+
+    ranges = {"dm2": (0.5, 2), "depth": (0, 0.5)}
+    linear = js.Physics("linear", parameters=ranges, null={"depth": 0}, probability=probability)
+    mine, built_in = js.load("danss").under(linear), js.load("danss").within(dm2=(0.5, 2))
+    ax = js.plots.regions(js.fit(mine, null_trials=128, **FEW), zoom=True)
+    assert 0 <= ax.get_xlim()[0] < ax.get_xlim()[1] < 0.5
+    limits = [js.sensitivity(each, **FEW).exclusion("cls_gaussian") for each in (mine, built_in)]
+    assert limits[0].upper_limit == pytest.approx(limits[1].upper_limit, rel=0.02)

@@ -8,8 +8,10 @@ import typer
 import jaxsterile as js
 from jaxsterile.cli import options
 from jaxsterile.cli.output import Drawing, output_to, point_to_all_seven
+from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.frequentist.global_fit import fit_provenance
 from jaxsterile.frequentist.significance import check_supported
+from jaxsterile.frequentist.trials import MOST_TRIALS_A_POINT
 
 _IN_EACH_PLANE = ("regions", "regions_zoom", "critical_values")
 
@@ -42,13 +44,16 @@ def command(
     names, experiment = options.chosen_experiments(
         experiments, gallium_model, physics=physics, ranges=ranges
     )
+    # These come first, since the provenance needs the kernel.
+    planes = options.plane_suffixes(Provenance.of(experiment))
+    overlaid = options.overlaying(overlay, list(planes))
+    for level in cl or []:
+        check_supported(level, MOST_TRIALS_A_POINT)
     provenance = fit_provenance(
         experiment, trials=trials, grid=grid, null_trials=null_trials, seed=seed
     )
     for level in cl or []:
         check_supported(level, provenance.settings["trials"])
-    planes = options.plane_suffixes(provenance)
-    overlaid = options.overlaying(overlay, list(planes))
     in_planes = [name + suffix for suffix in planes.values() for name in _IN_EACH_PLANE]
     files = [*in_planes, "null_distribution", *(f"spectra_{name}" for name in experiment.names)]
 

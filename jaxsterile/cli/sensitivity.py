@@ -34,11 +34,11 @@ def command(
     names, experiment = options.chosen_experiments(
         experiments, gallium_model, physics=physics, ranges=ranges
     )
+    channel = chosen_plane(experiment, plane).name
+    overlaid = partial(options.overlaying(overlay, [channel]), channel)
     provenance = sensitivity_provenance(
         experiment, level=cl, trials=trials, grid=grid, plane=plane, seed=seed
     )
-    channel = chosen_plane(experiment, plane).name
-    overlaid = partial(options.overlaying(overlay, [channel]), channel)
 
     with output_to(
         out, js.Sensitivity.kind, names, provenance, overwrite, [*METHODS, "limits", "contours.csv"]

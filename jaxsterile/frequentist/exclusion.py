@@ -21,7 +21,7 @@ from jaxsterile.frequentist.contours import Exclusion
 from jaxsterile.frequentist.gaussian_cls import gaussian_log_cls
 from jaxsterile.frequentist.grids import FOR_LIMITS, checked_effort, is_quick
 from jaxsterile.frequentist.limit_rows import BANDS, RowsJob
-from jaxsterile.frequentist.minima import check_some_point_is_near
+from jaxsterile.frequentist.minima import check_some_point_is_near, is_null_within
 from jaxsterile.frequentist.neyman import construction
 from jaxsterile.frequentist.planes import (
     Axes,
@@ -53,6 +53,7 @@ _ROWS, _FEWER_ROWS, _COLUMNS = 321, 129, 48
 _INVISIBLE_CHI2 = 0.05  # The range of amplitudes starts where no signal is stronger than this.
 _SMALLEST_AMPLITUDE = 1e-12
 _ENSEMBLE_RANGE = (1024, 16_384)
+_LOWEST_OF_A_LINEAR_RANGE = 1e-3
 _LOWEST_SHARE, _HIGHEST_START = 0.1, 0.03  # Of the lowest mixing drawn; of the highest amplitude.
 
 
@@ -168,9 +169,13 @@ def sensitivity_provenance(
     """What `sensitivity` would record, checked."""
     chosen = chosen_plane(simulable(experiment), plane)
     axis = experiment.space.axis(chosen)
-    if not (axis.is_free and axis.is_log and axis.null == 0):
+    if not is_null_within(experiment):
         raise InputError(
-            f"a limit needs a free parameter that switches the oscillation off at 0, which "
+            "a limit needs ranges that hold no oscillation: start that of each mixing at 0"
+        )
+    if not (axis.is_free and axis.lowest == axis.null == 0):
+        raise InputError(
+            f"a limit needs a free parameter that starts at 0, with no oscillation there, which "
             f"{chosen.amplitude_name} is not: choose another plane"
         )
     level, seed = checked_level(level), checked_seed(seed)
@@ -313,14 +318,14 @@ class _Limits(NamedTuple):
 
 
 def _amplitude_range(experiment: Experiment, plane: Plane) -> tuple[float, float]:
-    """From where no signal can be seen, or else the end of the range, to the other end."""
+    """From where no signal can be seen to the end of the range."""
     axis = experiment.space.axis(plane)
     highest = min(round(float(plane.amplitude_of(axis.high)), 12), 1.0 if plane.channel else np.inf)
-    if axis.lowest > 0:
-        return float(plane.amplitude_of(axis.lowest)), highest
     asimov = asimov_data(experiment)
     at_null = exact_chi2(experiment, asimov, experiment.space.null)
-    start, end = float(plane.amplitude_of(_LOWEST_SHARE * axis.low)), _HIGHEST_START * highest
+    lowest_drawn = axis.low or _LOWEST_OF_A_LINEAR_RANGE * axis.high
+    start = float(plane.amplitude_of(_LOWEST_SHARE * lowest_drawn))
+    end = _HIGHEST_START * highest
     while True:
         amplitudes = np.geomspace(start, max(end, 2 * start), 30)
         axes = experiment.space.dm2.steps(60), np.asarray(plane.mixing_of(amplitudes))

@@ -12,7 +12,7 @@ from jaxsterile.frequentist import tail
 from jaxsterile.frequentist.chi2 import asimov_data
 from jaxsterile.frequentist.goodness import GoodnessOfFit
 from jaxsterile.frequentist.grids import FOR_REGIONS, checked_effort, is_quick
-from jaxsterile.frequentist.minima import BestFit, best_fit
+from jaxsterile.frequentist.minima import best_fit
 from jaxsterile.frequentist.regions import Regions, find_regions
 from jaxsterile.frequentist.significance import TrialsPValue, trials_needed, wilks_critical_value
 from jaxsterile.frequentist.tail import Tail, weighted_trials
@@ -55,7 +55,7 @@ class Fit(Regions, kind="fit"):
     def p_value(self) -> TrialsPValue:
         """How often trials without oscillation reach the observed delta chi2."""
         if self.tail is None or self.tail.faults():
-            return self.null_trials.p_value(_observed(self.best_fit))
+            return self.null_trials.p_value(self.best_fit.searched_delta_chi2_null)
         return self.tail.p_value()
 
     def summary(self) -> dict[str, Any]:
@@ -83,11 +83,8 @@ class Fit(Regions, kind="fit"):
             "Null, by Wilks": self.best_fit.wilks,
             "Null, by trials": self.p_value,
         }
-        if self.best_fit.search_miss:
-            rows["Search"] = (
-                f"that of the trials ends {self.best_fit.search_miss:.2f} above the best fit; "
-                "p-values and regions by trials are measured from there"
-            )
+        if any(each.resting != each.null for each in self.provenance.space.ranges):
+            rows["Null, by Wilks"] = "does not apply, since the ranges leave out no oscillation"
         if check := summary["importance_sampling"]:
             rows["Weighted trials"] = (
                 f"not used: {'; '.join(check['faults'])}"
@@ -101,12 +98,9 @@ class Fit(Regions, kind="fit"):
             "Trials": f"{summary['fits']:,} fitted at {summary['fits_per_second']:,.0f} a second; "
             f"{summary['failed_fits']:,} did not converge",
         }
+        if self.provenance.settings.get("fitter") == "general":
+            rows["Fitter"] = "the general one, in float64"
         return "\n".join([str(self.best_fit), "", *(f"{k:17}{v}" for k, v in rows.items())])
-
-
-def _observed(minima: BestFit) -> float:
-    """The statistic of the data, by the same search as that of the trials."""
-    return max(minima.chi2_null - minima.searched_chi2, 0.0)
 
 
 def _can_occur_without_oscillation(
@@ -181,7 +175,7 @@ def fit(
             for plane in experiment.space.planes
         )
         null = campaign.delta_chi2("null", experiment, experiment.space.null, null_trials)
-        observed, weighted = _observed(minima), None
+        observed, weighted = minima.searched_delta_chi2_null, None
         is_far = null.p_value(observed).k < min(_FEWEST_PLAIN_TRIALS_IN_TAIL, null_trials / 100)
         if is_far and _can_occur_without_oscillation(experiment, minima.data):
             most = tail.MOST_TRIALS if is_quick(experiment) else _MOST_SLOW_WEIGHTED

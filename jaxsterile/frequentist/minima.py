@@ -16,6 +16,7 @@ from jaxsterile.frequentist.chi2 import exact_chi2, exact_log_chance, exact_misf
 from jaxsterile.frequentist.goodness import GoodnessOfFit, is_hopeless, names_with_absolute_chi2
 from jaxsterile.frequentist.significance import WilksPValue
 from jaxsterile.kernel import compile_kernel
+from jaxsterile.kernel.chart import within_unitarity
 from jaxsterile.kernel.searching import searches_of
 from jaxsterile.physics import Point
 from jaxsterile.physics.channels import AMPLITUDE_NAMES
@@ -85,6 +86,11 @@ class BestFit(Result, kind="best_fit"):
         return self.best.chi2 + self.search_miss
 
     @property
+    def searched_delta_chi2_null(self) -> float:
+        """The statistic that is held against trials without oscillation."""
+        return max(self.chi2_null - self.searched_chi2, 0.0)
+
+    @property
     def wilks(self) -> WilksPValue:
         """The significance by Wilks' theorem, which overstates it."""
         return WilksPValue.of(self.delta_chi2_null, len(self.provenance.parameters))
@@ -104,6 +110,7 @@ class BestFit(Result, kind="best_fit"):
             "rival_minima": rivals,
             "chi2_null": self.chi2_null,
             "delta_chi2_null": self.delta_chi2_null,
+            "search_miss": self.search_miss,
             "wilks": asdict(self.wilks),
             "goodness_of_fit": self.goodness_of_fit and asdict(self.goodness_of_fit),
         }
@@ -120,7 +127,18 @@ class BestFit(Result, kind="best_fit"):
             )
         null = "No oscillation".ljust(14 + sum(widths))
         null += f"{self.chi2_null:10.2f}{self.chi2_null - self.best.chi2:8.2f}"
-        return "\n".join([str(self.provenance), "", *lines, null, *self._goodness_lines()])
+        return "\n".join(
+            [str(self.provenance), "", *lines, null, *self._goodness_lines(), *self.search_lines()]
+        )
+
+    def search_lines(self) -> list[str]:
+        """What to say of a `search_miss`."""
+        if not self.search_miss:
+            return []
+        return [
+            f"The search that trials get ends {self.search_miss:.2f} above the best fit: regions, "
+            "and p-values by trials, are measured from there"
+        ]
 
     def _goodness_lines(self) -> list[str]:
         left_out = f"; without {', '.join(self.stand_ins)}" if self.stand_ins else ""
@@ -197,9 +215,9 @@ def global_minimum(experiment: Experiment, data: ArrayLike | None) -> BestFit:
         raise ConvergenceError("the fit did not converge: the data are far from every prediction")
     null = Minimum(space.null, float(exact_chi2(experiment, data, space.null)))
     # No oscillation comes first, so it wins a tie.
-    candidates = [null, *minima] if _is_null_within(experiment) else minima
+    candidates = [null, *minima] if is_null_within(experiment) else minima
     best, *others = sorted(candidates, key=lambda at: at.chi2)
-    ceiling = null.chi2 if _is_null_within(experiment) else np.inf
+    ceiling = null.chi2 if is_null_within(experiment) else np.inf
     highest_rival = min(best.chi2 + _RIVAL_DELTA_CHI2, ceiling)
     rivals = _separate(experiment, data, best, [at for at in others if at.chi2 < highest_rival])
     miss = min(searches[0][0].chi2, ceiling) - best.chi2
@@ -217,7 +235,7 @@ def global_minimum(experiment: Experiment, data: ArrayLike | None) -> BestFit:
     )
 
 
-def _is_null_within(experiment: Experiment) -> bool:
+def is_null_within(experiment: Experiment) -> bool:
     """Whether the ranges hold no oscillation."""
     return all(each.resting == each.null for each in experiment.physics.ranges)
 
@@ -234,9 +252,7 @@ def _searched(
         np.clip(np.nan_to_num(value), each.lowest, each.high)
         for value, each in zip(space.free_values(ended), space.free, strict=True)
     )
-    points = space.point(list(values))
-    if not space.is_two_flavour and {"ue4", "umu4"} <= set(space.free_names):
-        points = points.replace(umu4=np.minimum(points["umu4"], np.sqrt(1 - points["ue4"] ** 2)))
+    points = within_unitarity(space.point([np.asarray(each, float) for each in values]))
     chi2 = np.nan_to_num(exact_chi2(experiment, data, points), nan=np.inf)
     each_point = (jax.tree.map(float, point_from_rows(space.names, row)) for row in points.rows())
     minima = map(Minimum, each_point, chi2.tolist())

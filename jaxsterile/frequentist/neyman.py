@@ -171,7 +171,7 @@ def feldman_cousins(
         )
         return FeldmanCousins(found, *axes, chosen.name)
     if statistic is not None:
-        raise InputError("a statistic of your own needs experiments of one channel")
+        raise InputError("a statistic of your own needs a plane that leaves no parameter free")
     check_axes_in_range(experiment, chosen, axes)
     trials, seed = checked_trials("trials", trials, points.size), checked_seed(seed)
     provenance = trials_provenance(experiment, trials, seed)

@@ -48,10 +48,15 @@ class Tension(Result, kind="tension"):
         return WilksPValue.of(self.chi2_pg, self.degrees_of_freedom)
 
     @property
+    def searched_chi2_pg(self) -> float:
+        """`chi2_pg` by the search that trials get."""
+        apart = self.first.searched_chi2 + self.second.searched_chi2
+        return max(self.joint.searched_chi2 - apart, 0.0)
+
+    @property
     def p_value(self) -> TrialsPValue:
         """How often sides that agree differ as much, with data and trials searched alike."""
-        apart = self.first.searched_chi2 + self.second.searched_chi2
-        return self.trials.p_value(max(self.joint.searched_chi2 - apart, 0.0))
+        return self.trials.p_value(self.searched_chi2_pg)
 
     def summary(self) -> dict[str, Any]:
         """The figures that `summary.json` holds."""
@@ -78,6 +83,7 @@ class Tension(Result, kind="tension"):
         for label, fit in list(fits.items())[:2]:
             rows[label] += f": {', '.join(fit.provenance.names)}"
         for label, fit in fits.items():
+            rows[label] += "".join(f"\n{'':12}{line}" for line in fit.search_lines())
             if fit.goodness_of_fit is not None:
                 rows[label] += f"\n{'':12}goodness of fit: {fit.goodness_of_fit}"
         rows |= {

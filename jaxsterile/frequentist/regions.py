@@ -88,7 +88,7 @@ def find_regions(
 ) -> Regions:
     """Scan data about their `minima`, and throw `trials` at each of `grid` x `grid` points."""
     dm2, mixing = dense_axes(experiment, plane)
-    # A strong signal's region is tiny. Where chi2 is dear, only such a signal gets more nodes.
+    # A strong signal's region is tiny. Where chi2 is costly, only such a signal gets more nodes.
     if is_quick(experiment) or minima.delta_chi2_null > _STRONG_DELTA_CHI2:
         dm2 = _refined(dm2, minima.point.get("dm2", 1.0), minima.delta_chi2_null)
         mixing = _refined(mixing, plane.mixing(minima.point), minima.delta_chi2_null)

@@ -84,15 +84,15 @@ class Tail(Result, kind="tail"):
 
     def faults(self, delta_chi2: float | None = None) -> list[str]:
         """Every check that the weights fail."""
-        mean, error, effective, largest = self.checks(delta_chi2).values()
-        passes = {
-            f"the mean weight is {mean:.3f}, not 1": abs(mean - 1)
-            < _MEAN_WEIGHT_SIGMAS * error + 1e-3,
-            f"only {effective:.0f} effective trials are in the tail": effective
-            >= _FEWEST_EFFECTIVE,
-            f"one trial carries {largest:.0%} of the tail": largest <= _LARGEST_SHARE,
-        }
-        return [fault for fault, has_passed in passes.items() if not has_passed]
+        checks, faults = self.checks(delta_chi2), []
+        allowed = _MEAN_WEIGHT_SIGMAS * checks["mean_weight_error"] + 1e-3
+        if not abs(checks["mean_weight"] - 1) < allowed:
+            faults.append(f"the mean weight is {checks['mean_weight']:.3f}, not 1")
+        if not checks["effective_trials"] >= _FEWEST_EFFECTIVE:
+            faults.append(f"only {checks['effective_trials']:.0f} effective trials are in the tail")
+        if not checks["largest_share"] <= _LARGEST_SHARE:
+            faults.append(f"one trial carries {checks['largest_share']:.0%} of the tail")
+        return faults
 
     def __str__(self) -> str:
         outcome = "; ".join(self.faults()) or self.p_value()

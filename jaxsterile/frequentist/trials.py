@@ -198,12 +198,14 @@ def run_identity(kind: str, provenance: Provenance) -> dict[str, Any]:
 
 def _ranges_in_identity(space: Space) -> dict[str, list[str]]:
     """A store that names no ranges has dm2 over its usual one, and every amplitude and mixing."""
-    ends = [(each.lowest, each.high) for each in space.free]
-    whole = (
-        [DM2_RANGE_EV2, (0, MIXING_RANGE[1])] if len(ends) == 2 else [DM2_RANGE_EV2, *[(0, 1)] * 2]
-    )
-    is_whole = ends == whole and not any(low == high for low, high in space.chosen.values())
-    return {} if is_whole else {"ranges": list(map(str, space.ranges))}
+    ends = [(each.lowest, each.low, each.high) for each in space.free]
+    dm2 = DM2_RANGE_EV2[0], *DM2_RANGE_EV2
+    any_amplitude = 0, *MIXING_RANGE
+    any_mixing = 0, MIXING_RANGE[0], 1
+    is_whole = ends in ([dm2, any_amplitude], [dm2, any_mixing, any_mixing])
+    if is_whole and not any(low == high for low, high in space.chosen.values()):
+        return {}
+    return {"ranges": [f"{each}, on grids from {each.low:g}" for each in space.ranges]}
 
 
 def runner_for(

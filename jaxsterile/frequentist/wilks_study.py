@@ -90,7 +90,7 @@ class WilksStudy(Result, kind="wilks"):
         >>> js.wilks(js.load("gallium")).coverage(0.9).min()  # doctest: +SKIP
         """
         if self.across_plane is None:
-            raise InputError("coverage across a plane needs experiments of one channel")
+            raise InputError("coverage across a plane needs one plane that holds all parameters")
         return self.across_plane.trials.coverage(
             wilks_critical_value(level, len(self.provenance.parameters))
         )
@@ -120,10 +120,12 @@ class WilksStudy(Result, kind="wilks"):
             f"{'At zero':>9}{'KS':>7}",
         ]
         for each in self.distributions:
-            dof, effective, critical, by_wilks, covers, zero, ks = summary[each.name].values()
+            row = summary[each.name]
             lines.append(
-                f"{each.name:14}{dof:9}{effective:11.2f}{by_wilks:12.2f}{critical:9.2f}"
-                f"{covers:9.1%}{zero:9.1%}{ks:7.3f}"
+                f"{each.name:14}{row['dof']:9}{row['effective_dof']:11.2f}"
+                f"{row['wilks_critical_90']:12.2f}{row['critical_90']:9.2f}"
+                f"{row['wilks_coverage_90']:9.1%}{row['zero_fraction']:9.1%}"
+                f"{row['ks_distance']:7.3f}"
             )
         if "appearance" in summary and "pg" not in summary:
             lines.append("There is no PG statistic: appearance and disappearance share a pull.")

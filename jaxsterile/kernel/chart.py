@@ -135,6 +135,13 @@ class Chart:
         return replace(own, high=min(own.high, math.sqrt(1 - others[0].lowest ** 2)))
 
 
+def within_unitarity(point: Point) -> Point:
+    """These points, with |U_mu4| cut down to what |U_e4| leaves."""
+    if not set(MIXINGS) <= set(point.names):
+        return point
+    return point.replace(umu4=np.minimum(point["umu4"], np.sqrt(1 - point["ue4"] ** 2)))
+
+
 def _library(value: Value) -> ModuleType:
     """Tables are laid out in NumPy, and searched in JAX."""
     return jnp if isinstance(value, Array) else np

@@ -1,5 +1,7 @@
 """A tuned kernel against the general fitter, on pseudoexperiments from across its range."""
 
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +22,37 @@ _SMALL_MISS_CHI2, _LARGE_MISS_CHI2 = 0.2, 3.0
 _RIPPLE_CHI2 = 4.0
 
 
-def pseudoexperiments(
+class Reference(NamedTuple):
+    """Pseudoexperiments, and the general fitter's delta chi2 of each at its own point."""
+
+    general: Kernel
+    points: Point
+    data: Float[np.ndarray, "count bins"]
+    signal_chi2: Float[np.ndarray, " count"]
+    at_points: Float[np.ndarray, " count"]
+    lowest: Float[np.ndarray, " count"]
+    """It is NaN where the fit has failed."""
+
+    @classmethod
+    def of(cls, sampler: Sampler, general: Kernel, count: int) -> "Reference":
+        """So many, from across the range."""
+        points, data = _pseudoexperiments(sampler, general, count)
+        fits, tested = fit_each(general, data, points)
+        lowest = np.where(fits.converged, fits.objective, np.nan)
+        signal_chi2 = np.abs(sampler(points).constant)
+        return cls(general, points, data, signal_chi2, np.asarray(tested.objective), lowest)
+
+    def passes(self, tuned: Kernel, resolved_sigmas: float) -> bool:
+        """Whether a tuned kernel agrees. It may do better, if the exact chi2 bears that out."""
+        fits, tested = fit_each(tuned, self.data, self.points)
+        claimed = np.where(fits.converged, np.maximum(tested.objective - fits.objective, 0), np.nan)
+        no_search = np.zeros((len(self.data), 2), int)
+        _, at_its_fits = fit_each(self.general, self.data, fits.point, no_search)
+        true = np.maximum(self.at_points - np.fmin(self.lowest, at_its_fits.objective), 0)
+        return agree(claimed, true, has_ripples=self.signal_chi2 > resolved_sigmas**2)
+
+
+def _pseudoexperiments(
     sampler: Sampler, general: Kernel, count: int
 ) -> tuple[Point, Float[np.ndarray, "count bins"]]:
     """Points whose signals run evenly in the logarithm from faint to the strongest, with data."""
@@ -43,16 +75,8 @@ def pseudoexperiments(
     return points, data
 
 
-def delta_chi2_of(
-    kernel: Kernel, points: Point, data: Float[np.ndarray, "count bins"]
-) -> Float[np.ndarray, " count"]:
-    """Each data set's statistic at its own point. It is NaN where the fit fails."""
-    fits, tested = fit_each(kernel, data, points)
-    return np.where(fits.converged, np.maximum(tested.objective - fits.objective, 0), np.nan)
-
-
 def compile_for(kernel: Kernel, bins: int) -> None:
-    """Have `delta_chi2_of` ready, while its data are still being thrown."""
+    """Have a tuned kernel's fit ready, while the reference is still being made."""
     fit_each(kernel, np.ones((1, bins)), kernel.chart.space.null, np.zeros((1, 2), int))
 
 

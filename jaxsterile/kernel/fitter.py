@@ -22,7 +22,8 @@ from jaxsterile.physics import Point
 # The tested point is also a start if the signal is strong, or if it is visible and no other search
 # starts beside it.
 _STRONG_CHI2, _VISIBLE_CHI2 = 80.0, 8.0
-_MARGINS_BETWEEN_BANDS = 2.5  # A scan misjudges neighbours alike, and distant minima differently.
+# A scan misjudges neighbours alike, and distant minima differently: by this much more of the depth.
+_SHARE_BETWEEN_BANDS, _MOST_BETWEEN_BANDS_CHI2 = 0.15, 4.0
 
 DataSets = tuple[Statistics, ...]
 """Each term's statistics of a batch of data sets."""
@@ -113,8 +114,8 @@ class Kernel(eqx.Module):
     @property
     def is_quick_plane(self) -> bool:
         """Whether it has two parameters, and fits them in tens of microseconds at most."""
-        has_dear_term = any(term.is_dear for term in self.terms)
-        return len(self.chart.knees) <= 2 and not self.is_general and not has_dear_term
+        has_costly_term = any(term.is_dear for term in self.terms)
+        return len(self.chart.knees) <= 2 and not self.is_general and not has_costly_term
 
     @property
     def random_numbers(self) -> int:
@@ -232,7 +233,8 @@ class Kernel(eqx.Module):
         added = lowest_of_bands(curves, band, bands)
         is_within = band[found.node][:, None] == jnp.arange(bands)[:, None]
         is_searched = (is_within & is_wanted[:, None]).any(axis=-1)
-        is_likely = added.depth <= lowest + _MARGINS_BETWEEN_BANDS * self._margin(lowest)
+        extra = jnp.minimum(_SHARE_BETWEEN_BANDS * abs(lowest), _MOST_BETWEEN_BANDS_CHI2)
+        is_likely = added.depth <= lowest + self._margin(lowest) + extra
         both = LocalMinima(*map(jnp.hstack, zip(found, added, strict=True)))
         return both, jnp.hstack([is_wanted, is_likely & ~is_searched])
 

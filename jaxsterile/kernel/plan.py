@@ -20,7 +20,7 @@ from jaxsterile.experiments.blocks.gaussian import GaussianBlock
 from jaxsterile.experiments.blocks.varying import VaryingBlock
 from jaxsterile.experiments.predictions import Linear, is_three_plus_one
 from jaxsterile.kernel import checking
-from jaxsterile.kernel.chart import Chart
+from jaxsterile.kernel.chart import Chart, within_unitarity
 from jaxsterile.kernel.fitter import Effort, Kernel
 from jaxsterile.kernel.refinement import BoxNewton
 from jaxsterile.kernel.search.net_building import fitted_chart, net_scan
@@ -36,23 +36,24 @@ from jaxsterile.kernel.terms.strength import Strength
 from jaxsterile.kernel.terms.table import NullNoise, TableTerm
 from jaxsterile.kernel.terms.term import Term
 from jaxsterile.kernel.valley import ValleyNewton
-from jaxsterile.physics import Point
 from jaxsterile.physics.channels import AMPLITUDE_NAMES
-from jaxsterile.physics.points import MIXINGS
 from jaxsterile.runs.precision import for_tracing
 
-NORMAL_CHORDS = Effort(4, 0.3, 0.02)
-_COUNTING_CHORDS = Effort(8, 0.2, 0.03)
-_NET = Effort(6, 2.0, 0.08, bands=8, starts_at_tested=True)
-_NET_OF_TABLES = Effort(4, 1.0, 0.08, starts_at_tested=True)
-_GENERAL = Effort(12, 4.0, 0.1, bands=8, starts_at_tested=True, revisits=True)
-_GENERAL_IF_DEAR = _GENERAL._replace(revisits=False)
+_NORMAL_CHORDS = Effort(minima=4, margin_chi2=0.3, margin_share=0.02)
+_COUNTING_CHORDS = Effort(minima=8, margin_chi2=0.2, margin_share=0.03)
+_NET_OF_TABLES = Effort(minima=4, margin_chi2=0.8, margin_share=0.08, starts_at_tested=True)
+_NET_WITH_PULLS = _NET_OF_TABLES._replace(minima=6)
+_NET_WITH_COVARIANCES = _NET_WITH_PULLS._replace(margin_chi2=1.3, bands=8)
+_GENERAL_IF_COSTLY = Effort(
+    minima=12, margin_chi2=4.0, margin_share=0.1, bands=8, starts_at_tested=True
+)
+_GENERAL = _GENERAL_IF_COSTLY._replace(revisits=True)
 
 # The strongest signal that float32 can follow: as a distance, as a product of data and point, and
 # in a block's own chi2.
 _STRONGEST_CHI2, _STRONGEST_PRODUCT_CHI2, _STRONGEST_EXACT_CHI2 = 1e7, 3e4, 3e5
 _SMALLEST_RELATIVE_ERROR = 2e-4
-_CHECKS, _DEAR_CHECKS = 64, 16
+_CHECKS, _COSTLY_CHECKS = 64, 16
 _KEPT = 16
 
 _SQUARE_OF = {AMPLITUDE_NAMES["ee"]: "ue4", AMPLITUDE_NAMES["mumu"]: "umu4"}
@@ -62,11 +63,6 @@ def compile_kernel(experiment: Experiment) -> Kernel:
     """The experiment's kernel."""
     experiment.space.check_has_freedom("a fit")
     return _plan_of(experiment).kernel
-
-
-def general_kernel(experiment: Experiment) -> Kernel:
-    """The general fitter of an experiment, whether it needs that or not."""
-    return _plan_of(experiment).general
 
 
 def terms_of(experiment: Experiment) -> tuple[Term, ...]:
@@ -110,7 +106,9 @@ class _Plan:
 
     @cached_property
     def general(self) -> Kernel:
-        return self._with_net(self._exact_sampler, _GENERAL_IF_DEAR if self._is_dear else _GENERAL)
+        return self._with_net(
+            self._exact_sampler, _GENERAL_IF_COSTLY if self._is_costly else _GENERAL
+        )
 
     @cached_property
     def tuned_terms(self) -> tuple[Term, ...]:
@@ -131,14 +129,18 @@ class _Plan:
             ((table, tabulated),) = self._tables
             has_counts = self.experiment.has_counts
             refinement = ValleyNewton(table.strength, self._log_dm2_range, has_counts)
-            effort = _COUNTING_CHORDS if has_counts else NORMAL_CHORDS
+            effort = _COUNTING_CHORDS if has_counts else _NORMAL_CHORDS
             # Only profiles use this chart, and a whole plane has none.
             chart = Chart(space, tuple(0.0 if each.lowest else each.low for each in space.free))
             kernel = Kernel(terms, tabulated.scan, refinement, chart, effort, is_general=False)
             return _on_device(kernel, x64=False)
-        is_all_tables = all(isinstance(term, TableTerm) for term in terms)
+        effort = _NET_WITH_PULLS
+        if all(isinstance(term, TableTerm) for term in terms):
+            effort = _NET_OF_TABLES
+        elif self._is_costly or self.experiment.maps:
+            effort = _NET_WITH_COVARIANCES
         sampler = Sampler(_on_device(terms, x64=False), space, x64=False)
-        return self._with_net(sampler, _NET_OF_TABLES if is_all_tables else _NET)
+        return self._with_net(sampler, effort)
 
     @cached_property
     def _exact_sampler(self) -> Sampler:
@@ -150,8 +152,9 @@ class _Plan:
 
         def measure() -> Float[np.ndarray, " blocks"]:
             space = self.experiment.space
-            grids = np.meshgrid(*(e.steps(33 if e.name == "dm2" else 5) for e in space.free))
-            points = _within_unitarity(space.point(grids))
+            steps = 5 if len(space.free) <= 4 else 2
+            grids = np.meshgrid(*(e.steps(33 if e.name == "dm2" else steps) for e in space.free))
+            points = within_unitarity(space.point(grids))
             return np.array(
                 [np.abs(each.constant).max() for each in self._exact_sampler.of_each(points)]
             )
@@ -159,12 +162,12 @@ class _Plan:
         return stored(("strongest", self.identity), measure)
 
     @property
-    def _is_dear(self) -> bool:
+    def _is_costly(self) -> bool:
         return any(block.is_dear for block in self.experiment.blocks)
 
     @property
     def _resolved_sigmas(self) -> float:
-        """Single simulated events leave ripples, which only hopeless signals would show."""
+        """Single simulated events leave ripples, which only huge signals would show."""
         has_varying = any(each.varying for each in self.experiment.measurements)
         return 2 * STRONG_SIGMAS if has_varying else math.inf
 
@@ -299,19 +302,15 @@ class _Plan:
         return _on_device(kernel, x64=sampler.x64)
 
     def _passes_the_check(self) -> bool:
-        def reference() -> tuple[Point, np.ndarray, np.ndarray]:
-            count = _DEAR_CHECKS if self._is_dear else _CHECKS
-            points, data = checking.pseudoexperiments(self._exact_sampler, self.general, count)
-            return points, data, checking.delta_chi2_of(self.general, points, data)
+        def reference() -> checking.Reference:
+            count = _COSTLY_CHECKS if self._is_costly else _CHECKS
+            return checking.Reference.of(self._exact_sampler, self.general, count)
 
         # Each side spends most of its time compiling, on one core.
         with ThreadPoolExecutor(1) as pool:
             pending = pool.submit(reference)
-            tuned = self.tuned
-            checking.compile_for(tuned, self.experiment.n_bins)
-            points, data, general = pending.result()
-        has_ripples = np.abs(self._exact_sampler(points).constant) > self._resolved_sigmas**2
-        return checking.agree(checking.delta_chi2_of(tuned, points, data), general, has_ripples)
+            checking.compile_for(self.tuned, self.experiment.n_bins)
+            return pending.result().passes(self.tuned, self._resolved_sigmas)
 
 
 def _is_distance(block: Block) -> bool:
@@ -321,12 +320,6 @@ def _is_distance(block: Block) -> bool:
 def _on_device(tables: Tables, *, x64: bool) -> Tables:
     with jax.enable_x64(x64):
         return jax.device_put(for_tracing(tables))
-
-
-def _within_unitarity(point: Point) -> Point:
-    if not set(MIXINGS) <= set(point.names):
-        return point
-    return point.replace(umu4=np.minimum(point["umu4"], np.sqrt(1 - point["ue4"] ** 2)))
 
 
 def _smallest_relative_error(experiment: Experiment) -> float:

@@ -98,7 +98,7 @@ def minimise(
 ) -> Minima:
     """Descend from the wanted starts. `inputs` have a row for each problem.
 
-    A search is given up once it has no hope of being its problem's lowest, or of beating `to_beat`.
+    A search is given up once it can no longer become its problem's lowest, or beat `to_beat`.
     With `has_curved_valleys`, a step that ends on a valley's wall is corrected and not refused.
     """
     position = starts.position
@@ -129,7 +129,7 @@ def minimise(
             stepped = jax.tree.map(partial(jnp.where, is_better), corrected, stepped)
         return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), stepped)
 
-    done = in_queue(step, inputs, start, partial(_without_hopeless, to_beat))
+    done = in_queue(step, inputs, start, partial(_pruned, to_beat))
     is_trusted = done.converged & (done.promised < _LAST_GAIN)
     return Minima(
         jnp.where(is_trusted, done.around.value - done.promised, done.around.value),
@@ -138,14 +138,14 @@ def minimise(
     )
 
 
-def _without_hopeless(to_beat: Float[Array, " problems"] | None, searches: _Search) -> _Search:
+def _pruned(to_beat: Float[Array, " problems"] | None, searches: _Search) -> _Search:
     value = searches.around.value
     lowest = value.min(axis=1)
     gap = value - (lowest if to_beat is None else jnp.minimum(lowest, to_beat))[:, None]
     # In a shrunken box the promise says little of what is left to gain.
-    hope = _MOST_GAIN_PER_PROMISE * searches.promised / searches.reach + _LAST_GAIN
-    is_hopeless = (searches.steps > 0) & (gap > hope)
-    return searches._replace(converged=searches.converged | is_hopeless)
+    possible_gain = _MOST_GAIN_PER_PROMISE * searches.promised / searches.reach + _LAST_GAIN
+    is_beaten = (searches.steps > 0) & (gap > possible_gain)
+    return searches._replace(converged=searches.converged | is_beaten)
 
 
 def _next(

@@ -191,7 +191,7 @@ def null_distribution(result: Fit, ax: Axes | None = None) -> Axes:
 
     >>> js.plots.null_distribution(fit)  # doctest: +SKIP
     """
-    observed, tail = result.best_fit.delta_chi2_null, result.tail
+    observed, tail = result.best_fit.searched_delta_chi2_null, result.tail
     ax = draw_survival(result.null_trials, observed, len(result.provenance.parameters), ax)
     if tail is not None and not tail.faults():
         at = np.linspace(0, 1.15 * observed, 200)[1:]

@@ -67,11 +67,11 @@ def drawn_grid(
     return across, up, np.broadcast_to(values, (len(up), len(across)))
 
 
-def say_what_is_profiled(ax: Axes, space: Space, plane: Plane) -> None:
+def say_what_is_profiled(ax: Axes, space: Space, plane: Plane, verb: str = "Profiled") -> None:
     """Name in a corner the parameters that a plane leaves free."""
     if words := space.profile_in_words(plane):
         box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1.5}
-        text = f"Profiled: {', '.join(words)}"
+        text = f"{verb}: {', '.join(words)}"
         ax.text(0.03, 0.03, text, transform=ax.transAxes, fontsize=8, bbox=box, parse_math=False)
 
 
@@ -100,17 +100,18 @@ def zoom_to(
         (ax.xaxis, ax.set_xlim, amplitude[inside.any(axis=0)]),
         (ax.yaxis, ax.set_ylim, dm2[inside.any(axis=1)]),
     ):
-        room = max((values[-1] / values[0]) ** 0.15, 1.001)
-        edge_low, edge_high = axis.get_view_interval()
-        low, high = max(values[0] / room, edge_low), min(values[-1] * room, edge_high)
-        set_limits(low, high)
+        scale = axis.get_transform()
+        low, high = scale.transform(values[[0, -1]])
+        first, last = scale.transform(axis.get_view_interval())
+        room = max(0.15 * (high - low), 1e-4 * (last - first))
+        set_limits(*scale.inverted().transform(np.clip([low - room, high + room], first, last)))
         label_plainly(axis)
 
 
 def label_plainly(axis: Axis) -> None:
     """Put plain numbers on a logarithmic axis that spans under two decades."""
     low, high = axis.get_view_interval()
-    if high / low < 100:
+    if axis.get_scale() == "log" and high / low < 100:
         axis.set_major_locator(LogLocator(subs=(1, 2, 3, 5) if high / low > 5 else "all"))
         axis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axis.set_minor_formatter(NullFormatter())

@@ -140,7 +140,7 @@ def tension_distribution(result: Tension, ax: Axes | None = None) -> Axes:
 
     >>> js.plots.tension_distribution(result)  # doctest: +SKIP
     """
-    ax = draw_survival(result.trials, result.chi2_pg, result.degrees_of_freedom, ax)
+    ax = draw_survival(result.trials, result.searched_chi2_pg, result.degrees_of_freedom, ax)
     ax.set_xlabel(r"$\chi^2_\mathrm{PG}$")
     add_legend(ax)
     return ax

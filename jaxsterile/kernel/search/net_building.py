@@ -19,6 +19,7 @@ from jaxsterile.runs.workers import in_threads
 _MESH_SIGMAS = 0.55  # No weak signal is further than this from a knot of the net.
 _WIDENING_SIGMAS = 3.0  # Beyond this strength, the mesh grows with the signal.
 _FAINT_CHI2 = 0.05
+_FAINTEST_LOADING = 0.1  # In chi2 for each standard deviation of the data.
 _MOST_KNOTS, _MOST_TEMPLATES = 256, 8
 _CHOICES = {0: 1, 1: 256, 2: 48**2}  # Places for knots, by the number of other coordinates.
 _MOST_CHOICES = 4096
@@ -34,7 +35,7 @@ Others = Float[np.ndarray, "places dimensions-1"]
 def fitted_chart(sampler: Sampler) -> Chart:
     """A chart that turns logarithmic where each parameter starts to show, at one sigma."""
     space, knees = sampler.space, []
-    loudest = {
+    strongest = {
         each.name: min(each.high, MAXIMAL_MIXING) if each.name in MIXINGS else each.steps(3)[1]
         for each in space.free
     }
@@ -43,7 +44,7 @@ def fitted_chart(sampler: Sampler) -> Chart:
             knees.append(0.0)
             continue
         values = each.high * np.geomspace(_SMALLEST_KNEE, _LARGEST_KNEE, _KNEE_STEPS)
-        place = loudest | {"dm2": space.dm2.steps(_VIEWS)[:, None]}
+        place = strongest | {"dm2": space.dm2.steps(_VIEWS)[:, None]}
         on, off = (space.point_with(**place | {each.name: v}) for v in (values, 0 * values))
         chi2 = separation_chi2(sampler(on), sampler(off)).reshape(-1, _KNEE_STEPS).max(axis=0)
         knees.append(float(values[max(int(np.sum(chi2 < 1)) - 1, 0)]))
@@ -60,8 +61,8 @@ def net_scan(sampler: Sampler, chart: Chart, resolved_sigmas: float) -> NetScan:
 
     sigmas = _WIDENING_SIGMAS * np.sinh(np.linalg.norm(signals, axis=-1) / _WIDENING_SIGMAS)
     is_resolved = sigmas.max(axis=0) <= max(resolved_sigmas, sigmas.max(axis=0).min())
-    loud = _farthest_first(signals, is_resolved, _PROBING_KNOTS)
-    nodes = _nodes(sampler, chart, choices[np.unique(loud)])
+    strong = _farthest_first(signals, is_resolved, _PROBING_KNOTS)
+    nodes = _nodes(sampler, chart, choices[np.unique(strong)])
 
     every_knot = knots.reshape(len(knots) * knots.shape[1], -1)
     rank = sampler(chart.space.null).slopes.size
@@ -79,6 +80,9 @@ def net_scan(sampler: Sampler, chart: Chart, resolved_sigmas: float) -> NetScan:
             spans += some
             advance(len(some))
     templates, loadings = map(np.array, zip(*spans, strict=True))
+    is_used = templates.any(axis=(0, 2))
+    is_used[0] = True
+    templates, loadings = templates[:, is_used], loadings[..., np.append(is_used, True)]
     by_branch = loadings.reshape(len(nodes), *knots.shape[:2], -1).swapaxes(0, 1)
     return NetScan(nodes, templates.transpose(1, 2, 0), knots, by_branch)
 
@@ -175,6 +179,8 @@ def _spanned(
     templates = np.zeros((1, 0))
     if slopes.size:
         templates = leading_directions(weighted, _MOST_TEMPLATES).T
+        is_needed = np.abs(weighted @ templates.T).max(axis=0) > _FAINTEST_LOADING
+        templates = templates * is_needed[:, None]
     loadings = slopes @ templates.T
     # Whatever the templates leave out, each knot is exact on its own Asimov data. But no strong
     # signal may then seem to fit data that have none.
