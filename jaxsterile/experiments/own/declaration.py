@@ -1,13 +1,13 @@
 """A user's numbers, checked against each other and made a measurement."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import chain, groupby
 from typing import Literal
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Int
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments.measurement import FreeNormalisation, Measurement, Pull
@@ -36,6 +36,7 @@ from jaxsterile.physics.channels import TRANSITIONS, Transition, channel_of, wit
 
 _UNSEEN_SHARE = 1e-12
 _FAINT_KNOWN_SIGMAS = 0.03  # Known oscillations that move all bins together by less are left out.
+_SMALLEST_MODE = 1e-12  # Of a correlation matrix. One that has less is refused later.
 # Times the largest value that a bin has or can have. An experiment of a given size may be weak.
 _ABSURD_ERROR = 3.0
 _ABSURD_ERROR_OF_A_SIZE = 100.0
@@ -129,6 +130,10 @@ class Declaration:
         """Whether the data are more than a ratio."""
         return self.prediction is not None or self.events is not None
 
+    @property
+    def _is_counted(self) -> bool:
+        return self.is_poisson or self.errors == "statistical"
+
     def _source(self, null: PerBin) -> Source:
         origin = "planned" if self.observed is None else self.source.origin
         caveat = _NO_BACKGROUND if self.is_poisson and not null.all() else ""
@@ -138,48 +143,51 @@ class Declaration:
         return InputError(f"{self.where}: {message}")
 
     def _check_choices(self) -> None:
-        is_ratio = self.reference_baseline_m is not None
+        for message in chain(
+            self._faults_of_names(), self._faults_of_rates(), self._faults_of_errors()
+        ):
+            raise self._fault(message)
+
+    def _faults_of_names(self) -> Iterator[str]:
         pull_names = [each.name for each in self.pulls]
-        faults = {
-            f"the channel must be one of {', '.join(TRANSITIONS)}, not {self.transition!r}": (
-                self.transition not in TRANSITIONS
-            ),
-            f"the name {self.source.name!r} may have only letters, digits, _ and -": not _is_name(
-                self.source.name
-            ),
-            "a pull's name may have only letters, digits, _ and -": not all(
-                map(_is_name, pull_names)
-            ),
-            "the title and the citation must be one line of plain text": not (
-                self.source.title + self.source.citation
-            ).isprintable(),
-            "two pulls have the same name": len(set(pull_names)) < len(pull_names),
-            f"there may be {MOST_PULLS} pulls: use a covariance": len(pull_names) > MOST_PULLS,
-            "give the prediction or the total events, not both": self.prediction
-            and self.events is not None,
-            "the total events must be a positive number": self.events is not None
-            and not 0 < self.events < np.inf,
-            "a ratio of baselines must be Gaussian disappearance, with no background": is_ratio
-            and (self.is_poisson or self.channel == "mue" or self.background or self.events),
-            "only a ratio of baselines without a prediction can be normalised": (
-                self.is_normalised_ratio and (not is_ratio or self._has_size)
-            ),
-            "counts and appearance need a prediction, or the total events": not self._has_size
-            and (self.is_poisson or self.channel == "mue" or self.errors == "statistical"),
-            "Poisson data take no errors: use pulls or a covariance": self.is_poisson
-            and (self.errors or self.correlation),
-            "Gaussian data need errors or a covariance": not (
-                self.is_poisson or self.errors or self.covariance
-            ),
-            "a correlation needs errors": self.correlation and not self.errors,
-            "the free normalisation must be true, false or 'each_energy'": self.free_normalisation
-            not in (True, False, "each_energy"),
-            "a pull on the background needs a background": not self.background
-            and any(each.target == "background" for each in self.pulls),
-        }
-        for message, is_found in faults.items():
-            if is_found:
-                raise self._fault(message)
+        if self.transition not in TRANSITIONS:
+            yield f"the channel must be one of {', '.join(TRANSITIONS)}, not {self.transition!r}"
+        if not _is_name(self.source.name):
+            yield f"the name {self.source.name!r} may have only letters, digits, _ and -"
+        if not all(map(_is_name, pull_names)):
+            yield "a pull's name may have only letters, digits, _ and -"
+        if not (self.source.title + self.source.citation).isprintable():
+            yield "the title and the citation must be one line of plain text"
+        if len(set(pull_names)) < len(pull_names):
+            yield "two pulls have the same name"
+        if len(pull_names) > MOST_PULLS:
+            yield f"there may be {MOST_PULLS} pulls: use a covariance"
+
+    def _faults_of_rates(self) -> Iterator[str]:
+        is_ratio = self.reference_baseline_m is not None
+        is_appearance = self.channel == "mue"
+        if self.prediction and self.events is not None:
+            yield "give the prediction or the total events, not both"
+        if self.events is not None and not 0 < self.events < np.inf:
+            yield "the total events must be a positive number"
+        if is_ratio and (self.is_poisson or is_appearance or self.background or self.events):
+            yield "a ratio of baselines must be Gaussian disappearance, with no background"
+        if self.is_normalised_ratio and (not is_ratio or self._has_size):
+            yield "only a ratio of baselines without a prediction can be normalised"
+        if not self._has_size and (self._is_counted or is_appearance):
+            yield "counts and appearance need a prediction, or the total events"
+
+    def _faults_of_errors(self) -> Iterator[str]:
+        if self.is_poisson and (self.errors or self.correlation):
+            yield "Poisson data take no errors: use pulls or a covariance"
+        if not (self.is_poisson or self.errors or self.covariance):
+            yield "Gaussian data need errors or a covariance"
+        if self.correlation and not self.errors:
+            yield "a correlation needs errors"
+        if self.free_normalisation not in (True, False, "each_energy"):
+            yield "the free normalisation must be true, false or 'each_energy'"
+        if not self.background and any(each.target == "background" for each in self.pulls):
+            yield "a pull on the background needs a background"
 
     def _oscillations_and_signal(
         self,
@@ -232,16 +240,47 @@ class Declaration:
             probability = probability / far.known_probability(self.channel)
         plain = level * signal + background
         change = (probability - level) * signal
-        is_counted = self.is_poisson or self.errors == "statistical"
-        variances = np.maximum(plain, 1) if is_counted else self._variances(plain)
-        has_error = variances > 0
-        if np.linalg.norm(change[has_error] / np.sqrt(variances[has_error])) < _FAINT_KNOWN_SIGMAS:
+        if self._sigmas(change, plain) < _FAINT_KNOWN_SIGMAS:
             return near, far, plain
         is_in_prediction = self.prediction_has_known_oscillations
         near = near.with_known(self.channel, is_divided_out=is_in_prediction)
         if far is not None:
             far = far.with_known(self.channel, is_divided_out=is_in_prediction)
         return near, far, plain if is_in_prediction else plain + change
+
+    def _sigmas(self, change: PerBin, null: PerBin) -> float:
+        """How far a change moves all bins: by their own errors, or with their correlations."""
+        variances = np.maximum(null, 1) if self._is_counted else self._variances(null)
+        has_error = variances > 0
+        errors = np.sqrt(variances[has_error])
+        pulls = change[has_error] / errors
+        apart = float(np.linalg.norm(pulls))
+        if self.is_poisson or not (self.covariance or self.correlation) or not apart:
+            return apart
+        total = self._total(self._errors(null))
+        if self.free_normalisation:
+            # A shape that was published normalised has no variance along what is free.
+            label = self._normalisation_labels()
+            total += np.outer(null, null) * (label[:, None] == label)
+        correlation = total[np.ix_(has_error, has_error)] / np.outer(errors, errors)
+        sizes, modes = np.linalg.eigh(correlation)
+        whitened = pulls @ modes / np.sqrt(np.maximum(sizes, _SMALLEST_MODE))
+        return max(apart, float(np.linalg.norm(whitened)))
+
+    def _total(self, errors: PerBin) -> Matrix:
+        """The errors, with any correlation, plus any covariance."""
+        total = np.diag(errors**2)
+        if self.correlation is not None:
+            total = checked_correlation(self.correlation, len(errors)) * np.outer(errors, errors)
+        if self.covariance is None:
+            return total
+        return checked_covariance(self.covariance, len(errors)) + total
+
+    def _normalisation_labels(self) -> Int[np.ndarray, " bins"]:
+        """Bins with one label share a free normalisation."""
+        if self.free_normalisation == "each_energy":
+            return np.unique([self.bins.low, self.bins.high], axis=1, return_inverse=True)[1]
+        return np.zeros(len(self.bins.low), int)
 
     def _variances(self, null: PerBin) -> PerBin:
         """Those of normal data."""
@@ -280,7 +319,7 @@ class Declaration:
 
     def _empty_bins(self, most_events: PerBin, null: PerBin, observed: PerBin) -> Mask:
         """Bins that hold nothing, with no error, at every point. They count for nothing."""
-        if self.is_poisson or self.errors == "statistical":
+        if self._is_counted:
             is_empty = most_events == 0
             if self.observed is not None:
                 self._observed().require(
@@ -302,22 +341,21 @@ class Declaration:
         return np.linalg.norm([np.zeros_like(null), *each], axis=0)
 
     def _covariance(self, null: PerBin, is_empty: Mask) -> Matrix:
-        """The errors, with any correlation, plus any covariance."""
+        """`_total`, with each of its parts checked."""
         count = len(null)
         errors = self._errors(null)
         added = np.zeros((count, count))
         if self.covariance is not None:
             added = checked_covariance(self.covariance, count)
         self._check_errors(errors, is_needed=~is_empty & (np.diag(added) == 0))
-        total = np.diag(errors**2)
+        total = self._total(errors)
         if self.correlation is not None:
             correlation = checked_correlation(self.correlation, count)
             check_semi_definite(self.correlation, correlation, np.ones(count))
-            total = correlation * np.outer(errors, errors)
         if self.covariance is not None:
-            check_semi_definite(self.covariance, added, np.diag(added + total))
+            check_semi_definite(self.covariance, added, np.diag(total))
             check_not_counted_twice(self.covariance, added, self._named_variances(errors))
-        return added + total
+        return total
 
     def _check_errors(self, errors: PerBin, is_needed: Mask) -> None:
         """Refuse a negative error, or none at all in a bin that has or can have something."""
@@ -376,10 +414,7 @@ class Declaration:
     def _normalisation(
         self, null: PerBin, covariance: Matrix | None, is_empty: Mask
     ) -> tuple[FreeNormalisation, Matrix | None]:
-        label = np.zeros(len(null), int)
-        if self.free_normalisation == "each_energy":
-            label = np.unique([self.bins.low, self.bins.high], axis=1, return_inverse=True)[1]
-        group = normalisation_groups(label, is_empty)
+        group = normalisation_groups(self._normalisation_labels(), is_empty)
         if group.max() + 1 == np.count_nonzero(~is_empty):
             raise self._fault("a free normalisation for every bin leaves nothing to measure")
         if not np.bincount(group, null).all():
