@@ -27,7 +27,7 @@ def combine(*experiments: Experiment | Sequence[Experiment]) -> Experiment:
 def _shared_physics(models: Sequence[Physics]) -> Physics:
     shared = models[0] if models else THREE_PLUS_ONE
     for other in models[1:]:
-        if other.fingerprint != shared.fingerprint:
+        if not other.is_same_model(shared):
             raise InputError(
                 f"these experiments follow different models, {shared.name!r} and {other.name!r}: "
                 "put them under one"

@@ -85,9 +85,7 @@ class Experiment(eqx.Module):
         >>> js.load("best").under("wave_packet")
         Experiment of 2 bins: best (official); model wave_packet
         """
-        model = chosen_physics(physics)
-        kept = {name: ends for name, ends in self.physics.chosen.items() if name in model.names}
-        return Experiment(self.measurements, model.within(**(kept | model.chosen)))
+        return Experiment(self.measurements, chosen_physics(physics).with_ranges_of(self.physics))
 
     def within(self, **ranges: float | Ends) -> "Experiment":
         """The experiment whose every analysis and default prior uses these ranges.
@@ -95,13 +93,18 @@ class Experiment(eqx.Module):
         Args:
             **ranges: for any parameter, (low, high) in its own unit, or one value that holds it
                 fixed. A fixed parameter is no degree of freedom. `dm2` may run from 1e-4 to
-                1000 eV^2, and a mixing from 0 to 1.
+                1000 eV^2, and a mixing from 0 to 1. Where only its amplitude is measured, a mixing
+                beyond 1/sqrt(2) is shown as the smaller one with that amplitude, which must then
+                be in the range too.
 
         >>> import jaxsterile as js
         >>> js.load("best").within(dm2=1.3).space.parameters
         ['ue4']
         """
-        return Experiment(self.measurements, self.physics.within(**ranges))
+        physics = self.physics.within(**ranges)
+        narrowed = Experiment(self.measurements, physics)
+        narrowed.space.check_stays_within([each for each in physics.ranges if each.name in ranges])
+        return narrowed
 
     def point(self, **values: ArrayLike) -> Point:
         """A point of the experiment's model, which under 3+1 is a `Sterile`.

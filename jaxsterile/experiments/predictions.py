@@ -174,8 +174,8 @@ class OfHeavyStates(Prediction):
         """The means."""
 
     def __call__(self, point: Point) -> Bins:
-        assert self.physics.heavy_states is not None
-        states = HeavyStates(*self.physics.heavy_states(point))._asdict()
+        assert self.physics.frozen.heavy_states is not None
+        states = HeavyStates(*self.physics.frozen.heavy_states(point))._asdict()
         unseen = {name: jnp.nan * states[name] for name in states if name not in self.sees}
         return self.of_states(HeavyStates(**(states | unseen)))
 
@@ -191,7 +191,8 @@ class OfHeavyStates(Prediction):
     def under(self, physics: Physics) -> Self:
         if physics.heavy_states is None:
             raise CannotFollowError("it needs masses and |U|^2, and the model has no heavy_states")
-        physics = physics.with_default_ranges()
+        if physics.is_built_in:
+            physics = physics.with_default_ranges()
         return self if physics == self.physics else dataclasses.replace(self, physics=physics)
 
 

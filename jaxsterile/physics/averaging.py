@@ -1,5 +1,6 @@
 """A model's probability, averaged over each bin's baselines and energies."""
 
+import hashlib
 import math
 from dataclasses import dataclass, replace
 from typing import Self
@@ -17,18 +18,22 @@ from jaxsterile.physics.channels import (
     Transition,
     without_oscillation,
 )
-from jaxsterile.physics.exposure import Exposure
+from jaxsterile.physics.exposure import SLICE_STEP, Exposure
+from jaxsterile.physics.frozen import Frozen
 from jaxsterile.physics.known import known_departure, light_states
-from jaxsterile.physics.model import Physics
+from jaxsterile.physics.model import CannotFollowError, Physics
 from jaxsterile.physics.models.three_plus_one import PHYSICS as THREE_PLUS_ONE
 from jaxsterile.physics.parameters import DM2_RANGE_EV2
 from jaxsterile.physics.points import Point
-from jaxsterile.physics.quadrature import Quadrature
-from jaxsterile.physics.sampling import sampled_term
+from jaxsterile.physics.quadrature import Quadrature, hardest_points
+from jaxsterile.physics.sampling import ranges_to_cover, sampled_term
+from jaxsterile.physics.slicing import settled_step
 from jaxsterile.physics.tables import ShapeTable
 from jaxsterile.physics.terms import Shape, Term
 
 Bins = Float[Array, " bins"]
+
+_MOST_SERIES = 2048  # Functions times energies. Each takes 0.4 MB while a table is built.
 
 NOT_IN_FINGERPRINT = {"fingerprint": False}
 """The metadata of a field that other fields, or the model, decide."""
@@ -62,6 +67,8 @@ class AveragedOscillation(eqx.Module):
     """One for each of `shapes`."""
     known_departure: Float[np.ndarray, " bins"] | None
     is_divided_by_known: bool | None = eqx.field(static=True)
+    digest: str | None = eqx.field(static=True)
+    """A hash of what else decides the averages, where the tables and the model do not."""
     known_channel: Channel | None = eqx.field(static=True, metadata=NOT_IN_FINGERPRINT)
     quadrature: Quadrature | None = eqx.field(metadata=NOT_IN_FINGERPRINT)
     """In place of tables, for a model without terms."""
@@ -90,6 +97,7 @@ class AveragedOscillation(eqx.Module):
             tables=(table,),
             known_departure=None,
             is_divided_by_known=None,
+            digest=None,
             known_channel=None,
             quadrature=None,
             antineutrino_share=shares,
@@ -114,31 +122,44 @@ class AveragedOscillation(eqx.Module):
 
     def under(self, physics: Physics, channels: tuple[Channel, ...]) -> Self:
         """The averages of another model or other ranges, in these channels."""
-        if physics.terms:
+        if physics.is_built_in:
             physics = _without_idle_ranges(physics)
         if physics is self.physics or physics == self.physics:
             return self
         transitions = tuple(each for channel in channels for each in self._transitions(channel))
-        for transition in transitions:
-            physics.check_gives(transition)
+        self._check_follows(physics, transitions)
         exposure = self.recipe.exposure
-        terms = physics.terms
-        if not terms and (term := sampled_term(physics, transitions, _octaves(exposure))):
-            terms = (term,)
+        terms, step = _terms_and_step(physics, transitions, exposure)
+        code = physics.frozen.probability
         tables = tuple(
-            ShapeTable.of(shape, exposure, self.recipe.tolerance, _highest_dm2_ev2(physics))
+            ShapeTable.of(
+                shape,
+                exposure,
+                self.recipe.tolerance,
+                _highest_dm2_ev2(physics),
+                slice_step=step,
+                model=code.digest if isinstance(code, Frozen) else "",
+            )
             for shape in _shapes(terms)
         )
-        quadrature = None if terms else Quadrature.of(physics, transitions, exposure)
-        return replace(self, tables=tables, quadrature=quadrature, physics=physics, terms=terms)
+        return replace(
+            self,
+            tables=tables,
+            digest=self._digest_under(physics),
+            quadrature=None if terms else Quadrature.of(physics, transitions, exposure),
+            physics=physics,
+            terms=terms,
+        )
 
     def reads(self, channel: Channel) -> frozenset[str]:
         """The parameters that a channel depends on. An amplitude stands for its mixings."""
-        for transition in self._transitions(channel):
-            self.physics.check_gives(transition)
-        names = self.physics.reads(channel)
+        self._check_follows(self.physics, self._transitions(channel))
+        names = self.physics.survey_for(self.recipe.exposure).reads[channel]
         if self.known_departure is not None and channel != "mue":
             mixings = set(MIXINGS_IN[channel]) & set(self.physics.names)
+            if self.physics.heavy_states is not None and not self.physics.is_built_in:
+                shares = "electron_shares" if channel == "ee" else "muon_shares"
+                mixings |= self.physics.states_survey.reads[shares]
             return names - {AMPLITUDE_NAMES[channel]} | mixings
         return names
 
@@ -171,6 +192,31 @@ class AveragedOscillation(eqx.Module):
         excess = total - self.known_departure
         return excess if channel == "mue" else excess / (1 + self.known_departure)
 
+    def _check_follows(self, physics: Physics, transitions: tuple[Transition, ...]) -> None:
+        """Refuse a model that lacks a sound probability, or what the known oscillations need."""
+        survey = physics.survey_for(self.recipe.exposure)
+        for transition in transitions:
+            if fault := survey.faults.get(transition):
+                raise CannotFollowError(f"it needs the channel {transition!r}, and {fault}")
+        channel = self.known_channel
+        if channel is None or channel == "mue" or physics.heavy_states is not None:
+            return
+        (mixing,) = MIXINGS_IN[channel]
+        if survey.reads[channel] and mixing not in physics.names:
+            raise CannotFollowError(
+                "the known oscillations matter here, and they need the share of the flavour that "
+                f"heavy states take. Name the mixing {mixing}, or give the model its heavy_states"
+            )
+
+    def _digest_under(self, physics: Physics) -> str | None:
+        parts = []
+        if self.antineutrino_share is not None and physics.terms != THREE_PLUS_ONE.terms:
+            parts.append(self.antineutrino_share.astype("<f4").tobytes())
+        if not physics.is_built_in:
+            exposure = self.recipe.exposure
+            parts += [exposure.digest.encode(), physics.survey_for(exposure).digest.encode()]
+        return hashlib.sha256(b"".join(parts)).hexdigest() if parts else None
+
     def _transitions(self, channel: Channel) -> tuple[Transition, ...]:
         has_antineutrinos = channel == "mue" and self.antineutrino_share is not None
         return ("mue", "mue_bar") if has_antineutrinos else (channel,)
@@ -183,7 +229,7 @@ class AveragedOscillation(eqx.Module):
 
     def _of_transition(self, transition: Transition, point: Point) -> Bins:
         if self.quadrature is not None:
-            average = self.quadrature(self.physics.probability, transition, point)
+            average = self.quadrature(self.physics.frozen.probability, transition, point)
             return average - without_oscillation(transition)
         tables = dict(zip(_shapes(self.terms), self.tables, strict=True))
         total = jnp.zeros(())
@@ -202,6 +248,24 @@ class AveragedOscillation(eqx.Module):
         return total
 
 
+def _terms_and_step(
+    physics: Physics, transitions: tuple[Transition, ...], exposure: Exposure
+) -> tuple[tuple[Term, ...], float]:
+    """The terms to tabulate, if any serve, and the step in ln E between their slices."""
+    terms = physics.frozen.terms
+    if not terms and (term := sampled_term(physics, transitions, _octaves(exposure))):
+        terms = (term,)
+    if physics.is_built_in or not any(shape.depends_on_energy for shape in _shapes(terms)):
+        return terms, SLICE_STEP
+    points = hardest_points(ranges_to_cover(physics))
+    step = settled_step(physics, transitions, exposure, points) or SLICE_STEP
+    if not physics.terms and step < SLICE_STEP:
+        functions = len(terms[0].shape.cell_averages(np.ones(1), exposure.energy_range_mev[0]))
+        if functions * len(exposure.slice_energies_mev(step)) > _MOST_SERIES:
+            return (), step
+    return terms, step
+
+
 def _shapes(terms: tuple[Term, ...]) -> list[Shape]:
     return list(dict.fromkeys(term.shape for term in terms))
 
@@ -212,7 +276,7 @@ def _highest_dm2_ev2(physics: Physics) -> float:
 
 
 def _without_idle_ranges(physics: Physics) -> Physics:
-    """For a model with its own terms only the heaviest splitting matters, so tables are shared."""
+    """For a built-in model only the heaviest splitting matters, so tables are shared."""
     highest_ev2 = _highest_dm2_ev2(physics)
     default = physics.with_default_ranges()
     return default.within(dm2=highest_ev2) if highest_ev2 > DM2_RANGE_EV2[1] else default

@@ -3,19 +3,33 @@
 Baselines and energies are kept apart, since a model may depend on more than their ratio.
 """
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 
 from jaxsterile.physics.histograms import LogHistogram
 
 Share = Callable[[Float[np.ndarray, "*energies"]], Float[np.ndarray, "*energies"]]
 """A factor on each event's weight, given its energy in MeV."""
 
-_SLICE_STEP = 0.15  # In ln E.
+Steps = TypeVar("Steps", np.ndarray, Array)
+
+SLICE_STEP = 0.15
+"""In ln E. It serves the package's own models."""
+
+
+class Reach(NamedTuple):
+    """The lowest and the highest values at which there are events."""
+
+    energy_mev: tuple[float, float]
+    l_over_e: tuple[float, float]
+    """In m/MeV."""
 
 
 class Exposure(ABC):
@@ -35,14 +49,38 @@ class Exposure(ABC):
         """Whether it holds single events of a simulation, and so has their statistical noise."""
         return False
 
-    def slices(self) -> list[tuple[float, LogHistogram]]:
-        """Energies in MeV, each with its share of `l_over_e`.
+    @cached_property
+    def reach(self) -> Reach:
+        """Where a model must be sound to serve it."""
+        low_mev, high_mev = map(float, self.energy_range_mev)
+        ratios = self.l_over_e().centres.tolist()
+        return Reach((low_mev, high_mev), (ratios[0], ratios[-1]))
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of each bin's L/E and of the energies at each, rounded so that machines agree."""
+        l_over_e = self.l_over_e()
+        digest = hashlib.sha256(repr((l_over_e.first_cell, l_over_e.weights.shape)).encode())
+        for each in (l_over_e, self.l_over_e(np.log)):
+            below = np.cumsum(each.weights, axis=1) / l_over_e.totals[:, None]
+            digest.update(np.rint(below * 2**20).astype("<i8").tobytes())
+        return digest.hexdigest()
+
+    def slice_energies_mev(self, step: float = SLICE_STEP) -> Float[np.ndarray, " slices"]:
+        """Those of `slices`."""
+        return np.exp(self._nodes(step))
+
+    def slices(self, step: float = SLICE_STEP) -> list[tuple[float, LogHistogram]]:
+        """Energies in MeV, `step` apart in ln E, each with its share of `l_over_e`.
 
         Summing over them interpolates any smooth function of ln E by cubics.
         """
-        first, last = np.floor(np.log(self.energy_range_mev) / _SLICE_STEP).astype(int)
-        nodes = np.arange(first - 1, last + 3) * _SLICE_STEP
-        return [(float(np.exp(node)), self.l_over_e(_CubicShare(node))) for node in nodes]
+        nodes = self._nodes(step)
+        return [(float(np.exp(node)), self.l_over_e(_CubicShare(node, step))) for node in nodes]
+
+    def _nodes(self, step: float) -> Float[np.ndarray, " slices"]:
+        first, last = np.floor(np.log(self.energy_range_mev) / step).astype(int)
+        return np.arange(first - 1, last + 3) * step
 
 
 @dataclass(frozen=True)
@@ -128,11 +166,17 @@ class _CubicShare:
     """The weight of one node in Lagrange interpolation through the four nearest."""
 
     log_energy: float
+    step: float
 
     def __call__(
         self, energy_mev: Float[np.ndarray, "*energies"]
     ) -> Float[np.ndarray, "*energies"]:
-        steps = abs(np.log(energy_mev) - self.log_energy) / _SLICE_STEP
-        inner = (steps + 1) * (steps - 1) * (steps - 2) / 2
-        outer = -(steps - 1) * (steps - 2) * (steps - 3) / 6
-        return np.select([steps < 1, steps < 2], [inner, outer])
+        return cubic_share(abs(np.log(energy_mev) - self.log_energy) / self.step)
+
+
+def cubic_share(steps: Steps) -> Steps:
+    """The weight of a node that is so many steps away."""
+    where = steps.__array_namespace__().where
+    inner = (steps + 1) * (steps - 1) * (steps - 2) / 2
+    outer = -(steps - 1) * (steps - 2) * (steps - 3) / 6
+    return where(steps < 1, inner, where(steps < 2, outer, 0.0))

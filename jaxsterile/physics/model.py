@@ -6,7 +6,7 @@ import keyword
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,9 @@ import numpy as np
 from jaxtyping import ArrayLike
 
 from jaxsterile.errors import InputError
-from jaxsterile.physics.channels import CHANNELS, Channel, Transition
+from jaxsterile.physics.channels import CHANNELS, Channel
+from jaxsterile.physics.exposure import Exposure
+from jaxsterile.physics.frozen import frozen, is_of_the_package
 from jaxsterile.physics.parameters import (
     MIN_DM2_EV2,
     USUAL_PARAMETERS,
@@ -31,8 +33,8 @@ from jaxsterile.physics.points import (
     checked_value,
     named_point,
 )
-from jaxsterile.physics.states import HeavyStates, StatesSurvey
-from jaxsterile.physics.survey import Probability, Survey
+from jaxsterile.physics.states import HeavyStates, StatesSurvey, states_survey_of
+from jaxsterile.physics.survey import Probability, Survey, survey_of
 from jaxsterile.physics.terms import Term
 
 MOST_PARAMETERS = 8
@@ -44,14 +46,23 @@ class CannotFollowError(InputError):
     """A prediction cannot be made under a model. The experiment adds its own name."""
 
 
+class Functions(NamedTuple):
+    """Those of a model, which later edits of a user's code do not reach. Each takes one point."""
+
+    probability: Probability
+    heavy_states: Callable[[Point], HeavyStates] | None
+    terms: tuple[Term, ...]
+
+
 class Physics:
     """A model of oscillation. Pass it to `experiment.under`.
 
     Args:
         name: what results call it.
         parameters: each parameter's default range, as (low, high) or a `Parameter`. A range above
-            0 is logarithmic. `dm2` is the mass splitting in eV^2, and `ue4` and `umu4` are |U_e4|
-            and |U_mu4|: a model with these names is drawn in the usual planes.
+            0 is logarithmic, and one value fixes the parameter. `dm2` is the mass splitting in
+            eV^2, and `ue4` and `umu4` are |U_e4| and |U_mu4|: a model with these names is drawn in
+            the usual planes.
         null: the values that switch the oscillation off. Fits reach down to a value of 0.
         probability: `probability(channel, point, baseline_m, energy_mev)` in `jax.numpy`, for one
             baseline in metres and one energy in MeV. `channel` is `"ee"`, `"mumu"`, `"mue"` or
@@ -59,7 +70,8 @@ class Physics:
             oscillations of the three light states, which experiments add.
         terms: the same probability as a sum of `Term`s. Without them they are found numerically.
         heavy_states: `heavy_states(point)` gives three arrays with an entry for each heavy state:
-            its dm2 in eV^2, |U_e|^2 and |U_mu|^2. Beta decay and the Sun need them.
+            its dm2 in eV^2, |U_e|^2 and |U_mu|^2. Beta decay and the Sun need them, and so do the
+            known oscillations unless `ue4` and `umu4` are the only mixings.
         planes: what is drawn against dm2: channels for their amplitudes, or parameters. By default
             all of them.
         citation: where the model is from.
@@ -76,7 +88,7 @@ class Physics:
         self,
         name: str,
         *,
-        parameters: Mapping[str, Ends | Parameter],
+        parameters: Mapping[str, float | Ends | Parameter],
         null: Mapping[str, float],
         probability: Probability,
         terms: Sequence[Term] = (),
@@ -107,7 +119,8 @@ class Physics:
         )
         self.chosen: dict[str, Ends] = {}
         """The ranges that `within` has set."""
-        self._limits = {each: parameter.limits for each, parameter in declared.items()}
+        self._declared = declared
+        self._null = null_values
         self._optional = {*null_values, *MIXINGS}
         for each, parameter in declared.items():
             self._check_within_limits(each, (parameter.low, parameter.high))
@@ -130,34 +143,65 @@ class Physics:
     @cached_property
     def ranges(self) -> tuple[Range, ...]:
         """Each parameter's range in the analysis."""
-        ranges = (
-            each.narrowed(*self.chosen[each.name]) if each.name in self.chosen else each
-            for each in self.default_ranges
-        )
+        ranges = map(self._chosen_range, self.default_ranges)
         # A parameter that does nothing without mixing stays within its range at the null.
         return tuple(
             each if each.name in self._optional else replace(each, null=each.resting)
             for each in ranges
         )
 
+    @property
+    def widest_ranges(self) -> tuple[Range, ...]:
+        """Each parameter's default range, joined with that of the analysis."""
+        return tuple(map(Range.joined, self.default_ranges, self.ranges))
+
+    @property
+    def null_values(self) -> dict[str, float]:
+        """Those that switch the oscillation off, whatever the other parameters are."""
+        return dict(self._null)
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the package's own tests vouch for it, at every energy and in any ranges."""
+        is_whole = bool(self.terms) and all(each.is_free for each in self.default_ranges)
+        return is_whole and is_of_the_package(self.probability)
+
     @cached_property
-    def survey(self) -> Survey:
-        """What trying the probability all over its default ranges shows."""
-        return Survey.of(self.probability, self.default_ranges)
+    def frozen(self) -> Functions:
+        """Its functions as they were when it was first used, or when `afresh` made it."""
+        terms = (
+            replace(
+                term,
+                weight=frozen(term.weight, self.names, has_transition=True),
+                splitting=frozen(term.splitting, self.names),
+                scale=term.scale and frozen(term.scale, self.names),
+            )
+            for term in self.terms
+        )
+        return Functions(
+            frozen(self.probability, self.names, has_transition=True, numbers=2),
+            self.heavy_states and frozen(self.heavy_states, self.names),
+            tuple(terms),
+        )
 
     @cached_property
     def states_survey(self) -> StatesSurvey:
-        """What trying its `heavy_states` shows."""
-        assert self.heavy_states is not None
-        return StatesSurvey.of(self.heavy_states, self.default_ranges)
+        """What trying its `heavy_states` all over `widest_ranges` shows."""
+        return self._states_survey_in(self.widest_ranges)
 
-    @property
+    def survey_for(self, exposure: Exposure) -> Survey:
+        """What trying the probability shows, at an experiment's own energies and baselines."""
+        if self.is_built_in:
+            return self._survey
+        return survey_of(self.frozen.probability, self.widest_ranges, exposure.reach)
+
+    @cached_property
     def fingerprint(self) -> str:
         """A hash of its name, its parameters and the values of its functions."""
-        text = repr((self.name, self.default_ranges, self.survey.digest))
+        text = repr((self.name, self.default_ranges, self._survey.digest))
         # In the package's own models the probability decides the states.
-        if self.heavy_states is not None and not _is_of_the_package(self.heavy_states):
-            text += self.states_survey.digest
+        if self.heavy_states is not None and not is_of_the_package(self.heavy_states):
+            text += self._states_survey_in(self.default_ranges).digest
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
     def within(self, **ranges: ArrayLike | Sequence[float]) -> Self:
@@ -173,20 +217,31 @@ class Physics:
             raise InputError("these ranges leave no point with ue4^2 + umu4^2 of at most 1")
         return narrowed
 
+    def with_ranges_of(self, other: "Physics") -> Self:
+        """The model with the ranges that were chosen for another, where it has chosen none."""
+        kept = {name: ends for name, ends in other.chosen.items() if name in self.names}
+        return self.within(**(kept | self.chosen))
+
+    def is_same_model(self, other: "Physics") -> bool:
+        """Whether both differ in nothing but their chosen ranges."""
+        is_same_code = self.frozen.probability == other.frozen.probability
+        return is_same_code and self.fingerprint == other.fingerprint
+
     def with_default_ranges(self) -> Self:
         """The model as it was before any `within`."""
         return self._with_chosen({}) if self.chosen else self
 
     def afresh(self) -> Self:
-        """A copy that tries its probability anew, since a user's function may have been edited."""
+        """A copy with its functions as they are now, since a user's may have been edited."""
         fresh = self._with_chosen(self.chosen)
-        for outdated in ("survey", "states_survey"):
+        for outdated in ("frozen", "fingerprint", "_survey"):
             vars(fresh).pop(outdated, None)
+        fresh.frozen  # noqa: B018
         return fresh
 
     def limits_of(self, name: str) -> Ends:
         """The values that a point may have."""
-        if limits := self._limits[name]:
+        if limits := self._declared[name].limits:
             return limits
         both = [each for each in (*self.default_ranges, *self.ranges) if each.name == name]
         ends = [end for each in both for end in (each.lowest, each.high, each.null)]
@@ -220,30 +275,42 @@ class Physics:
         shared = {name: point[name] for name in point.names if name in self.names}
         return self.point(shared, held)
 
-    def reads(self, channel: Channel) -> frozenset[str]:
-        """The parameters that a channel depends on. An amplitude stands for its mixings."""
-        return self.survey.reads[channel]
-
-    def check_gives(self, transition: Transition) -> None:
-        """Refuse a transition for which the model has no sound probability."""
-        if fault := self.survey.faults.get(transition):
-            raise CannotFollowError(f"it needs the channel {transition!r}, and {fault}")
-
     def light_share(self, channel: Channel, point: Point) -> Value:
         """What is left to the light states of the flavour that disappears in a channel."""
-        if self.heavy_states is None:
+        if self.frozen.heavy_states is None:
             return 1 - point.get("ue4" if channel == "ee" else "umu4") ** 2
-        states = HeavyStates(*self.heavy_states(point))
+        states = HeavyStates(*self.frozen.heavy_states(point))
         return 1 - jnp.sum(states.electron_shares if channel == "ee" else states.muon_shares)
 
     @cached_property
-    def _key(self) -> tuple[str, tuple[Range, ...], bool, int]:
-        return self.fingerprint, self.ranges, self.heavy_states is None, len(self.terms)
+    def _key(self) -> tuple[str, tuple[Range, ...], Functions]:
+        return self.fingerprint, self.ranges, self.frozen
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return survey_of(self.frozen.probability, self.default_ranges)
+
+    def _states_survey_in(self, ranges: tuple[Range, ...]) -> StatesSurvey:
+        assert self.frozen.heavy_states is not None
+        return states_survey_of(self.frozen.heavy_states, ranges)
+
+    def _chosen_range(self, default: Range) -> Range:
+        if default.name not in self.chosen:
+            return default
+        low, high = self.chosen[default.name]
+        if default.is_free or low == high:
+            return default.narrowed(low, high)
+        # One value has no scale, so this range takes the place of the declared one.
+        usual_low = USUAL_PARAMETERS[default.name].low if default.name in MIXINGS else 0.0
+        parameter = replace(
+            self._declared[default.name], low=low, high=high, is_bounded=low > usual_low
+        )
+        return Range.of(default.name, parameter, self._null.get(default.name))
 
     def _with_chosen(self, chosen: Mapping[str, Ends]) -> Self:
         other = copy.copy(self)
         other.chosen = dict(chosen)
-        for outdated in ("ranges", "_key"):
+        for outdated in ("ranges", "states_survey", "_key"):
             vars(other).pop(outdated, None)
         return other
 
@@ -254,24 +321,18 @@ class Physics:
             )
 
     def _check_within_limits(self, name: str, ends: Ends) -> None:
-        smallest, largest = self._limits[name] or (-np.inf, np.inf)
+        smallest, largest = self._declared[name].limits or (-np.inf, np.inf)
         if name == "dm2":
             smallest = MIN_DM2_EV2
         for end in ends:
             checked_value(name, end, smallest, largest)
 
 
-def _is_of_the_package(code: object) -> bool:
-    """Whether a function or a class is jaxsterile's own."""
-    module = getattr(code, "__module__", None) or ""
-    return module.partition(".")[0] == __name__.partition(".")[0]
-
-
 def _is_zero(value: Value) -> bool:
     return not isinstance(value, jax.core.Tracer) and not np.any(value)
 
 
-def _checked_parameters(parameters: Mapping[str, Ends | Parameter]) -> dict[str, Parameter]:
+def _checked_parameters(parameters: Mapping[str, float | Ends | Parameter]) -> dict[str, Parameter]:
     if not isinstance(parameters, Mapping) or not 1 <= len(parameters) <= MOST_PARAMETERS:
         raise InputError(
             f"parameters must be a dict of 1 to {MOST_PARAMETERS} names and ranges, "

@@ -83,7 +83,8 @@ class Range:
         is_log = parameter.low > 0 or name in USUAL_PARAMETERS
         if null is None and name in MIXINGS:
             null = 0.0
-        reaches_null = null == 0 and parameter.low >= 0 and not parameter.is_bounded
+        is_bounded = parameter.is_bounded or parameter.low == parameter.high
+        reaches_null = null == 0 and parameter.low >= 0 and not is_bounded
         usual_low = USUAL_PARAMETERS[name].low if name in USUAL_PARAMETERS else parameter.low
         low = parameter.low or min(usual_low, _DRAWN_SHARE * parameter.high)
         if null is None:
@@ -125,6 +126,15 @@ class Range:
                 raise InputError(f"the range of {self.name} is logarithmic, so it cannot reach 0")
             low = min(self.low, _DRAWN_SHARE * high)
         return replace(self, low=low, high=high, lowest=self.lowest if reaches_down else low)
+
+    def joined(self, other: "Range") -> Self:
+        """The least range that also holds another."""
+        lowest = min(self.lowest, other.lowest)
+        low = min(self.low, other.low)
+        if self.is_log and other.is_log and low <= 0:
+            low = max(self.low, other.low)
+        is_log = self.is_log and low > 0
+        return replace(self, low=low, high=max(self.high, other.high), lowest=lowest, is_log=is_log)
 
     def holds(self, values: ArrayLike) -> Bool[np.ndarray, "..."]:
         """Which values a fit can reach, to within rounding."""

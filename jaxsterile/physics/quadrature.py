@@ -4,19 +4,24 @@ It is slow, and only for functions that have no simple terms. Its resolution dou
 average settles.
 """
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Self
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxsterile.physics.channels import Transition
 from jaxsterile.physics.exposure import Exposure
 from jaxsterile.physics.histograms import LogHistogram
 from jaxsterile.physics.model import CannotFollowError, Physics
-from jaxsterile.physics.points import Point, named_point
-from jaxsterile.physics.survey import Probability, evaluated, log_uniform, random_values
+from jaxsterile.physics.parameters import Range
+from jaxsterile.physics.points import MIXINGS, Point, named_point
+from jaxsterile.physics.slicing import settled_step
+from jaxsterile.physics.survey import Probability, evaluated, random_values
 from jaxsterile.runs.precision import matmul
 
 _NODES_A_PANEL = 12
@@ -25,6 +30,8 @@ _MOST_NODES = 2**15
 _SETTLED = 1e-4
 _TAIL = 1e-5  # Of a bin's events, at the largest L/E. They count as if at its edge.
 _TEST_POINTS = 64
+_ROUNDING = 1e-4  # Of the end of a range.
+_LIGHT_DM2_EV2 = 3e-3  # With the known oscillations, any range of dm2 is shifted up to here.
 
 
 class Quadrature(eqx.Module):
@@ -33,20 +40,26 @@ class Quadrature(eqx.Module):
     weights: Float[np.ndarray, "bins nodes"]
     baseline_m: Float[np.ndarray, " nodes"]
     energy_mev: Float[np.ndarray, " nodes"]
+    settled_in: tuple[Range, ...] = eqx.field(static=True, default=())
+    """Beyond these ranges it could alias, and gives NaN."""
+    null: tuple[tuple[str, float], ...] = eqx.field(static=True, default=())
+    """The values at which nothing oscillates, so that no range matters."""
 
     @classmethod
     def of(cls, physics: Physics, transitions: tuple[Transition, ...], exposure: Exposure) -> Self:
         """The coarsest rule that has settled all over the model's ranges."""
-        points = _hardest_points(physics)
+        ranges = [_down_to_zero(each) if each.name == "dm2" else each for each in physics.ranges]
+        points = hardest_points(ranges)
         l_over_e = exposure.l_over_e()
-        has_energy = _depends_on_energy(physics, transitions, points, exposure)
-        slices = exposure.slices() if has_energy else [(exposure.energy_range_mev[1], l_over_e)]
+        slices = [(exposure.energy_range_mev[1], l_over_e)]
+        if step := settled_step(physics, transitions, exposure, points):
+            slices = exposure.slices(step)
 
         def averages(rule: Quadrature) -> np.ndarray:
             with jax.enable_x64(True), jax.core.eval_context():
                 batched = jax.vmap(rule, (None, None, 0))
                 return np.array(
-                    [batched(physics.probability, each, points) for each in transitions]
+                    [batched(physics.frozen.probability, each, points) for each in transitions]
                 )
 
         panels = _FEWEST_PANELS
@@ -55,7 +68,10 @@ class Quadrature(eqx.Module):
             rule = cls._with_panels(panels, slices, l_over_e)
             found = averages(rule)
             if coarser is not None and abs(found - coarser[1]).max() < _SETTLED:
-                return coarser[0]
+                # Mixings weigh the waves, and planes take them beyond their own ranges.
+                limited = tuple(each for each in ranges if each.name not in MIXINGS)
+                null = tuple(physics.null_values.items())
+                return replace(coarser[0], settled_in=limited, null=null)
             coarser = rule, found
             panels *= 2
         raise CannotFollowError(
@@ -68,7 +84,16 @@ class Quadrature(eqx.Module):
     ) -> Float[Array, " bins"]:
         """The averages at one point."""
         values = evaluated(probability, transition, point, self.baseline_m, self.energy_mev)
-        return matmul(self.weights, values)
+        return jnp.where(self._serves(point), matmul(self.weights, values), jnp.nan)
+
+    def _serves(self, point: Point) -> Bool[Array, ""]:
+        is_within = jnp.array(True)
+        for each in self.settled_in:
+            slack = _ROUNDING * max(abs(each.lowest), abs(each.high))
+            low = each.lowest * (1 - _ROUNDING) if each.is_log else each.lowest - slack
+            is_within &= (point[each.name] >= low) & (point[each.name] <= each.high + slack)
+        is_null = jnp.array([point[name] == value for name, value in self.null], bool).all()
+        return is_within | (is_null & bool(self.null))
 
     @classmethod
     def _with_panels(
@@ -97,22 +122,13 @@ class Quadrature(eqx.Module):
         return cls(np.hstack(weights) / whole.totals[:, None], baseline_m, energy_mev)
 
 
-def _hardest_points(physics: Physics) -> Point:
+def hardest_points(ranges: Sequence[Range]) -> Point:
     """Random points, and some at the top of every range, where the phases are largest."""
-    values = random_values(physics.ranges, np.random.default_rng(0), _TEST_POINTS)
-    for each in physics.ranges:
+    values = random_values(ranges, np.random.default_rng(0), _TEST_POINTS)
+    for each in ranges:
         values[each.name][:4] = np.linspace(each.high, 0.7 * each.high + 0.3 * each.low, 4)
     return named_point(**values)
 
 
-def _depends_on_energy(
-    physics: Physics, transitions: tuple[Transition, ...], points: Point, exposure: Exposure
-) -> bool:
-    ratios = log_uniform(np.random.default_rng(0), 1e-3, 1e2, _TEST_POINTS)
-    energy_mev = np.geomspace(*exposure.energy_range_mev, 4)[:, None]
-    with jax.enable_x64(True), jax.core.eval_context():
-        values = [
-            evaluated(physics.probability, each, points, ratios * energy_mev, energy_mev)
-            for each in transitions
-        ]
-    return bool(np.ptp(values, axis=1).max() > 1e-9)
+def _down_to_zero(dm2: Range) -> Range:
+    return replace(dm2, lowest=0.0, high=max(dm2.high, _LIGHT_DM2_EV2))

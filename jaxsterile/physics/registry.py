@@ -27,16 +27,28 @@ def chosen_physics(name: PhysicsName) -> Physics:
     """A model itself, that of a name, or the `PHYSICS` that a Python file defines."""
     if isinstance(name, Physics):
         is_built_in = any(name is each for each in built_in_models().values())
-        return name if is_built_in else name.afresh()
+        return name if is_built_in else _checked_name(name).afresh()
     if not isinstance(name, str | PathLike):
         raise InputError(f"expected a Physics, a model's name or a .py file, not {name!r}")
     if Path(name).suffix.lower() == ".py":
-        return _from_file(Path(name).expanduser())
-    key = str(name).strip().lower().replace("-", "_")
+        return _checked_name(_from_file(Path(name).expanduser())).afresh()
+    key = _key_of(str(name))
     if key not in built_in_models():
         choices = ", ".join(built_in_models())
         raise InputError(f"unknown model {str(name)!r}: choose from {choices}, or name a .py file")
     return built_in_models()[key]
+
+
+def _key_of(name: str) -> str:
+    return name.strip().lower().replace("-", "_")
+
+
+def _checked_name(physics: Physics) -> Physics:
+    """Results know a model by its name, so a user's may not have one of ours."""
+    ours = built_in_models().get(_key_of(physics.name))
+    if ours and (physics.probability, physics.terms) != (ours.probability, ours.terms):
+        raise InputError(f"{physics.name!r} is the name of a built-in model: give yours another")
+    return physics
 
 
 def _from_file(path: Path) -> Physics:

@@ -149,7 +149,7 @@ def sampled_term(
     if "dm2" not in physics.names:
         return None
     generator = np.random.default_rng(0)
-    ranges = _ranges_to_cover(physics)
+    ranges = ranges_to_cover(physics)
 
     def samples() -> tuple[Point, np.ndarray]:
         points = named_point(**random_values(ranges, generator, _POINTS))
@@ -159,6 +159,8 @@ def sampled_term(
     energy_mev = log_uniform(generator, *energy_range_mev, _PROBES)
     points, departures = samples()
     _, fresh = samples()
+    if not np.isfinite([departures, fresh]).all():
+        return None
     if (found := _interpolation(departures, fresh, phase_rad)) is None:
         return None
     rows, columns, combinations, to_weights = found
@@ -173,7 +175,7 @@ def sampled_term(
     at_other_energies = _departures(physics, transitions, points, phase_rad, energy_mev[::-1])
     at_the_source = _departures(physics, transitions, points, 1e-9 * np.ones(_PROBES), energy_mev)
     shape = Sampled(
-        physics.probability,
+        physics.frozen.probability,
         snapshots,
         combinations[:, order],
         phase_rad[columns],
@@ -186,17 +188,16 @@ def sampled_term(
     return None if settled is None else Term(settled.weights, settled)
 
 
-def _ranges_to_cover(physics: Physics) -> list[Range]:
+def ranges_to_cover(physics: Physics) -> list[Range]:
     """The default ranges with those of the analysis, and so every value that a point may have."""
     covered = []
-    for default, chosen in zip(physics.default_ranges, physics.ranges, strict=True):
-        lowest, high = physics.limits_of(default.name)
-        low = min(default.low, chosen.low if chosen.low > 0 else default.low)
-        if default.name == "dm2":
-            lowest, high = low, max(default.high, chosen.high)
-        if default.name in MIXINGS:
-            high = max(default.high, chosen.high)
-        covered.append(replace(default, low=low, lowest=lowest, high=high))
+    for each in physics.widest_ranges:
+        lowest, high = physics.limits_of(each.name)
+        if each.name == "dm2":
+            lowest, high = each.low, each.high
+        if each.name in MIXINGS:
+            high = each.high
+        covered.append(replace(each, lowest=lowest, high=high))
     return covered
 
 
@@ -211,7 +212,7 @@ def _departures(
     with jax.enable_x64(True), jax.core.eval_context():
         return np.vstack(
             [
-                _departure(physics.probability, transition, columns, phase_rad, energy_mev)
+                _departure(physics.frozen.probability, transition, columns, phase_rad, energy_mev)
                 for transition in transitions
             ]
         )

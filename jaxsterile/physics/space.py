@@ -117,7 +117,11 @@ class Space:
         """Any model but the usual one, and any ranges that the user has set."""
         words = [] if self.physics == "3+1" else [f"model {self.physics}"]
         for name, (low, high) in self.chosen.items():
-            words.append(f"{name} = {low:g}" if low == high else f"{name} from {low:g} to {high:g}")
+            text = f"{name} = {low:g}" if low == high else f"{name} from {low:g} to {high:g}"
+            if self.is_folded(name):
+                own = self.range_of(name)
+                text += f" (shown from {own.lowest:g} to {own.high:.3g}, with the same amplitudes)"
+            words.append(text)
         return words
 
     @property
@@ -150,6 +154,13 @@ class Space:
     def range_of(self, name: str) -> Range:
         """The range of one parameter."""
         return self.ranges[self.names.index(name)]
+
+    def is_folded(self, name: str) -> bool:
+        """Whether mixings of at most 1/sqrt(2) stand for a chosen range that goes beyond."""
+        if name not in MIXINGS or name not in self.chosen or self.is_two_flavour:
+            return False
+        own = self.range_of(name)
+        return own.is_free and self.chosen[name][1] > own.high * (1 + _ROUNDING)
 
     def heading(self, name: str) -> str:
         """How tables name a parameter or an amplitude."""
@@ -223,6 +234,18 @@ class Space:
         elif plane.mixing_name in words:
             words[plane.mixing_name] = f"the octant of {words[plane.mixing_name]}"
         return list(words.values())
+
+    def check_stays_within(self, chosen: Sequence[Range]) -> None:
+        """Refuse a range of a mixing that folding would carry to values outside it."""
+        for each in chosen:
+            if self.is_folded(each.name) and not each.holds(self.range_of(each.name).lowest):
+                own = self.range_of(each.name)
+                raise InputError(
+                    f"these experiments measure only the amplitude 4 |U|^2 (1 - |U|^2), so they "
+                    f"show {each.name} up to 1/sqrt(2). The amplitudes of {each} are those of "
+                    f"{own}: choose that range, or first combine them with data that tell the "
+                    "two apart"
+                )
 
     def check_has_freedom(self, what: str) -> None:
         """Refuse an analysis with nothing to fit."""

@@ -1,8 +1,9 @@
 """The heavy states of a model, for experiments that see their masses and |U|^2 themselves."""
 
 import hashlib
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Callable
+from functools import lru_cache
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -33,21 +34,24 @@ class StatesSurvey(NamedTuple):
     """For each field of `HeavyStates`, the parameters that it depends on."""
     digest: str
 
-    @classmethod
-    def of(cls, heavy_states: Callable[[Point], HeavyStates], ranges: Sequence[Range]) -> Self:
-        """Try the function. It is compiled afresh, so that an edit shows."""
-        base = random_values(ranges, np.random.default_rng(0), _SAMPLES)
-        moved = [base | {each.name: (base[each.name] + each.null) / 2} for each in ranges]
-        points = named_point(
-            **{name: np.stack([values[name] for values in (base, *moved)]) for name in base}
-        )
-        with jax.enable_x64(True), jax.core.eval_context():
-            batched = jax.vmap(jax.vmap(lambda point: HeavyStates(*heavy_states(point))))
-            found = jax.device_get(jit_for_one_run(batched)(points))
-        reads = {}
-        digest = hashlib.sha256()
-        for field, (before, *after) in found._asdict().items():
-            pairs = zip(base, after, strict=True)
-            reads[field] = frozenset(name for name, each in pairs if (each != before).any())
-            digest.update(before.astype("<f4").tobytes())
-        return cls(reads, digest.hexdigest())
+
+@lru_cache(maxsize=64)
+def states_survey_of(
+    heavy_states: Callable[[Point], HeavyStates], ranges: tuple[Range, ...]
+) -> StatesSurvey:
+    """Try a function that cannot change."""
+    base = random_values(ranges, np.random.default_rng(0), _SAMPLES)
+    moved = [base | {each.name: (base[each.name] + each.null) / 2} for each in ranges]
+    points = named_point(
+        **{name: np.stack([values[name] for values in (base, *moved)]) for name in base}
+    )
+    with jax.enable_x64(True), jax.core.eval_context():
+        batched = jax.vmap(jax.vmap(lambda point: HeavyStates(*heavy_states(point))))
+        found = jax.device_get(jit_for_one_run(batched)(points))
+    reads = {}
+    digest = hashlib.sha256()
+    for field, (before, *after) in found._asdict().items():
+        pairs = zip(base, after, strict=True)
+        reads[field] = frozenset(name for name, each in pairs if (each != before).any())
+        digest.update(before.astype("<f4").tobytes())
+    return StatesSurvey(reads, digest.hexdigest())

@@ -2,7 +2,8 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self
+from functools import lru_cache
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,7 @@ from jaxsterile.physics.channels import (
     channel_of,
     without_oscillation,
 )
+from jaxsterile.physics.exposure import Reach
 from jaxsterile.physics.parameters import Range
 from jaxsterile.physics.points import Point, named_point
 from jaxsterile.runs.compiling import jit_for_one_run
@@ -27,8 +29,7 @@ Probability = Callable[[Transition, Point, Array, Array], ArrayLike]
 Values = dict[str, Float[np.ndarray, " samples"]]
 
 _SAMPLES = 512
-_ENERGIES_MEV = (0.3, 1e4)
-_L_OVER_E = (1e-3, 1e3)
+_USUAL_REACH = Reach(energy_mev=(0.3, 1e4), l_over_e=(1e-3, 1e3))
 _ROUNDING = 1e-9
 _LEVEL_ROUNDING = 1e-6
 
@@ -41,42 +42,58 @@ class Survey(NamedTuple):
     """Why a transition cannot be used."""
     digest: str
 
-    @classmethod
-    def of(cls, probability: Probability, ranges: Sequence[Range]) -> Self:
-        """Try the function. It is compiled afresh, so that an edit shows."""
-        generator = np.random.default_rng(0)
-        variants = _variants(ranges, generator)
-        energy_mev = log_uniform(generator, *_ENERGIES_MEV, _SAMPLES)
-        baseline_m = energy_mev * log_uniform(generator, *_L_OVER_E, _SAMPLES)
-        points = named_point(
-            **{each.name: np.stack([v[each.name] for v in variants.values()]) for each in ranges}
-        )
-        faults: dict[Transition, str] = {}
 
-        def every_transition(points: Point) -> dict[Transition, Array]:
-            found = {}
-            for transition in TRANSITIONS:
-                try:
-                    found[transition] = evaluated(
-                        probability, transition, points, baseline_m, energy_mev
-                    )
-                except Exception as error:  # A user's function may lack a channel in any way.
-                    faults[transition] = _failure(error)
-            return found
+@lru_cache(maxsize=256)
+def survey_of(
+    probability: Probability, ranges: tuple[Range, ...], reach: Reach = _USUAL_REACH
+) -> Survey:
+    """Try a function that cannot change, at these energies and L/E."""
+    generator = np.random.default_rng(0)
+    variants = _variants(ranges, generator)
+    energy_mev = log_uniform(generator, *reach.energy_mev, _SAMPLES)
+    baseline_m = energy_mev * log_uniform(generator, *reach.l_over_e, _SAMPLES)
+    points = named_point(
+        **{each.name: np.stack([v[each.name] for v in variants.values()]) for each in ranges}
+    )
+    every_transition, failures = _compiled(probability, points.names)
+    with jax.enable_x64(True), jax.core.eval_context():
+        found = jax.device_get(every_transition(points, baseline_m, energy_mev))
+    faults = failures.copy()
+    reads: dict[Channel, frozenset[str]] = dict.fromkeys(CHANNELS, frozenset())
+    digest = hashlib.sha256()
+    for transition in sorted(found):
+        by_variant = dict(zip(variants, found[transition], strict=True))
+        read = _read(channel_of(transition), by_variant, ranges)
+        if fault := _channel_ignored(transition, found, read) or _fault(transition, by_variant):
+            faults[transition] = fault
+            continue
+        reads[channel_of(transition)] |= read
+        digest.update(transition.encode())
+        digest.update(np.rint(found[transition] * 2**20).astype("<i8").tobytes())
+    return Survey(reads, faults, digest.hexdigest())
 
-        with jax.enable_x64(True), jax.core.eval_context():
-            found = jax.device_get(jit_for_one_run(every_transition)(points))
-        reads: dict[Channel, frozenset[str]] = dict.fromkeys(CHANNELS, frozenset())
-        digest = hashlib.sha256()
-        for transition in sorted(found):
-            by_variant = dict(zip(variants, found[transition], strict=True))
-            if fault := _fault(transition, by_variant):
-                faults[transition] = fault
-                continue
-            reads[channel_of(transition)] |= _read(channel_of(transition), by_variant, ranges)
-            digest.update(transition.encode())
-            digest.update(np.rint(found[transition] * 2**20).astype("<i8").tobytes())
-        return cls(reads, faults, digest.hexdigest())
+
+@lru_cache(maxsize=64)
+def _compiled(
+    probability: Probability, names: tuple[str, ...]
+) -> tuple[Callable[..., dict[Transition, Array]], dict[Transition, str]]:
+    """Every transition at points with these names. Its first call notes those that fail."""
+    failures: dict[Transition, str] = {}
+
+    def every_transition(
+        points: Point, baseline_m: Array, energy_mev: Array
+    ) -> dict[Transition, Array]:
+        found = {}
+        for transition in TRANSITIONS:
+            try:
+                found[transition] = evaluated(
+                    probability, transition, points, baseline_m, energy_mev
+                )
+            except Exception as error:  # A user's function may lack a channel in any way.
+                failures[transition] = _failure(error)
+        return found
+
+    return jit_for_one_run(every_transition), failures
 
 
 def evaluated(
@@ -148,6 +165,27 @@ def _failure(error: Exception) -> str:
         return "JAX cannot trace its probability: use jax.numpy, and jnp.where in place of if"
     first_line = next(iter(str(error).splitlines()), "")
     return f"its probability fails: {type(error).__name__}: {first_line}"
+
+
+def _channel_ignored(
+    transition: Transition, found: dict[Transition, np.ndarray], read: frozenset[str]
+) -> str:
+    """The fault of a function that gives every channel the probability of another one."""
+    values = found[transition]
+    alike = [np.array_equal(values, each) for each in found.values()]
+    if len(alike) < len(TRANSITIONS) or not all(alike):
+        return ""
+    other_level = 1 - without_oscillation(transition)
+    own_mixings = set(MIXINGS_IN[channel_of(transition)])
+    mixings = read & set(MIXINGS_IN["mue"])
+    is_of_other_flavour = bool(mixings) and not mixings & own_mixings
+    is_of_other_kind = np.any(np.all(abs(values - other_level) < _LEVEL_ROUNDING, axis=-1))
+    if not (is_of_other_flavour or is_of_other_kind):
+        return ""
+    return (
+        "its probability ignores the argument channel, and gives that of another one: "
+        f"add a case for channel == {transition!r}"
+    )
 
 
 def _fault(transition: Transition, by_variant: Values) -> str:

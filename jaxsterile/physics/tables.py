@@ -20,7 +20,7 @@ from scipy import fft, ndimage
 from jaxsterile.errors import InputError
 from jaxsterile.numerics.splines import smooth_step, uniform_basis
 from jaxsterile.physics.channels import PHASE_RAD
-from jaxsterile.physics.exposure import Exposure
+from jaxsterile.physics.exposure import SLICE_STEP, Exposure
 from jaxsterile.physics.histograms import LOG_STEP, LogHistogram
 from jaxsterile.physics.parameters import DM2_RANGE_EV2, MIN_DM2_EV2
 from jaxsterile.physics.points import MAX_DM2_EV2
@@ -56,23 +56,46 @@ class ShapeTable(eqx.Module):
 
     @classmethod
     def of(
-        cls, shape: Shape, exposure: Exposure, tolerance: ArrayLike, highest_dm2_ev2: float
+        cls,
+        shape: Shape,
+        exposure: Exposure,
+        tolerance: ArrayLike,
+        highest_dm2_ev2: float,
+        *,
+        slice_step: float = SLICE_STEP,
+        model: str = "",
     ) -> Self:
-        """A table that is within `tolerance` up to this mass splitting, or the shape's own."""
+        """A table that is within `tolerance` up to this mass splitting, or the shape's own.
+
+        `model` tells the code that the shape calls from any other, for the cache.
+        """
         l_over_e = exposure.l_over_e()
         if not (l_over_e.totals > 0).all():
             raise InputError(f"bin {np.argmin(l_over_e.totals > 0)} has no events to average over")
         allowed = np.broadcast_to(np.maximum(tolerance, shape.tolerance), len(l_over_e.weights))
+        energies_mev = np.sqrt([np.prod(exposure.energy_range_mev)])
+        if shape.depends_on_energy:
+            energies_mev = exposure.slice_energies_mev(slice_step)
         inputs = [
+            model.encode(),
             repr((l_over_e.first_cell, l_over_e.weights.shape)).encode(),
             repr((highest_dm2_ev2, exposure.is_simulated)).encode(),
             l_over_e.weights.tobytes(),
             allowed.tobytes(),
-            _values_of(shape).tobytes(),
+            _values_of(shape, energies_mev).tobytes(),
         ]
         if shape.depends_on_energy:
-            inputs.append(exposure.l_over_e(np.log).weights.tobytes())
-        table = cached(inputs, lambda: _table(shape, exposure, l_over_e, allowed, highest_dm2_ev2))
+            inputs += [energies_mev.tobytes(), exposure.l_over_e(np.log).weights.tobytes()]
+
+        def build() -> Arrays:
+            slices = [(float(energies_mev[0]), l_over_e)]
+            if shape.depends_on_energy:
+                slices = exposure.slices(slice_step)
+            spreads_events = exposure.is_simulated and highest_dm2_ev2 > _SPREAD_FROM_EV2[0]
+            convolution = _Convolution(shape, slices, l_over_e.totals, spreads_events)
+            return _table(convolution, allowed, highest_dm2_ev2)
+
+        table = cached(inputs, build)
         with jax.ensure_compile_time_eval():
             coefficients = jnp.asarray(table["coefficients"])
         return cls(coefficients, _FIRST_CELL * LOG_STEP, int(table["stride"]) * LOG_STEP)
@@ -100,24 +123,22 @@ class ShapeTable(eqx.Module):
         return jnp.where((dm2 >= 0) & (dm2 <= MAX_DM2_EV2 * (1 + _ROUNDING)), spline, jnp.nan)
 
 
-def _values_of(shape: Shape) -> Float[np.ndarray, "energies functions phases"]:
+def _values_of(
+    shape: Shape, energies_mev: Float[np.ndarray, " energies"]
+) -> Float[np.ndarray, "energies functions phases"]:
     """Values that tell a shape from any other, and from its own edited code."""
     phases_rad = np.geomspace(1e-3, 1e4, 256)
-    return np.array([shape.cell_averages(phases_rad, energy_mev) for energy_mev in (1.0, 300.0)])
+    return np.array([shape.cell_averages(phases_rad, energy_mev) for energy_mev in energies_mev])
 
 
 def _table(
-    shape: Shape,
-    exposure: Exposure,
-    l_over_e: LogHistogram,
+    convolution: "_Convolution",
     tolerance: Float[np.ndarray, " bins"],
     highest_dm2_ev2: float,
 ) -> Arrays:
     """The spline with the largest stride that suits every bin. A few bins are done at a time."""
-    slices = exposure.slices() if shape.depends_on_energy else [(1.0, l_over_e)]
-    spreads_events = exposure.is_simulated and highest_dm2_ev2 > _SPREAD_FROM_EV2[0]
-    convolution = _Convolution(shape, slices, l_over_e.totals, spreads_events)
-    size = max(_SERIES_AT_A_TIME // max(convolution.functions, len(slices), 2), 1)
+    series_a_bin = max(convolution.functions, len(convolution.slices), 2)
+    size = max(_SERIES_AT_A_TIME // series_a_bin, 1)
     groups = [slice(start, start + size) for start in range(0, len(tolerance), size)]
 
     def spline(rows: slice, strides: Sequence[int]) -> tuple[int, Averages]:
