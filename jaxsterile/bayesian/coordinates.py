@@ -42,6 +42,19 @@ def value_at(own: Range, coordinate: Value) -> Value:
     return jnp.exp(LN_10 * coordinate) if isinstance(coordinate, jax.Array) else 10**coordinate
 
 
+def coordinate_of(own: Range, value: Value) -> Value:
+    """The inverse of `value_at`. A mixing of 0 lies at -inf."""
+    if not own.is_log:
+        return value
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return jnp.log10(value) if isinstance(value, jax.Array) else np.log10(value)
+
+
+def coordinates_from(values: Sequence[Value], space: Space) -> list[Value]:
+    """The coordinates of these values of the free parameters, one by one."""
+    return [coordinate_of(*pair) for pair in zip(space.free, values, strict=True)]
+
+
 def point_from(coordinates: Sequence[Value], space: Space) -> Point:
     """The points at these coordinates, which come one by one and broadcast."""
     return space.point([value_at(*pair) for pair in zip(space.free, coordinates, strict=True)])
@@ -56,10 +69,8 @@ def point_at(
 
 def coordinates_of(point: Point, space: Space = ELECTRON_PLANE) -> Coordinates:
     """The inverse of `point_at`. A mixing of 0 lies at -inf."""
-    values = np.stack([np.broadcast_to(v, point.shape) for v in space.free_values(point)], axis=-1)
-    is_log = [each.is_log for each in space.free]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return np.where(is_log, np.log10(values), values)
+    values = np.stack([np.broadcast_to(v, point.shape) for v in space.free_values(point)])
+    return np.stack(coordinates_from(list(values), space), axis=-1)
 
 
 def site_names(space: Space) -> list[str]:

@@ -14,11 +14,17 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray
 from scipy import special, stats
 
-from jaxsterile.bayesian.coordinates import ELECTRON_PLANE, LN_10, point_at, point_from
+from jaxsterile.bayesian.coordinates import (
+    ELECTRON_PLANE,
+    LN_10,
+    coordinates_from,
+    point_at,
+    point_from,
+)
 from jaxsterile.errors import InputError
 from jaxsterile.physics import Point, Range, Space
 from jaxsterile.physics.parameters import USUAL_PARAMETERS, checked_ends
-from jaxsterile.physics.points import MIXINGS, Value, checked_points
+from jaxsterile.physics.points import MAXIMAL_MIXING, MIXINGS, Value, checked_points
 from jaxsterile.runs.checks import checked_count, checked_key
 
 Ends = tuple[float, float]
@@ -86,6 +92,11 @@ class Prior:
         """The ranges that were given, by the names of their arguments."""
         self.log_density = log_density
         if isinstance(log_density, _FlatAmplitudes):
+            if not set(MIXINGS) & set(chart.names):
+                raise InputError(
+                    f"the prior 'flat_amplitude' needs the mixing ue4 or umu4, and the model "
+                    f"{chart.physics!r} has neither: use 'log_uniform', or a Prior of your own"
+                )
             self.log_density = _FlatAmplitudes(tuple(n for n in chart.free_names if n in MIXINGS))
         # Now, before what the function reads can change. It may be meant for other parameters.
         with suppress(InputError):
@@ -314,7 +325,7 @@ def checked_prior(prior: Prior | str, space: Space) -> Prior:
             raise InputError(
                 f"{argument} has no effect on these experiments: set {' or '.join(others)} instead"
             )
-        _check_within(free[argument], ends)
+        _check_within(free[argument], ends, space)
     if prior.chart != space:
         prior = Prior(prior.log_density, prior.name, chart=space, **prior.chosen)
     hash(prior)  # Any fault of its density shows now.
@@ -324,8 +335,7 @@ def checked_prior(prior: Prior | str, space: Space) -> Prior:
 def bounds_of(ranges: Mapping[str, Ends], space: Space) -> Float[np.ndarray, "2 parameters"]:
     """The lowest and the highest coordinates within a prior's `ranges`."""
     ends = [np.array(ranges[each.name + _SUFFIX]) for each in space.free]
-    pairs = zip(space.free, ends, strict=True)
-    return np.transpose([np.log10(pair) if each.is_log else pair for each, pair in pairs])
+    return np.stack(coordinates_from(ends, space), axis=-1)
 
 
 @lru_cache(maxsize=64)
@@ -349,12 +359,24 @@ def _checked_range(argument: str, given: Ends) -> Ends:
     return low, high
 
 
-def _check_within(own: Range, ends: Ends) -> None:
-    if not own.holds(np.array(ends)).all() or (own.is_log and ends[0] <= 0):
-        raise InputError(
-            f"{own.name}{_SUFFIX} must rise within {own.lowest:g} to {own.high:g}, not "
-            f"({ends[0]:g}, {ends[1]:g}): give the experiment a wider range with within"
+def _check_within(own: Range, ends: Ends, space: Space) -> None:
+    if own.holds(np.array(ends)).all() and not (own.is_log and ends[0] <= 0):
+        return
+    remedy = "give the experiment a wider range with within"
+    is_only_mixing = set(MIXINGS) & set(space.free_names) == {own.name}
+    if is_only_mixing and ends[1] > max(MAXIMAL_MIXING, own.high) * (1 + _ROUNDING):
+        folding = (
+            "a mixing beyond 1/sqrt(2) is shown as the smaller one with the same amplitude, "
+            "so end the prior's range at 0.707"
         )
+        if space.is_folded(own.name) or space.is_two_flavour:
+            remedy = folding
+        else:
+            remedy = f"where only the amplitude is measured, {folding}. Otherwise {remedy}"
+    raise InputError(
+        f"{own.name}{_SUFFIX} must rise within {own.lowest:g} to {own.high:g}, not "
+        f"({ends[0]:g}, {ends[1]:g}): {remedy}"
+    )
 
 
 def _constant(point: Point) -> float:

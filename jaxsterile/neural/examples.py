@@ -44,8 +44,10 @@ class Examples(NamedTuple):
 
 def summary_class(name: str, space: Space) -> type[Summary]:
     """The kind of summary that a name stands for."""
-    if name == "plain":
-        return Plain
+    return Plain if name == "plain" else _filter_class(space)
+
+
+def _filter_class(space: Space) -> type[MatchedFilter] | type[VolumeFilter]:
     return VolumeFilter if len(space.free) == 3 else MatchedFilter
 
 
@@ -58,8 +60,7 @@ def make_summary(name: str, model: Model, prior: Prior, seed: int) -> Summary:
         return Plain.of(bounds, rescaled(data, model.units))
     null = np.tile([bounds[0, 0], *[-np.inf] * (len(prior.ranges) - 1)], (_FOR_THE_SUMMARY, 1))
     noise = rescaled(thrown(model, key, null), model.units)
-    kind = VolumeFilter if len(prior.ranges) == 3 else MatchedFilter
-    return kind.of(bounds, templates.rescaled, noise)
+    return _filter_class(prior.chart).of(bounds, templates.rescaled, noise)
 
 
 @dataclass(frozen=True)

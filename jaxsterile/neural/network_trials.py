@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Bool, Float
 
+from jaxsterile.bayesian.coordinates import coordinates_from
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.experiment import checked_experiment
@@ -209,8 +210,7 @@ def _trials(
 ) -> Float[Array, " trials"]:
     space = experiment.space
     point = point_from_rows(space.names, at)
-    pairs = zip(space.free, space.free_values(point), strict=True)
-    coordinates = jnp.array([jnp.log10(value) if each.is_log else value for each, value in pairs])
+    coordinates = jnp.array(coordinates_from(space.free_values(point), space))
     # Below the prior's smallest mixing, the networks cannot tell one point from another.
     tested = jnp.clip(coordinates, *ratio.summary.log10_bounds)
 

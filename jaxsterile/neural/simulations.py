@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from jaxsterile.bayesian.coordinates import coordinates_of, point_at
+from jaxsterile.bayesian.coordinates import coordinates_from, coordinates_of, point_at
 from jaxsterile.bayesian.priors import Prior, checked_prior
 from jaxsterile.bayesian.result import prior_settings
 from jaxsterile.errors import InputError
@@ -120,8 +120,7 @@ class Simulations(Result, kind="simulations"):
                 np.concatenate([file[name][run[0] : run[-1] + 1] for run in runs])
                 for name in (*space.free_names, "data")
             )
-        pairs = zip(space.free, parameters, strict=True)
-        return Batch(np.transpose([np.log10(v) if each.is_log else v for each, v in pairs]), data)
+        return Batch(np.stack(coordinates_from(parameters, space), axis=-1), data)
 
     def _whole(self, file: h5py.File) -> Self:
         """The file's own record, if the file still holds these simulations and is finished."""

@@ -82,9 +82,7 @@ class Simulator:
         """
         if self.templates is not None:
             return replace(self, templates=self.templates.under(physics))
-        model = chosen_physics(physics)
-        kept = {name: ends for name, ends in self._model.chosen.items() if name in model.names}
-        return replace(self, physics=model.within(**(kept | model.chosen)))
+        return replace(self, physics=chosen_physics(physics).with_ranges_of(self._model))
 
     def within(self, **ranges: float | Ends) -> Self:
         """The simulator whose default prior has these ranges.
