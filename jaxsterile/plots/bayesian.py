@@ -19,6 +19,7 @@ from jaxsterile.plots.plane import (
     label_plainly,
     name_experiments,
     percent,
+    say_what_is_profiled,
     set_up_plane,
     zoom_to,
 )
@@ -84,7 +85,7 @@ def credible_regions(
     if zoom:
         zoom_to(ax, amplitude, dm2, values >= thresholds[-1])
     name_experiments(ax, result.provenance)
-    _say_what_is_marginalised(ax, result, density)
+    say_what_is_profiled(ax, space, chosen, verb="Marginalised")
     add_legend(ax)
     return ax
 
@@ -105,7 +106,10 @@ def _credible_intervals(
             edges, np.r_[inside, 0], step="post", color=shade, lw=0, zorder=-depth, label=label
         )
     ax.plot(result.map[name], 0, label=_map_label(result), clip_on=False, zorder=5, **_STAR)
-    _say_what_is_marginalised(ax, result, density)
+    earlier = len(ax.texts)
+    say_what_is_profiled(ax, result.provenance.space, density.plane, verb="Marginalised")
+    for text in ax.texts[earlier:]:
+        text.set_y(0.93)  # The intervals are shaded from the bottom.
     add_legend(ax)
     return ax
 
@@ -113,14 +117,6 @@ def _credible_intervals(
 def _map_label(result: Posterior) -> str:
     edge = ", on the prior's edge" if result.map_on_edge else ""
     return f"MAP{edge} ({result.description})"
-
-
-def _say_what_is_marginalised(ax: Axes, result: Posterior, density: Density) -> None:
-    if words := result.provenance.space.profile_in_words(density.plane):
-        box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1.5}
-        text = f"Marginalised: {', '.join(words)}"
-        height = 0.93 if 1 in density.mass.shape else 0.03
-        ax.text(0.03, height, text, transform=ax.transAxes, fontsize=8, bbox=box, parse_math=False)
 
 
 def marginal(result: Posterior, parameter: str = "dm2", ax: Axes | None = None) -> Axes:
