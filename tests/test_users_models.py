@@ -213,3 +213,27 @@ def test_flat_amplitudes_need_a_mixing():
     space = own().under(WITHOUT_TERMS.within(rate=(0.1, 1))).space
     with pytest.raises(js.InputError, match="needs the mixing ue4 or umu4"):
         checked_prior("flat_amplitude", space)
+
+
+@slow
+def test_heavy_states_give_a_mixing_of_any_name_its_share():
+    table = np.array([4.0, -4.0])
+
+    def probability(channel, point, baseline_m, energy_mev):
+        amplitude = jnp.dot(table, jnp.array([point.u**2, point.u**4]))
+        return 1 - amplitude * jnp.sin(PHASE_RAD * point.dm2 * baseline_m / energy_mev) ** 2
+
+    renamed = js.Physics(
+        "renamed",
+        parameters={"dm2": (0.01, 100), "u": (0.001, 0.7)},
+        null={"u": 0},
+        probability=probability,
+        heavy_states=lambda point: jnp.array([[point.dm2], [point.u**2], [0.0]]),
+    )
+    far = own(1000, baseline_spread_m=20)
+    followed = far.under(renamed)
+    table[:] = 0
+    for is_double in (False, True):
+        with jax.enable_x64(is_double):
+            found = followed.expected(followed.point(dm2=0.05, u=0.5))
+            np.testing.assert_allclose(found, far.expected(js.Sterile(0.05, 0.5)), atol=2e-5)
