@@ -128,7 +128,7 @@ class NumpyKernel:
         surface, positions = self.surface, self.surface.positions
         (row, along_t), (column, along_v) = (
             _powers(surface.log_dm2, u),
-            _powers(surface.amplitude, a),
+            _powers(surface.strength, a),
         )
         slope = statistics - surface.anchors[row, column]
         offset = slope[:, :positions]
@@ -140,7 +140,7 @@ class NumpyKernel:
         for i in range(0, len(u), 32):  # In parts, so that the gathered rows stay in the cache.
             dots[i : i + 32] = flat.take(stencil[i : i + 32], 0) @ slope[i : i + 32, :, None]
         basis_t = along_t[..., :4] @ surface.log_dm2.basis[row]
-        basis_v = along_v[..., :4] @ surface.amplitude.basis[column]
+        basis_v = along_v[..., :4] @ surface.strength.basis[column]
         total = basis_t @ dots.reshape(-1, 4, 4) @ basis_v.mT
         total += along_t @ surface.distances[row, column] @ along_v.mT
         return corner + total[:, 0, 0], *total[:, (1, 0, 2, 1, 0), (0, 1, 0, 1, 2)].T

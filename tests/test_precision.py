@@ -188,7 +188,7 @@ def test_a_kernel_throws_fits_and_compares(experiment_of, terms, names):
 
     def methods(kernel, point, normals, data):
         thrown = kernel.throw(point, normals)
-        points = kernel.fit(kernel.statistics(data), point).point.broadcast()
+        points = kernel.fit(kernel.statistics(data), point).point
         return kernel.delta_chi2(thrown, kernel.tested(thrown, points)), kernel.compare(
             thrown, points
         )

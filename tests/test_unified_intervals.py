@@ -23,6 +23,10 @@ PLANE = Plane("mue")
 TRIALS, MARGIN = 40_000, 0.1
 
 
+def with_amplitude(dm2, amplitude):
+    return js.Sterile(dm2, **PLANE.values(PLANE.mixing_of(amplitude)))
+
+
 def assert_intervals(experiment, intervals):
     """Just inside each edge the mean is allowed, and just outside it is not."""
     probes = [
@@ -33,8 +37,8 @@ def assert_intervals(experiment, intervals):
         if edge > 0
     ]
     data, means, is_inside = map(np.array, zip(*probes, strict=True))
-    full, null = experiment.expected(PLANE.with_amplitude(50.0, np.array([1.0, 0.0])))
-    points = PLANE.with_amplitude(50.0, means / float(full[0] - null[0]))
+    full, null = experiment.expected(with_amplitude(50.0, np.array([1.0, 0.0])))
+    points = with_amplitude(50.0, means / float(full[0] - null[0]))
     trials = js.run_trials(experiment, points, trials=TRIALS, progress=False)
     lowest = {x: js.best_fit(experiment, [x]).best.chi2 for x in intervals}
     observed = experiment.chi2(points, data[:, None]) - np.array([lowest[x] for x in data])
@@ -68,7 +72,7 @@ def test_table_iv(background):
 @pytest.mark.slow
 def test_fits_along_the_flat_valley_of_one_bin_converge():
     one = counter(0.0, events=1000)
-    points = PLANE.with_amplitude(1.37, np.array([0.001, 0.003, 0.01]))
+    points = with_amplitude(1.37, np.array([0.001, 0.003, 0.01]))
     assert js.run_trials(one, points, trials=4096, progress=False).failed_fits == 0
 
 
@@ -83,7 +87,7 @@ def test_the_limits_that_are_drawn_for_no_events():
     one = counter(0.0)
     result = js.sensitivity(one, [0], level=0.9, trials=500, progress=False)
     rows = result.dm2 > 0.2
-    full = one.expected(PLANE.with_amplitude(result.dm2[rows], 1.0))[:, 0]
+    full = one.expected(with_amplitude(result.dm2[rows], 1.0))[:, 0]
     for curve in ("median", "observed"):
         events = {m: result.exclusion(m, curve).upper_limit[rows] * full for m in result.methods}
         assert np.median(events["cls"]) == pytest.approx(np.log(10), abs=0.1)
@@ -141,7 +145,7 @@ def test_a_spectrum_without_background_against_closed_forms():
     fit = js.fit(spectrum, trials=50, grid=2, null_trials=1000, progress=False)
     assert fit.p_value.is_bound
     assert "lower bound" in str(fit)
-    full = np.asarray(spectrum.expected(PLANE.with_amplitude(np.geomspace(0.01, 100, 2000), 1.0)))
+    full = np.asarray(spectrum.expected(with_amplitude(np.geomspace(0.01, 100, 2000), 1.0)))
     generator = np.random.default_rng(0)
     for shape in full[generator.integers(700, 2000, 30)]:
         x = generator.poisson(4 * shape / shape.sum())

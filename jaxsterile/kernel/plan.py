@@ -41,8 +41,10 @@ from jaxsterile.runs.precision import for_tracing
 
 _NORMAL_CHORDS = Effort(minima=4, margin_chi2=0.3, margin_share=0.02)
 _COUNTING_CHORDS = Effort(minima=8, margin_chi2=0.2, margin_share=0.03)
-_NET_OF_TABLES = Effort(minima=4, margin_chi2=0.8, margin_share=0.08, starts_at_tested=True)
-_NET_WITH_PULLS = _NET_OF_TABLES._replace(minima=6)
+_NET_OF_TABLES = Effort(
+    minima=4, margin_chi2=0.8, margin_share=0.08, starts_at_tested=True, revisits=True
+)
+_NET_WITH_PULLS = _NET_OF_TABLES._replace(minima=6, revisits=False)
 _NET_WITH_COVARIANCES = _NET_WITH_PULLS._replace(margin_chi2=1.3, bands=8)
 _GENERAL_IF_COSTLY = Effort(
     minima=12, margin_chi2=4.0, margin_share=0.1, bands=8, starts_at_tested=True

@@ -80,9 +80,8 @@ def net_scan(sampler: Sampler, chart: Chart, resolved_sigmas: float) -> NetScan:
             spans += some
             advance(len(some))
     templates, loadings = map(np.array, zip(*spans, strict=True))
-    is_used = templates.any(axis=(0, 2))
-    is_used[0] = True
-    templates, loadings = templates[:, is_used], loadings[..., np.append(is_used, True)]
+    used = np.union1d(0, np.flatnonzero(templates.any(axis=(0, 2))))
+    templates, loadings = templates[:, used], loadings[..., np.append(used, -1)]
     by_branch = loadings.reshape(len(nodes), *knots.shape[:2], -1).swapaxes(0, 1)
     return NetScan(nodes, templates.transpose(1, 2, 0), knots, by_branch)
 
