@@ -154,6 +154,6 @@ def test_a_spectrum_without_background_against_closed_forms():
         assert js.best_fit(spectrum, x).best.chi2 == pytest.approx(deviance.min(), abs=0.05)
 
     log10 = np.linspace([-2, -3], [2, np.log10(0.5**0.5)], 801)[1::2].T
-    grid = PLANE.point(10 ** log10[0][:, None], 10 ** log10[1])
+    grid = js.Sterile(10 ** log10[0][:, None], **PLANE.values(10 ** log10[1]))
     plain_sum = jax.nn.logsumexp(spectrum.log_likelihood(grid)) - np.log(400**2)
     assert js.ExactPosterior(spectrum).log_evidence() == pytest.approx(float(plain_sum), abs=0.02)
