@@ -22,8 +22,7 @@ from jaxsterile.physics import Point
 # The tested point is also a start if the signal is strong, or if it is visible and no other search
 # starts beside it.
 _STRONG_CHI2, _VISIBLE_CHI2 = 80.0, 8.0
-# A scan misjudges neighbours alike, and distant minima differently: by this much more of the depth.
-_SHARE_BETWEEN_BANDS, _MOST_BETWEEN_BANDS_CHI2 = 0.15, 4.0
+_MOST_FOR_COVARIANCES_CHI2 = 4.0
 
 DataSets = tuple[Statistics, ...]
 """Each term's statistics of a batch of data sets."""
@@ -40,6 +39,8 @@ class Effort(NamedTuple):
     margin_chi2: float
     margin_share: float
     """Of the depth."""
+    covariance_share: float = 0.0
+    """More of the depth, up to a limit, for a scan that holds a varying covariance fixed."""
     bands: int = 0
     """Equal parts of the scan whose lowest nodes are starts too, lest ripples take every place."""
     starts_at_tested: bool = False
@@ -191,7 +192,9 @@ class Kernel(eqx.Module):
         return jnp.maximum(tested.objective - fits.objective, 0), fits.converged & tested.is_solved
 
     def _margin(self, lowest: Array) -> Array:
-        return self.effort.margin_chi2 + self.effort.margin_share * abs(lowest)
+        effort, depth = self.effort, abs(lowest)
+        for_covariances = jnp.minimum(effort.covariance_share * depth, _MOST_FOR_COVARIANCES_CHI2)
+        return effort.margin_chi2 + effort.margin_share * depth + for_covariances
 
     def _starts_at(
         self, projections: Projections, branch: Array, node: Array, shift: Array, is_wanted: Array
@@ -209,10 +212,10 @@ class Kernel(eqx.Module):
         curves = profile.reshape(-1, nodes)
         found = lowest_minima(curves, self.effort.minima)
         lowest = found.depth.reshape(batch, -1).min(axis=1, keepdims=True)
-        of_curve = lowest.repeat(branches, axis=0)
-        is_wanted = found.depth <= of_curve + self._margin(of_curve)
+        highest = (lowest + self._margin(lowest)).repeat(branches, axis=0)
+        is_wanted = found.depth <= highest
         if self.effort.bands:
-            found, is_wanted = self._with_bands(curves, found, is_wanted, of_curve)
+            found, is_wanted = self._with_bands(curves, found, is_wanted, highest)
         node, shift, is_wanted = (
             each.reshape(batch, -1)
             for each in (found.node, found.shift, is_wanted & (found.depth < FAR / 2))
@@ -225,7 +228,7 @@ class Kernel(eqx.Module):
         curves: Float[Array, "curves nodes"],
         found: LocalMinima,
         is_wanted: Bool[Array, "curves minima"],
-        lowest: Float[Array, "curves 1"],
+        highest: Float[Array, "curves 1"],
     ) -> tuple[LocalMinima, Bool[Array, "curves minima+bands"]]:
         """With the lowest node of each band in which no search starts yet."""
         nodes, bands = jnp.asarray(self.scan.nodes), self.effort.bands
@@ -233,10 +236,8 @@ class Kernel(eqx.Module):
         added = lowest_of_bands(curves, band, bands)
         is_within = band[found.node][:, None] == jnp.arange(bands)[:, None]
         is_searched = (is_within & is_wanted[:, None]).any(axis=-1)
-        extra = jnp.minimum(_SHARE_BETWEEN_BANDS * abs(lowest), _MOST_BETWEEN_BANDS_CHI2)
-        is_likely = added.depth <= lowest + self._margin(lowest) + extra
         both = LocalMinima(*map(jnp.hstack, zip(found, added, strict=True)))
-        return both, jnp.hstack([is_wanted, is_likely & ~is_searched])
+        return both, jnp.hstack([is_wanted, (added.depth <= highest) & ~is_searched])
 
     def _with_tested(
         self, starts: Candidates, depth: Float[Array, "batch 1"], tested: Point

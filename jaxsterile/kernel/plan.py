@@ -45,11 +45,16 @@ _NET_OF_TABLES = Effort(
     minima=4, margin_chi2=0.8, margin_share=0.08, starts_at_tested=True, revisits=True
 )
 _NET_WITH_PULLS = _NET_OF_TABLES._replace(minima=6, revisits=False)
-_NET_WITH_COVARIANCES = _NET_WITH_PULLS._replace(margin_chi2=1.3, bands=8)
+_NET_WITH_COVARIANCES = _NET_WITH_PULLS._replace(margin_chi2=1.3, covariance_share=0.17, bands=8)
 _GENERAL_IF_COSTLY = Effort(
-    minima=12, margin_chi2=4.0, margin_share=0.1, bands=8, starts_at_tested=True
+    minima=12,
+    margin_chi2=4.0,
+    margin_share=0.1,
+    covariance_share=0.17,
+    bands=8,
+    starts_at_tested=True,
 )
-_GENERAL = _GENERAL_IF_COSTLY._replace(revisits=True)
+_GENERAL = _GENERAL_IF_COSTLY._replace(covariance_share=0, revisits=True)
 
 # The strongest signal that float32 can follow: as a distance, as a product of data and point, and
 # in a block's own chi2.
