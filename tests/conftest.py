@@ -12,6 +12,7 @@ from hypothesis import settings
 import jaxsterile as js
 from jaxsterile.experiments.files import Release
 from jaxsterile.experiments.registry import entries, resolve
+from jaxsterile.runs.compiling import make_room_for_code
 
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -60,6 +61,11 @@ def loopback_only():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(socket, "getaddrinfo", guarded)
         yield
+
+
+@pytest.fixture(autouse=True)
+def room_for_code():
+    make_room_for_code()
 
 
 @pytest.fixture(scope="session")

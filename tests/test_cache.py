@@ -11,7 +11,7 @@ import pytest
 from jax.experimental.compilation_cache.compilation_cache import reset_cache
 
 import jaxsterile as js
-from jaxsterile.runs import cache
+from jaxsterile.runs import cache, compiling
 
 
 @pytest.fixture(autouse=True)
@@ -112,3 +112,19 @@ def test_trimming_keeps_the_latest_and_copes_with_folders_and_vanishing_files(
     cache.Entries(tmp_path).trim()
     left = {path.name for path in tmp_path.iterdir() if path.exists()}
     assert left == {"notes.txt", "autotune-cache", "new.entry", "newest.entry"}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the limit is that of Linux")
+def test_compiled_code_is_dropped_before_the_memory_mappings_run_out(tmp_path, monkeypatch):
+    def mappings():
+        return len(Path("/proc/self/maps").read_text().splitlines())
+
+    kept = jax.jit(lambda x: np.pi * x.sum())
+    for size in range(1, 50):
+        kept(np.ones(size))
+    before = mappings()
+    (tmp_path / "limit").write_text(str(before))
+    monkeypatch.setattr(compiling, "_MOST_MAPPINGS", tmp_path / "limit")
+    compiling.make_room_for_code()
+    assert mappings() < before - 100

@@ -33,6 +33,18 @@ BLOCKS = {
 }
 
 
+def fading(channel, point, baseline_m, energy_mev):
+    phase = 1.267 * point.dm2 * baseline_m / energy_mev
+    return 1 - point.ue4**2 * jnp.sin(phase) ** 2 / (1 + energy_mev)
+
+
+FADING = {
+    "parameters": {"dm2": (0.1, 1), "ue4": (0.01, 0.7)},
+    "null": {"ue4": 0},
+    "probability": fading,
+}
+
+
 @pytest.fixture(scope="module")
 def experiment_of(load):
     """Experiments of the catalogue, and `pulled_counts`."""
@@ -187,7 +199,7 @@ def test_a_kernel_throws_fits_and_compares(experiment_of, terms, names):
     assert not watch.rounded
 
     def methods(kernel, point, normals, data):
-        thrown = kernel.throw(point, normals)
+        thrown = kernel.statistics(data) if experiment.maps else kernel.throw(point, normals)
         points = kernel.fit(kernel.statistics(data), point).point
         return kernel.delta_chi2(thrown, kernel.tested(thrown, points)), kernel.compare(
             thrown, points
@@ -269,7 +281,9 @@ def test_every_analysis_and_with_them_every_jitted_function(load, tmp_path, monk
         js.sensitivity(gallium, grid=4, **few)
         js.tension(js.load("danss"), gallium, **few)
         volume = js.load("gallium", "karmen")
-        js.feldman_cousins(volume, grid=4, plane="mue", **few)
+        js.sensitivity(volume, grid=4, plane="mue", **few)
+        plan.terms_of(load("microboone"))
+        gallium.under(js.Physics("fading", **FADING))
         js.best_fit(load("gallium", "miniboone", "icecube"))
         plt.close(js.plots.spectrum(gallium, fit, "best").figure)
         gallium.fitted(POINT)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import optimize, stats
-from test_global_fit import appearance, electrons, muons
+from test_global_fit import BEAM, appearance, muons
 
 import jaxsterile as js
 from jaxsterile.cli import main
@@ -201,7 +201,8 @@ def test_a_bad_model_or_range_is_named(option, cause, tmp_path, capsys):
 
 @pytest.mark.slow
 def test_fit_and_sensitivity_draw_the_same_feldman_cousins_curve():
-    joint = js.combine(electrons(), muons(), appearance(observed=[104, 93, 110, 98, 95, 103]))
+    quiet = js.from_arrays("e", channel="ee", **BEAM, observed=np.ones(6), errors=0.02)
+    joint = js.combine(quiet, muons(), appearance(observed=[104, 93, 110, 98, 95, 103]))
     limits = js.sensitivity(joint, level=0.9, plane="mue", trials=512, grid=6, progress=False)
     scan = js.scan(joint, dm2=[0.5, 2.0, 10.0, 50.0], mixing=np.geomspace(1e-3, 0.3, 300))
     critical = js.feldman_cousins(joint, trials=512, grid=6, progress=False)

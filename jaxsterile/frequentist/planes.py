@@ -14,6 +14,7 @@ from jaxsterile.experiments.experiment import checked_experiment
 from jaxsterile.experiments.units import rescaled
 from jaxsterile.frequentist.trials import Campaign, Trials, thrown, trials_provenance
 from jaxsterile.kernel import Kernel, compile_kernel
+from jaxsterile.kernel.fitter import above
 from jaxsterile.kernel.profiling import Place, Section, profile
 from jaxsterile.kernel.stream import Outcomes, Packets, TrialsJob
 from jaxsterile.physics import Plane, Point, Range
@@ -177,4 +178,4 @@ class _ThrowAndProfile:
         found = profile(kernel, statistics, place, plane=self.plane)
         lowest = jnp.minimum(found.objective, tested.objective)
         converged = fits.converged & found.converged & tested.is_solved
-        return jnp.maximum(lowest - fits.objective, 0)[:, None], converged
+        return above(lowest, fits.objective)[:, None], converged

@@ -23,6 +23,7 @@ from jaxsterile.physics import Point
 # starts beside it.
 _STRONG_CHI2, _VISIBLE_CHI2 = 80.0, 8.0
 _MOST_FOR_COVARIANCES_CHI2 = 4.0
+_RESIDUE_CHI2 = 1e-9
 
 DataSets = tuple[Statistics, ...]
 """Each term's statistics of a batch of data sets."""
@@ -189,7 +190,7 @@ class Kernel(eqx.Module):
         The tested point is a candidate in its own fit, so the difference is never negative.
         """
         fits = self.fit(statistics, tested.point)
-        return jnp.maximum(tested.objective - fits.objective, 0), fits.converged & tested.is_solved
+        return above(tested.objective, fits.objective), fits.converged & tested.is_solved
 
     def _margin(self, lowest: Array) -> Array:
         effort, depth = self.effort, abs(lowest)
@@ -293,6 +294,12 @@ class Kernel(eqx.Module):
         nothing = Minima(lowest + jnp.inf, first.position[:, :1], jnp.ones((batch, 1), bool))
         start = _Rounds(jnp.array(0), nothing, jnp.zeros(flat.shape, int))
         return jax.lax.while_loop(is_unfinished, one_round, start).best
+
+
+def above(objective: Batch, lowest: Batch) -> Batch:
+    """Delta chi2. What rounding leaves of a zero differs between compilations, so it becomes 0."""
+    difference = objective - lowest
+    return jnp.where(difference < _RESIDUE_CHI2, 0, difference)
 
 
 def _lowest(found: Minima) -> Minima:

@@ -37,6 +37,7 @@ from jaxsterile.kernel.terms.table import NullNoise, TableTerm
 from jaxsterile.kernel.terms.term import Term
 from jaxsterile.kernel.valley import ValleyNewton
 from jaxsterile.physics.channels import AMPLITUDE_NAMES
+from jaxsterile.runs.compiling import make_room_for_code
 from jaxsterile.runs.precision import for_tracing
 
 _NORMAL_CHORDS = Effort(minima=4, margin_chi2=0.3, margin_share=0.02)
@@ -45,7 +46,7 @@ _NET_OF_TABLES = Effort(
     minima=4, margin_chi2=0.8, margin_share=0.08, starts_at_tested=True, revisits=True
 )
 _NET_WITH_PULLS = _NET_OF_TABLES._replace(minima=6, revisits=False)
-_NET_WITH_COVARIANCES = _NET_WITH_PULLS._replace(margin_chi2=1.3, covariance_share=0.17, bands=8)
+_NET_WITH_COVARIANCES = _NET_WITH_PULLS._replace(margin_chi2=1.8, covariance_share=0.12, bands=8)
 _GENERAL_IF_COSTLY = Effort(
     minima=12,
     margin_chi2=4.0,
@@ -91,6 +92,7 @@ def _plan_of(experiment: Experiment) -> "_Plan":
 @lru_cache(maxsize=_KEPT)
 def _kept(plan: "_Plan") -> "_Plan":
     """The first of the equal plans, with whatever it has built."""
+    make_room_for_code()
     return plan
 
 
