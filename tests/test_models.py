@@ -18,12 +18,15 @@ import jaxsterile as js
 from jaxsterile.experiments import gallium
 from jaxsterile.experiments.catalogue import best
 from jaxsterile.experiments.registry import entries
+from jaxsterile.kernel.storing import identity_of
 from jaxsterile.physics import AveragedOscillation, Events, Independent, LogHistogram, Stacked
 from jaxsterile.physics.channels import PHASE_RAD, TRANSITIONS, without_oscillation
 from jaxsterile.physics.histograms import LOG_STEP
 from jaxsterile.physics.points import named_point
 from jaxsterile.physics.registry import built_in_models, chosen_physics
 from jaxsterile.physics.survey import random_values
+from jaxsterile.physics.term_sums import largest_term_error
+from jaxsterile.physics.terms import Term
 
 slow = pytest.mark.slow
 
@@ -131,25 +134,31 @@ def test_probabilities_lie_within_0_and_1_and_vanish_at_the_null(model):
 
 
 @pytest.mark.parametrize("name", built_in_models())
-@pytest.mark.usefixtures("float64")
 def test_terms_add_up_to_the_probability(name):
-    model, energy_mev = built_in_models()[name], 3.0
-    phase_rad = np.geomspace(0.01, 10, 40)
-    tabulated = [term.shape.cell_averages(phase_rad, energy_mev) for term in model.terms]
+    assert largest_term_error(built_in_models()[name], TRANSITIONS, (1, 1000), points=100) < 1e-4
 
-    def both_ways(transition, point):
-        total = without_oscillation(transition)
-        for term, functions in zip(model.terms, tabulated, strict=True):
-            first, shares = term.shape.blend(term.scale(point) if term.scale else None)
-            shares = jnp.ones(1) if shares is None else shares
-            shape = shares @ jax.lax.dynamic_slice_in_dim(functions, first, len(shares))
-            total += term.weight(transition, point) * shape
-        baseline_m = phase_rad * energy_mev / (PHASE_RAD * point.dm2)
-        return total, model.probability(transition, point, baseline_m, energy_mev)
 
-    everywhere = jax.jit(jax.vmap(lambda point: [both_ways(each, point) for each in TRANSITIONS]))
-    for summed, direct in everywhere(random_points(model, 200)):
-        np.testing.assert_allclose(summed, direct, atol=1e-4)
+def test_terms_that_differ_from_the_probability_are_refused():
+    def probability(channel, point, baseline_m, energy_mev):
+        phase_rad = PHASE_RAD * point.dm2 * baseline_m / energy_mev
+        return 1 - point.sin2_2theta_ee * jnp.sin(phase_rad) ** 2
+
+    def with_share(share):
+        return js.Physics(
+            "mine",
+            parameters={"dm2": (0.01, 100), "ue4": (0.001, 0.7)},
+            null={"ue4": 0},
+            probability=probability,
+            terms=[Term(lambda channel, point: -share * point.sin2_2theta_ee)],
+        )
+
+    best = js.load("best")
+    with pytest.raises(js.InputError, match=r"best.*terms differs from its probability"):
+        best.under(with_share(0.99))
+    right, nearly = best.under(with_share(1.0)), best.under(with_share(0.99999))
+    point = js.Sterile(1.3, 0.3)
+    assert right.chi2(point) == pytest.approx(float(best.chi2(point)), rel=1e-4)
+    assert identity_of(right) != identity_of(nearly)
 
 
 @pytest.mark.usefixtures("float64")

@@ -226,7 +226,7 @@ def test_a_store_tells_ranges_apart_that_differ_only_in_their_grids():
     ("names", "ranges"), [("danss", {"ue4": (0.1, 0.7)}), ("gallium+karmen", {"ue4": 0.3})]
 )
 def test_a_limit_needs_ranges_that_hold_no_oscillation(names, ranges):
-    with pytest.raises(js.InputError, match="ranges that hold no oscillation"):
+    with pytest.raises(js.InputError, match="ranges that include the null point"):
         js.sensitivity(js.load(names).within(**ranges))
 
 
@@ -242,3 +242,33 @@ def test_a_linear_parameter_has_regions_and_limits():
     assert 0 <= ax.get_xlim()[0] < ax.get_xlim()[1] < 0.5
     limits = [js.sensitivity(each, **FEW).exclusion("cls_gaussian") for each in (mine, built_in)]
     assert limits[0].upper_limit == pytest.approx(limits[1].upper_limit, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("name", "ranges", "is_nested"),
+    [
+        ("karmen", {}, True),
+        ("karmen", {"umu4": 0.2}, True),
+        ("karmen", {"umu4": (0.1, 0.3)}, True),
+        ("karmen", {"ue4": (0.1, 0.3), "umu4": 0.2}, False),
+        ("karmen", {"ue4": (0.1, 0.3), "umu4": (0.1, 0.3)}, False),
+        ("best", {"umu4": 0.1}, True),
+        ("best", {"ue4": (0.1, 0.5)}, False),
+    ],
+)
+def test_the_null_is_within_the_ranges_if_they_reach_its_prediction(name, ranges, is_nested):
+    experiment = js.load(name).within(**ranges)
+    at_null, nearest = (experiment.expected(p) for p in (js.NULL, experiment.space.point_with()))
+    assert experiment.space.holds_null == np.array_equal(at_null, nearest) == is_nested
+
+
+@pytest.mark.slow
+def test_an_appearance_fit_gives_its_significance_by_wilks():
+    result = js.fit(js.load("lsnd"), null_trials=128, **FEW)
+    assert f"Null, by Wilks   {result.best_fit.wilks}" in str(result)
+    assert result.summary()["wilks"]["p"] == pytest.approx(np.exp(-13.4 / 2), rel=0.05)
+
+
+def test_the_command_line_refuses_a_range_that_would_be_folded(capsys, tmp_path):
+    assert main(["fit", "gallium", "--range", "ue4=0.8:1", "--out", str(tmp_path)]) == 2
+    assert "measure only the amplitude" in capsys.readouterr().err

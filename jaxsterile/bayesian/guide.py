@@ -66,7 +66,7 @@ class Guide(eqx.Module):
         terms = terms_of(experiment)
         blocks = [term.block for term in terms if isinstance(term, ExactTerm)]
         with_data = [block for block in blocks if len(block.bins)]
-        if with_data and (len(experiment.space.free) > 2 or any(b.is_dear for b in with_data)):
+        if with_data and (len(experiment.space.free) > 2 or any(b.is_costly for b in with_data)):
             return None
         tables = [LikelihoodTable.of(term) for term in terms if isinstance(term, TableTerm)]
         reduced = [jax.tree.map(widened, term) for term in terms if isinstance(term, ReducedTerm)]

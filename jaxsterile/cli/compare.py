@@ -43,5 +43,4 @@ def command(
         )
         from jaxsterile import plots
 
-        drawn = plots.log_scores, plots.map_errors, plots.coverage
-        output.write(result, {plot.__name__: (plot, result) for plot in drawn})
+        output.write(result, {name: (getattr(plots, name), result) for name in _FIGURES})

@@ -195,7 +195,7 @@ class Experiment(eqx.Module):
     @property
     def points_at_a_time(self) -> int:
         """How many points one call should take, so that it is neither wasteful nor too large."""
-        return 64 if any(block.is_dear for block in self.blocks) else 2048
+        return 64 if any(block.is_costly for block in self.blocks) else 2048
 
     @property
     def random_numbers(self) -> int:

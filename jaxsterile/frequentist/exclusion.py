@@ -21,7 +21,7 @@ from jaxsterile.frequentist.contours import Exclusion
 from jaxsterile.frequentist.gaussian_cls import gaussian_log_cls
 from jaxsterile.frequentist.grids import FOR_LIMITS, checked_effort, is_quick
 from jaxsterile.frequentist.limit_rows import BANDS, RowsJob
-from jaxsterile.frequentist.minima import check_some_point_is_near, is_null_within
+from jaxsterile.frequentist.minima import check_some_point_is_near
 from jaxsterile.frequentist.neyman import construction
 from jaxsterile.frequentist.planes import (
     Axes,
@@ -169,9 +169,9 @@ def sensitivity_provenance(
     """What `sensitivity` would record, checked."""
     chosen = chosen_plane(simulable(experiment), plane)
     axis = experiment.space.axis(chosen)
-    if not is_null_within(experiment):
+    if not experiment.space.holds_null:
         raise InputError(
-            "a limit needs ranges that hold no oscillation: start that of each mixing at 0"
+            "a limit needs ranges that include the null point: start that of each mixing at 0"
         )
     if not (axis.is_free and axis.lowest == axis.null == 0):
         raise InputError(

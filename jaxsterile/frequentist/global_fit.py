@@ -83,8 +83,8 @@ class Fit(Regions, kind="fit"):
             "Null, by Wilks": self.best_fit.wilks,
             "Null, by trials": self.p_value,
         }
-        if any(each.resting != each.null for each in self.provenance.space.ranges):
-            rows["Null, by Wilks"] = "does not apply, since the ranges leave out no oscillation"
+        if not self.provenance.space.holds_null:
+            rows["Null, by Wilks"] = "does not apply, since the ranges exclude the null point"
         if check := summary["importance_sampling"]:
             rows["Weighted trials"] = (
                 f"not used: {'; '.join(check['faults'])}"

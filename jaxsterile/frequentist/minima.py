@@ -111,7 +111,7 @@ class BestFit(Result, kind="best_fit"):
             "chi2_null": self.chi2_null,
             "delta_chi2_null": self.delta_chi2_null,
             "search_miss": self.search_miss,
-            "wilks": asdict(self.wilks),
+            "wilks": asdict(self.wilks) if self.provenance.space.holds_null else None,
             "goodness_of_fit": self.goodness_of_fit and asdict(self.goodness_of_fit),
         }
 
@@ -215,9 +215,9 @@ def global_minimum(experiment: Experiment, data: ArrayLike | None) -> BestFit:
         raise ConvergenceError("the fit did not converge: the data are far from every prediction")
     null = Minimum(space.null, float(exact_chi2(experiment, data, space.null)))
     # No oscillation comes first, so it wins a tie.
-    candidates = [null, *minima] if is_null_within(experiment) else minima
+    candidates = [null, *minima] if space.holds_null else minima
     best, *others = sorted(candidates, key=lambda at: at.chi2)
-    ceiling = null.chi2 if is_null_within(experiment) else np.inf
+    ceiling = null.chi2 if space.holds_null else np.inf
     highest_rival = min(best.chi2 + _RIVAL_DELTA_CHI2, ceiling)
     rivals = _separate(experiment, data, best, [at for at in others if at.chi2 < highest_rival])
     miss = min(searches[0][0].chi2, ceiling) - best.chi2
@@ -233,11 +233,6 @@ def global_minimum(experiment: Experiment, data: ArrayLike | None) -> BestFit:
         chance=float(np.exp(exact_log_chance(experiment, data, best.point))),
         search_miss=miss if miss > _SEARCH_ERROR_CHI2 else 0.0,
     )
-
-
-def is_null_within(experiment: Experiment) -> bool:
-    """Whether the ranges hold no oscillation."""
-    return all(each.resting == each.null for each in experiment.physics.ranges)
 
 
 def _searched(

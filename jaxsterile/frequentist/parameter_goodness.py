@@ -16,8 +16,13 @@ from jaxsterile.frequentist.minima import BestFit, best_fit, global_minimum
 from jaxsterile.frequentist.regions import Regions, find_regions
 from jaxsterile.frequentist.sides import joined, pg_degrees_of_freedom, side_trials, sides_of
 from jaxsterile.frequentist.significance import TrialsPValue, WilksPValue, trials_needed
-from jaxsterile.frequentist.trials import Campaign, Trials, checked_trials, runner_for
-from jaxsterile.kernel import compile_kernel
+from jaxsterile.frequentist.trials import (
+    Campaign,
+    Trials,
+    checked_trials,
+    provenance_of_fits,
+    runner_for,
+)
 from jaxsterile.physics import Plane
 from jaxsterile.runs.checks import checked_seed
 from jaxsterile.runs.results import Result
@@ -104,10 +109,8 @@ def tension_provenance(
     seed, (first, second) = checked_seed(seed), sides_of(joint, first, second)
     if pg_degrees_of_freedom(first, second, joint) < 1:
         raise InputError("the two sides share no free parameter, so they cannot disagree")
-    is_general = any(compile_kernel(each).is_general for each in (first, second, joint))
-    fitter = {"fitter": "general"} if is_general else {}
-    return Provenance.of(
-        joint, data, first_side=list(first.names), trials=trials, seed=seed, **fitter
+    return provenance_of_fits(
+        joint, data, first, second, first_side=list(first.names), trials=trials, seed=seed
     )
 
 

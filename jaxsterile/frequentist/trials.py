@@ -173,10 +173,11 @@ def trials_provenance(
 
 
 def provenance_of_fits(
-    experiment: Experiment, data: ArrayLike | None, **settings: object
+    experiment: Experiment, data: ArrayLike | None, *sides: Experiment, **settings: object
 ) -> Provenance:
     """What an analysis by trials records. It says where the general fitter runs them."""
-    fitter = {"fitter": "general"} if compile_kernel(experiment).is_general else {}
+    is_general = any(compile_kernel(each).is_general for each in (experiment, *sides))
+    fitter = {"fitter": "general"} if is_general else {}
     return Provenance.of(experiment, data, **settings, **fitter)
 
 

@@ -116,7 +116,7 @@ class Kernel(eqx.Module):
     @property
     def is_quick_plane(self) -> bool:
         """Whether it has two parameters, and fits them in tens of microseconds at most."""
-        has_costly_term = any(term.is_dear for term in self.terms)
+        has_costly_term = any(term.is_costly for term in self.terms)
         return len(self.chart.knees) <= 2 and not self.is_general and not has_costly_term
 
     @property

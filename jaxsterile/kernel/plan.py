@@ -172,7 +172,7 @@ class _Plan:
 
     @property
     def _is_costly(self) -> bool:
-        return any(block.is_dear for block in self.experiment.blocks)
+        return any(block.is_costly for block in self.experiment.blocks)
 
     @property
     def _resolved_sigmas(self) -> float:

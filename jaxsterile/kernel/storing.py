@@ -20,10 +20,12 @@ _PACKAGE = __name__.partition(".")[0]
 def identity_of(experiment: Experiment) -> str:
     """All that decides an experiment's tables, beside the package's own code.
 
-    The fingerprint has the data, the model, and what any other code does. The classes are added.
+    The fingerprint has the data, the model, and what any other code does. The classes are added,
+    and the very operations of a user's model.
     """
     classes = [code_names(each) for each in experiment.measurements]
-    return repr((experiment.fingerprint, classes, experiment.space.ranges))
+    code = experiment.physics.code_digests
+    return repr((experiment.fingerprint, classes, code, experiment.space.ranges))
 
 
 def stored(

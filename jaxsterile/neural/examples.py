@@ -81,7 +81,7 @@ class Supply:
         return self._prepared(Batch.from_prior(self.model, self.prior, key, VALIDATION))
 
     def epochs(self, numbers: range) -> Iterator[Examples]:
-        """The examples of these epochs. Where they are dear, a few sets take turns for a while."""
+        """The examples of these epochs. If they are costly, a few sets take turns for a while."""
         uses = _USES if isinstance(self.summary, VolumeFilter) else 1
         turns = [n // (uses * _IN_TURN) * _IN_TURN + n % _IN_TURN for n in numbers]
         fresh = in_threads(self._set, dict.fromkeys(turns))

@@ -137,7 +137,7 @@ def train(
         summary: what the network sees. The default is `"matched_filter"` for dm2 with one or two
             mixings, if there are templates, and else `"plain"`.
         simulations: a file from `simulate`. By default simulations are made as they are needed.
-        epochs: each is 16,384 simulations. The matched filter of three parameters is dear, so
+        epochs: each is 16,384 simulations. The matched filter of three parameters is slow, so
             there each simulation serves four epochs. The default is the method's own.
         rounds: further epochs of SNPE-C, for `npe`.
         data: what the rounds aim at. The default is the published data.

@@ -29,10 +29,12 @@ from jaxsterile.physics.quadrature import Quadrature, hardest_points
 from jaxsterile.physics.sampling import ranges_to_cover, sampled_term
 from jaxsterile.physics.slicing import settled_step
 from jaxsterile.physics.tables import ShapeTable
+from jaxsterile.physics.term_sums import largest_term_error
 from jaxsterile.physics.terms import Shape, Term
 
 Bins = Float[Array, " bins"]
 
+_TERM_ERROR = 1e-3  # It allows for a rounded 1.267 in the phase.
 _MOST_SERIES = 2048  # Functions times energies. Each takes 0.4 MB while a table is built.
 
 NOT_IN_FINGERPRINT = {"fingerprint": False}
@@ -253,6 +255,12 @@ def _terms_and_step(
 ) -> tuple[tuple[Term, ...], float]:
     """The terms to tabulate, if any serve, and the step in ln E between their slices."""
     terms = physics.frozen.terms
+    if terms and not physics.is_built_in:
+        error = largest_term_error(physics, transitions, exposure.energy_range_mev)
+        if not error < _TERM_ERROR:
+            raise CannotFollowError(
+                f"the sum of its terms differs from its probability by up to {error:.2g}"
+            )
     if not terms and (term := sampled_term(physics, transitions, _octaves(exposure))):
         terms = (term,)
     if physics.is_built_in or not any(shape.depends_on_energy for shape in _shapes(terms)):

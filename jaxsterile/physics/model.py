@@ -16,7 +16,7 @@ from jaxtyping import ArrayLike
 from jaxsterile.errors import InputError
 from jaxsterile.physics.channels import CHANNELS, Channel
 from jaxsterile.physics.exposure import Exposure
-from jaxsterile.physics.frozen import frozen, is_of_the_package
+from jaxsterile.physics.frozen import Frozen, frozen, is_of_the_package
 from jaxsterile.physics.parameters import (
     MIN_DM2_EV2,
     USUAL_PARAMETERS,
@@ -164,7 +164,8 @@ class Physics:
     def is_built_in(self) -> bool:
         """Whether the package's own tests vouch for it, at every energy and in any ranges."""
         is_whole = bool(self.terms) and all(each.is_free for each in self.default_ranges)
-        return is_whole and is_of_the_package(self.probability)
+        functions = self.probability, *(term.weight for term in self.terms)
+        return is_whole and all(map(is_of_the_package, functions))
 
     @cached_property
     def frozen(self) -> Functions:
@@ -203,6 +204,14 @@ class Physics:
         if self.heavy_states is not None and not is_of_the_package(self.heavy_states):
             text += self._states_survey_in(self.default_ranges).digest
         return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    @property
+    def code_digests(self) -> list[str]:
+        """Hashes of a user's functions. They see any edit, but change with the release of JAX."""
+        probability, heavy_states, terms = self.frozen
+        of_terms = (each for t in terms for each in (t.weight, t.splitting, t.scale))
+        functions = probability, heavy_states, *of_terms
+        return [each.digest for each in functions if isinstance(each, Frozen)]
 
     def within(self, **ranges: ArrayLike | Sequence[float]) -> Self:
         """The model with other ranges. See `Experiment.within`."""

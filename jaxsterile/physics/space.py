@@ -56,7 +56,7 @@ class Space:
         read = {*reads, *(name for channel in amplitudes for name in MIXINGS_IN[channel])}
         for name, each in by_name.items():
             if name not in read:
-                by_name[name] = each.held_at(each.resting)
+                by_name[name] = replace(each.held_at(each.resting), null=each.resting)
 
         # If one amplitude is all that is read, mixings that give the same one are the same point.
         is_two_flavour = False
@@ -67,6 +67,9 @@ class Space:
             elif is_two_flavour := by_name["ue4"].is_free and by_name["umu4"].is_free:
                 by_name["ue4"] = _appearance_range(by_name["ue4"], by_name["umu4"])
                 by_name["umu4"] = by_name["umu4"].held_at(1.0)
+            elif any(by_name[name].resting == 0 for name in MIXINGS):
+                # Either mixing switches appearance off, wherever the other is held.
+                by_name |= {n: replace(by_name[n], null=by_name[n].resting) for n in MIXINGS}
 
         ranges = tuple(by_name.values())
         ordered = [channel for channel in CHANNELS if channel in channels]
@@ -130,10 +133,18 @@ class Space:
         return named_point(**{each.name: each.null for each in self.ranges})
 
     @property
+    def holds_null(self) -> bool:
+        """Whether no oscillation lies within the ranges, as limits and Wilks' theorem need."""
+        return all(each.resting == each.null for each in self._untied)
+
+    @property
+    def _untied(self) -> list[Range]:
+        return [each for each in self.ranges if not (self.is_two_flavour and each.name == "umu4")]
+
+    @property
     def held(self) -> dict[str, float]:
         """The values of the parameters that a fit does not move."""
-        is_tied = ["umu4"] if self.is_two_flavour else []
-        return {e.name: e.low for e in self.ranges if not e.is_free and e.name not in is_tied}
+        return {each.name: each.low for each in self._untied if not each.is_free}
 
     @property
     def dm2(self) -> Range:

@@ -79,7 +79,8 @@ def cache_compiled_code() -> None:
 
     It sets JAX's own persistent cache, unless you have. The command line does so by itself. The
     folder is `JAXSTERILE_CACHE`, or else one in the user's cache, and is trimmed to 1 GB of code.
-    With `JAXSTERILE_CACHE=off`, nothing is kept.
+    With `JAXSTERILE_CACHE=off`, nothing is kept. Before JAX 0.11 it also turns off JAX's log,
+    unless you have set its level, since every entry that is read gives a false alarm there.
 
     >>> import jaxsterile as js
     >>> js.cache_compiled_code()  # doctest: +SKIP

@@ -4,10 +4,18 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import jaxlib
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 Tree = TypeVar("Tree")
+
+# An environment that was made for an earlier release may still hold one of these.
+if jaxlib.__version__ in ("0.10.2", "0.11.0"):
+    raise ImportError(
+        f"jaxlib {jaxlib.__version__} adds large batches wrongly on a CPU: "
+        "install jaxsterile again, which replaces it"
+    )
 
 
 def for_tracing(tree: Tree) -> Tree:

@@ -86,6 +86,6 @@ class Block(eqx.Module):
         return False
 
     @property
-    def is_dear(self) -> bool:
+    def is_costly(self) -> bool:
         """Whether one evaluation factorises a large matrix."""
         return False

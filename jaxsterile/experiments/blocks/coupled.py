@@ -91,7 +91,7 @@ class CoupledBlock(Means):
         return any(noise.lacks_background for noise in self.noises)
 
     @property
-    def is_dear(self) -> bool:
+    def is_costly(self) -> bool:
         return True
 
     def expected(self, point: Point) -> Bins:

@@ -37,7 +37,7 @@ class VaryingBlock(Noise):
         return self.covariance.random_numbers
 
     @property
-    def is_dear(self) -> bool:
+    def is_costly(self) -> bool:
         return True
 
     def fitted(self, point: Point, x: Bins) -> Bins:

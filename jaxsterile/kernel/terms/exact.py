@@ -37,8 +37,8 @@ class ExactTerm(Term):
         return self.block.random_numbers
 
     @property
-    def is_dear(self) -> bool:
-        return self.block.is_dear
+    def is_costly(self) -> bool:
+        return self.block.is_costly
 
     def statistics(self, data: Float[Array, "batch all_bins"]) -> Statistics:
         return data[:, self.bins]

@@ -47,7 +47,7 @@ class ReducedTerm(Term):
         return self.covariance.random_numbers
 
     @property
-    def is_dear(self) -> bool:
+    def is_costly(self) -> bool:
         return True
 
     @property

@@ -42,7 +42,7 @@ class Term(eqx.Module):
         """How many standard normal numbers `throw` takes."""
 
     @property
-    def is_dear(self) -> bool:
+    def is_costly(self) -> bool:
         """Whether one objective solves a large system."""
         return False
 
