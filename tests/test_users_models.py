@@ -101,6 +101,24 @@ def test_a_quadrature_tells_distant_lines_apart():
     assert averaged.probability("ee", js.Point(depth=1.0)) == pytest.approx(0.25, abs=1e-4)
 
 
+@slow
+@pytest.mark.usefixtures("float64")
+def test_a_damping_from_zero_gets_tables_that_hold_over_all_its_decades():
+    def probability(channel, point, baseline_m, energy_mev):
+        phase = 1.267 * point.dm2 * baseline_m / energy_mev
+        left = jnp.cos(2 * phase) * jnp.exp(-point.damping * phase)
+        return 1 - point.sin2_2theta_ee * (1 - left) / 2
+
+    exposure = Independent(LogHistogram.flat(9.9, 10.1), LogHistogram.flat(4.9, 5.1))
+    averaged = AveragedOscillation.over(exposure).under(model(probability, damping=(0, 1)), ("ee",))
+    assert averaged.quadrature is None
+    middles = (np.arange(500) + 0.5) / 500
+    for damping in (0, 1e-4, 1e-2, 1):
+        point = js.Point(dm2=10.0, ue4=0.7, damping=damping)
+        exact = probability("ee", point, 9.9 + 0.2 * middles[:, None], 4.9 + 0.2 * middles[None])
+        assert averaged.probability("ee", point) == pytest.approx(float(exact.mean()), abs=2e-4)
+
+
 def test_an_edge_in_energy_is_refused():
     with pytest.raises(js.InputError, match=r"own cannot follow.*energies does not settle"):
         own().under(shaped(lambda mev: jnp.where(mev > 3, 1.0, 0.5)))

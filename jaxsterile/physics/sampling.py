@@ -41,9 +41,9 @@ _SETTLED = 1e-4
 # Beyond the second, only the mean over many turns is left, and a Gaussian window takes that.
 _TURNS_RAD = (2.5, 5.0)
 _GAUSS_NODES = 4
-_WINDOW_NODES = 32
-_WINDOW_RAD = 2.5
-_WINDOW_SIGMAS = 4.5
+_WINDOW_NODES = 48
+_WINDOW_RAD = 3.0
+_WINDOW_SIGMAS = 6.0
 _CELLS_A_WINDOW = 16
 
 

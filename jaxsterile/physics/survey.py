@@ -30,6 +30,7 @@ Values = dict[str, Float[np.ndarray, " samples"]]
 
 _SAMPLES = 512
 _USUAL_REACH = Reach(energy_mev=(0.3, 1e4), l_over_e=(1e-3, 1e3))
+_LEAST_SHARE = 1e-7
 _ROUNDING = 1e-9
 _LEVEL_ROUNDING = 1e-6
 
@@ -124,13 +125,19 @@ def log_uniform(
 
 
 def random_values(ranges: Sequence[Range], generator: np.random.Generator, count: int) -> Values:
-    """Points all over these ranges: half of them even in any logarithm, and half in the value."""
+    """Points all over these ranges: half of them even in a logarithm, and half in the value."""
     values = {}
     for each in ranges:
         drawn = generator.uniform(each.lowest, each.high, count)
         if each.is_log and each.is_free:
             is_small = generator.uniform(size=count) < 0.5
             drawn = np.where(is_small, log_uniform(generator, each.low, each.high, count), drawn)
+        elif each.is_free:
+            # A rate of damping or decay acts over many decades as it nears 0.
+            nearest = np.clip(0, each.lowest, each.high)
+            is_small = generator.uniform(size=count) < 0.5
+            shrunk = nearest + (drawn - nearest) * log_uniform(generator, _LEAST_SHARE, 1, count)
+            drawn = np.where(is_small, shrunk, drawn)
         values[each.name] = drawn
     if "ue4" in values and "umu4" in values:
         values["umu4"] = np.minimum(values["umu4"], np.sqrt(1 - values["ue4"] ** 2))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
@@ -13,6 +14,7 @@ from jaxsterile.bayesian import Posterior
 from jaxsterile.bayesian.density import Density
 from jaxsterile.bayesian.result import LEVELS
 from jaxsterile.errors import InputError
+from jaxsterile.physics.channels import AMPLITUDE_NAMES
 from jaxsterile.plots.plane import (
     add_legend,
     axes_or_new,
@@ -26,6 +28,7 @@ from jaxsterile.plots.plane import (
 from jaxsterile.runs.checks import checked_levels
 
 _COLOUR = "#0072b2"
+_NEARLY_FULL = 0.9
 _UNDRAWN_TAIL = 1e-4
 _STAR: dict[str, Any] = {"marker": "*", "ls": "", "color": "gold", "mec": "black", "ms": 11}
 
@@ -132,6 +135,8 @@ def marginal(result: Posterior, parameter: str = "dm2", ax: Axes | None = None) 
     edges, density = result.marginal(parameter)
     if edges[0] == edges[-1]:
         raise InputError(f"{parameter} is held fixed, so it has no marginal")
+    if parameter in AMPLITUDE_NAMES.values():
+        edges, density = _joined_near_full_mixing(edges, density)
     low, high = result.quantiles(parameter, [_UNDRAWN_TAIL, 1 - _UNDRAWN_TAIL])
     if is_log := result.is_log(parameter):
         low, high = low * (low / high) ** 0.05, high * (high / low) ** 0.05
@@ -150,6 +155,17 @@ def marginal(result: Posterior, parameter: str = "dm2", ax: Axes | None = None) 
     name_experiments(ax, result.provenance)
     add_legend(ax)
     return ax
+
+
+def _joined_near_full_mixing(
+    edges: Float[np.ndarray, " bins+1"], density: Float[np.ndarray, " bins"]
+) -> tuple[Float[np.ndarray, " fewer+1"], Float[np.ndarray, " fewer"]]:
+    """An amplitude's density has a pole at 1, which would flatten the rest of a figure."""
+    first = int(np.searchsorted(edges, _NEARLY_FULL))
+    if edges[0] > _NEARLY_FULL / 2 or first >= len(density):
+        return edges, density
+    mean = np.average(density[first:], weights=np.diff(np.log(edges[first:])))
+    return np.append(edges[: first + 1], edges[-1]), np.append(density[:first], mean)
 
 
 def nuisances(result: Posterior, ax: Axes | None = None) -> Axes:
