@@ -9,6 +9,8 @@ import pytest
 from scipy import special, stats
 
 import jaxsterile as js
+from jaxsterile.bayesian.coordinates import point_at
+from jaxsterile.bayesian.description import histograms
 from jaxsterile.cli import main
 
 TOP = 0.5**0.5
@@ -180,6 +182,22 @@ def test_appearance_has_no_false_spikes(load):
     assert result.map_on_edge == ["ue4"] == result.summary()["map_on_edge"]
     assert "prior's edge" in str(result)
     assert "prior's edge" in js.plots.credible_regions(result).get_legend_handles_labels()[1][-1]
+
+
+def test_noisy_weights_leave_a_plateau_flat_and_a_narrow_peak_whole():
+    def truth(log10_dm2):
+        return 1 + 20 * np.exp(-(((log10_dm2 - 1) / 0.03) ** 2) / 2)
+
+    prior = js.Prior.log_uniform(chart=js.Volume())
+    nodes = stats.qmc.scale(stats.qmc.Sobol(3, seed=0).random(2**17), *prior.bounds)
+    weights = truth(nodes[:, 0]) * np.random.default_rng(0).exponential(size=len(nodes))
+    (histogram,) = (each for each in histograms(prior, nodes, weights) if each.plane_name == "ee")
+    density = histogram.estimated(point_at(nodes, prior.chart), weights)
+    on_plateau, on_peak = density.dm2 < 3, abs(np.log10(density.dm2) - 1) < 0.01
+    ratio = density.values / truth(np.log10(density.dm2))[:, None]
+    ratio /= ratio[on_plateau].mean()
+    assert ratio[on_plateau].std() < 0.04
+    assert ratio[on_peak].mean() == pytest.approx(1, abs=0.04)
 
 
 @pytest.mark.slow

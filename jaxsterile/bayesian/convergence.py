@@ -73,7 +73,9 @@ def _densities(quadrature: Quadrature, data: Bins, integral: Integral) -> list[D
         # A ridge that is narrower than the cells would show as a chain of false islands.
         if density.distance(histogram, (_WHOLE_PLANE_CELLS[0], 1)) <= _LARGEST_ALIASING:
             return [density]
-    return [each.denoised() for each in histograms(prior, integral.nodes, integral.weights)]
+    point = point_at(integral.nodes, prior.chart)
+    found = histograms(prior, integral.nodes, integral.weights)
+    return [each.estimated(point, integral.weights) for each in found]
 
 
 def _changes(

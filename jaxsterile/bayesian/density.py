@@ -1,6 +1,7 @@
 """A posterior in one plane, on cells that follow its mass: for regions, marginals and plots."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import jax.numpy as jnp
@@ -21,6 +22,8 @@ Table = Float[np.ndarray, "dm2 mixing"]
 _SMALLEST_MIXING = 1e-8
 _CORNER_STEPS = 3
 _RESTORATIONS = 6
+_WIDTHS = (8.0, 4.0, 2.0, 1.0)  # In cells.
+_NOISE_WIDTHS, _NOISE_MARGIN = 4, 1.5
 
 
 def weighted_quantiles(values: Values, weights: Values, shares: np.ndarray) -> np.ndarray:
@@ -103,16 +106,40 @@ class Density:
         np.add.at(mass, cells, weights.ravel())
         return replace(self, mass=mass / mass.sum())
 
-    def denoised(self, restorations: int = _RESTORATIONS) -> Self:
-        """The histogram without the noise from one cell to the next.
+    def denoised(self, restorations: int = _RESTORATIONS, width: float = 1.0) -> Self:
+        """The histogram without the noise within about `width` cells.
 
         Smoothing alone would widen every region. So the result is multiplied, a few times, by the
         smoothed histogram over its own smoothed self, which restores all but the finest detail.
         """
-        target = _smoothed(self.mass)
-        mass = self.areas * target / _smoothed(self.areas)
+        smoothed = partial(ndimage.gaussian_filter, sigma=width)
+        target = smoothed(self.mass)
+        mass = self.areas * target / smoothed(self.areas)
         for _ in range(restorations):
-            mass *= target / np.maximum(_smoothed(mass), 1e-300)
+            mass *= target / np.maximum(smoothed(mass), 1e-300)
+        return replace(self, mass=mass / mass.sum())
+
+    def estimated(self, point: Point, weights: Values) -> Self:
+        """The density of a weighted Sobol set in these cells, with only the detail that is real.
+
+        On a plateau, noise would show as islands. So each finer scale is added where it stands out
+        from the noise, which the two halves of the set measure.
+        """
+        is_first = np.arange(len(weights)) < len(weights) // 2
+        halves = (self.filled(point, weights * is_in) for is_in in (is_first, ~is_first))
+        first, second = (
+            np.array([half.denoised(width=width).values for width in _WIDTHS]) for half in halves
+        )
+        scales, noises = (first + second) / 2, (first - second) / 2
+        values = scales[0]
+        details = np.diff(scales, axis=0), np.diff(noises, axis=0)
+        for detail, noise, width in zip(*details, _WIDTHS[1:], strict=True):
+            power, noise_power = (
+                ndimage.gaussian_filter(each**2, _NOISE_WIDTHS * width) for each in (detail, noise)
+            )
+            real_share = 1 - _NOISE_MARGIN * noise_power / np.maximum(power, 1e-300)
+            values = values + np.maximum(real_share, 0) * detail
+        mass = np.maximum(values, 0) * self.areas
         return replace(self, mass=mass / mass.sum())
 
     @property
@@ -155,10 +182,6 @@ class Density:
             starts = np.linspace(0, difference.shape[axis], count, endpoint=False).astype(int)
             difference = np.add.reduceat(difference, np.unique(starts), axis=axis)
         return float(abs(difference).sum() / 2)
-
-
-def _smoothed(table: Table) -> Table:
-    return ndimage.gaussian_filter(table, 1)
 
 
 def _places(plane: Plane, point: Point) -> tuple[Values, Values]:

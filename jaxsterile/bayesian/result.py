@@ -313,8 +313,8 @@ class Posterior(Result, kind="posterior"):
             densities = [replace(self.density, mass=cells.weight)]
             peak = coordinates_of(middles, space).reshape(-1, 2)[densities[0].values.argmax()]
         else:
-            filled = (each.filled(nodes.point, nodes.weight) for each in self.densities.values())
-            densities = [each.denoised() for each in filled]
+            weights = nodes.weight.ravel()
+            densities = [each.estimated(nodes.point, weights) for each in self.densities.values()]
             peak = densest(coordinates_of(nodes.point, space), nodes.weight)
         change = float(np.log(np.sum(self.nodes.weight * ratio)))
         settings = {
