@@ -138,6 +138,22 @@ def test_terms_add_up_to_the_probability(name):
     assert largest_term_error(built_in_models()[name], TRANSITIONS, (1, 1000), points=100) < 1e-4
 
 
+def test_wrong_terms_are_refused_however_faint_the_appearance():
+    ours = built_in_models()["3+1"]
+    faint = {"dm2": (0.01, 100), "ue4": (0.001, 0.05), "umu4": (0.001, 0.05)}
+    (term,) = ours.terms
+    for wrong in (
+        Term(lambda channel, point: 0.9 * term.weight(channel, point)),
+        Term(term.weight, splitting=lambda point: 2 * point.dm2),
+    ):
+        null = {"ue4": 0, "umu4": 0}
+        model = js.Physics(
+            "mine", parameters=faint, null=null, probability=ours.probability, terms=[wrong]
+        )
+        with pytest.raises(js.InputError, match="terms differs from its probability"):
+            js.load("karmen").under(model)
+
+
 def test_terms_that_differ_from_the_probability_are_refused():
     def probability(channel, point, baseline_m, energy_mev):
         phase_rad = PHASE_RAD * point.dm2 * baseline_m / energy_mev

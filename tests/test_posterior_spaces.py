@@ -1,6 +1,7 @@
 """Priors, posteriors and networks under other models and ranges, against plain sums in float64."""
 
 import json
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ import jaxsterile as js
 from jaxsterile.bayesian.coordinates import point_at
 from jaxsterile.bayesian.description import histograms
 from jaxsterile.cli import main
+from jaxsterile.plots.bayesian import _joined_near_full_mixing
 
 TOP = 0.5**0.5
 REACTOR = {
@@ -192,12 +194,42 @@ def test_noisy_weights_leave_a_plateau_flat_and_a_narrow_peak_whole():
     nodes = stats.qmc.scale(stats.qmc.Sobol(3, seed=0).random(2**17), *prior.bounds)
     weights = truth(nodes[:, 0]) * np.random.default_rng(0).exponential(size=len(nodes))
     (histogram,) = (each for each in histograms(prior, nodes, weights) if each.plane_name == "ee")
-    density = histogram.estimated(point_at(nodes, prior.chart), weights)
+    density = histogram.filled_without_noise(point_at(nodes, prior.chart), weights)
     on_plateau, on_peak = density.dm2 < 3, abs(np.log10(density.dm2) - 1) < 0.01
     ratio = density.values / truth(np.log10(density.dm2))[:, None]
     ratio /= ratio[on_plateau].mean()
     assert ratio[on_plateau].std() < 0.04
     assert ratio[on_peak].mean() == pytest.approx(1, abs=0.04)
+
+
+@pytest.mark.parametrize("width", [0.02, 0.06])
+def test_noisy_weights_leave_islands_their_area(width):
+    def along_dm2(log10_dm2):
+        islands = stats.norm.pdf(log10_dm2[:, None], [-0.5, 0.3, 1.0, 1.5], width)
+        return islands @ [0.6, 0.3, 0.07, 0.03]
+
+    prior, grid = js.Prior.log_uniform(chart=js.Volume()), np.linspace(-2, 2, 40_001)
+    unit, below = stats.qmc.Sobol(3, seed=0).random(2**18), along_dm2(grid).cumsum()
+    mixings = stats.norm.ppf(unit[:, 1:], [-1, -1.5], 0.1)
+    nodes = np.c_[np.interp(unit[:, 0], below / below[-1], grid), mixings]
+    weights = np.random.default_rng(0).exponential(size=len(nodes))
+    (cells,) = (each for each in histograms(prior, nodes, weights) if each.plane_name == "ee")
+    found = cells.filled_without_noise(point_at(nodes, prior.chart), weights)
+    along_mixing = stats.norm.pdf(np.log10(cells.mixing), -1, 0.1)
+    mass = np.outer(along_dm2(np.log10(cells.dm2)), along_mixing) * cells.areas
+    truth = replace(cells, mass=mass / mass.sum())
+    for level in (0.95, 0.99):
+        ours, true = (cells.areas[d.values >= d.threshold(level)].sum() for d in (found, truth))
+        assert ours == pytest.approx(true, rel=0.03)
+
+
+@pytest.mark.parametrize(("centre", "is_joined"), [(0.95, False), (0.3, True)])
+def test_an_amplitudes_figure_tames_its_pole_and_keeps_a_peak(centre, is_joined):
+    edges = np.geomspace(0.01, 1, 2001)
+    density = stats.norm.pdf(edges[1:], centre, 0.005)
+    density[-1] += 200 * is_joined
+    _, drawn = _joined_near_full_mixing(edges, density)
+    assert drawn.max() == density[:-1].max()
 
 
 @pytest.mark.slow

@@ -225,7 +225,7 @@ def test_a_store_tells_ranges_apart_that_differ_only_in_their_grids():
 @pytest.mark.parametrize(
     ("names", "ranges"), [("danss", {"ue4": (0.1, 0.7)}), ("gallium+karmen", {"ue4": 0.3})]
 )
-def test_a_limit_needs_ranges_that_hold_no_oscillation(names, ranges):
+def test_a_limit_needs_ranges_that_include_the_null_point(names, ranges):
     with pytest.raises(js.InputError, match="ranges that include the null point"):
         js.sensitivity(js.load(names).within(**ranges))
 

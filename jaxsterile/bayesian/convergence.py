@@ -75,7 +75,7 @@ def _densities(quadrature: Quadrature, data: Bins, integral: Integral) -> list[D
             return [density]
     point = point_at(integral.nodes, prior.chart)
     found = histograms(prior, integral.nodes, integral.weights)
-    return [each.estimated(point, integral.weights) for each in found]
+    return [each.filled_without_noise(point, integral.weights) for each in found]
 
 
 def _changes(

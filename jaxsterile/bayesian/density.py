@@ -23,7 +23,8 @@ _SMALLEST_MIXING = 1e-8
 _CORNER_STEPS = 3
 _RESTORATIONS = 6
 _WIDTHS = (8.0, 4.0, 2.0, 1.0)  # In cells.
-_NOISE_WIDTHS, _NOISE_MARGIN = 4, 1.5
+_NOISE_REACH = 4  # A scale's noise is averaged over so many of its widths.
+_NOISE_MARGIN = 1.2  # That average is itself uncertain.
 
 
 def weighted_quantiles(values: Values, weights: Values, shares: np.ndarray) -> np.ndarray:
@@ -119,27 +120,29 @@ class Density:
             mass *= target / np.maximum(smoothed(mass), 1e-300)
         return replace(self, mass=mass / mass.sum())
 
-    def estimated(self, point: Point, weights: Values) -> Self:
-        """The density of a weighted Sobol set in these cells, with only the detail that is real.
+    def filled_without_noise(self, point: Point, weights: Values) -> Self:
+        """The density of a weighted Sobol set, in the same cells, with only its real detail.
 
-        On a plateau, noise would show as islands. So each finer scale is added where it stands out
-        from the noise, which the two halves of the set measure.
+        On a plateau, noise would show as islands. So each finer scale takes over where it differs
+        by more than its noise, which the two halves of the set measure.
         """
         is_first = np.arange(len(weights)) < len(weights) // 2
         halves = (self.filled(point, weights * is_in) for is_in in (is_first, ~is_first))
         first, second = (
             np.array([half.denoised(width=width).values for width in _WIDTHS]) for half in halves
         )
-        scales, noises = (first + second) / 2, (first - second) / 2
-        values = scales[0]
-        details = np.diff(scales, axis=0), np.diff(noises, axis=0)
-        for detail, noise, width in zip(*details, _WIDTHS[1:], strict=True):
+        values, *finer_scales = (first + second) / 2
+        _, *noises = (first - second) / 2
+        for finer, noise, width in zip(finer_scales, noises, _WIDTHS[1:], strict=True):
+            # In shares of the density, or a peak's noise would hide what has spilt into its tails.
+            size = np.maximum(finer + values, 1e-300)
             power, noise_power = (
-                ndimage.gaussian_filter(each**2, _NOISE_WIDTHS * width) for each in (detail, noise)
+                ndimage.gaussian_filter((each / size) ** 2, _NOISE_REACH * width)
+                for each in (finer - values, noise)
             )
             real_share = 1 - _NOISE_MARGIN * noise_power / np.maximum(power, 1e-300)
-            values = values + np.maximum(real_share, 0) * detail
-        mass = np.maximum(values, 0) * self.areas
+            values = values + np.maximum(real_share, 0) * (finer - values)
+        mass = values * self.areas
         return replace(self, mass=mass / mass.sum())
 
     @property

@@ -314,7 +314,12 @@ class Posterior(Result, kind="posterior"):
             peak = coordinates_of(middles, space).reshape(-1, 2)[densities[0].values.argmax()]
         else:
             weights = nodes.weight.ravel()
-            densities = [each.estimated(nodes.point, weights) for each in self.densities.values()]
+            densities = [
+                each.filled_without_noise(nodes.point, weights)
+                if self.method == "exact"
+                else each.filled(nodes.point, weights).denoised()
+                for each in self.densities.values()
+            ]
             peak = densest(coordinates_of(nodes.point, space), nodes.weight)
         change = float(np.log(np.sum(self.nodes.weight * ratio)))
         settings = {

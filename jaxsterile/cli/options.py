@@ -108,7 +108,7 @@ def modelled(
     model = chosen_physics(physics) if physics else experiment.physics
     if not physics and not ranges:
         return experiment
-    # The ranges come first, since a model may be sound only within them.
+    # The ranges come first, since a model's average may settle only within them.
     model = model.within(**{name: tuple(ends) for name, ends in ranges.items()})
     found = experiment.under(model)
     found.space.check_stays_within([each for each in model.ranges if each.name in ranges])

@@ -259,7 +259,7 @@ def _terms_and_step(
         error = largest_term_error(physics, transitions, exposure.energy_range_mev)
         if not error < _TERM_ERROR:
             raise CannotFollowError(
-                f"the sum of its terms differs from its probability by up to {error:.2g}"
+                f"the sum of its terms differs from its probability by {error:.2g} of its size"
             )
     if not terms and (term := sampled_term(physics, transitions, _octaves(exposure))):
         terms = (term,)

@@ -69,6 +69,7 @@ class Physics:
             `"mue_bar"`, and it may raise for one that it lacks. It leaves out the known
             oscillations of the three light states, which experiments add.
         terms: the same probability as a sum of `Term`s. Without them they are found numerically.
+            A model whose terms differ from its probability is refused.
         heavy_states: `heavy_states(point)` gives three arrays with an entry for each heavy state:
             its dm2 in eV^2, |U_e|^2 and |U_mu|^2. Beta decay and the Sun need them, and so do the
             known oscillations unless `ue4` and `umu4` are the only mixings.
@@ -164,7 +165,7 @@ class Physics:
     def is_built_in(self) -> bool:
         """Whether the package's own tests vouch for it, at every energy and in any ranges."""
         is_whole = bool(self.terms) and all(each.is_free for each in self.default_ranges)
-        functions = self.probability, *(term.weight for term in self.terms)
+        functions = self.probability, *(code for term in self.terms for code in term.code)
         return is_whole and all(map(is_of_the_package, functions))
 
     @cached_property
@@ -207,7 +208,7 @@ class Physics:
 
     @property
     def code_digests(self) -> list[str]:
-        """Hashes of a user's functions. They see any edit, but change with the release of JAX."""
+        """Hashes of the code that `frozen` traces. They change with the release of JAX too."""
         probability, heavy_states, terms = self.frozen
         of_terms = (each for t in terms for each in (t.weight, t.splitting, t.scale))
         functions = probability, heavy_states, *of_terms

@@ -56,6 +56,7 @@ class Space:
         read = {*reads, *(name for channel in amplitudes for name in MIXINGS_IN[channel])}
         for name, each in by_name.items():
             if name not in read:
+                # No value of it is a signal, so the one that it rests at counts as its null.
                 by_name[name] = replace(each.held_at(each.resting), null=each.resting)
 
         # If one amplitude is all that is read, mixings that give the same one are the same point.

@@ -13,6 +13,7 @@ from jaxsterile.physics.survey import evaluated, log_uniform, random_values
 from jaxsterile.physics.terms import Term
 
 _PHASES_RAD = np.geomspace(0.01, 10, 40)
+_ROUNDING = 1e-12
 
 
 def largest_term_error(
@@ -21,21 +22,26 @@ def largest_term_error(
     energy_range_mev: tuple[float, float],
     points: int = 16,
 ) -> float:
-    """How far the sum of the terms lies from the probability, at random points and energies."""
+    """How far the sum of the terms lies from the probability, at random points and energies.
+
+    It is a share of the largest oscillation in that channel, since appearance may be faint.
+    """
     generator, functions = np.random.default_rng(0), physics.frozen
     values = random_values(physics.widest_ranges, generator, points)
-    errors = []
+    errors, oscillations = np.zeros((2, points, len(transitions), len(_PHASES_RAD)))
     with jax.enable_x64(True), jax.core.eval_context():
         for row, energy_mev in enumerate(log_uniform(generator, *energy_range_mev, points)):
             point = named_point(**{name: column[row] for name, column in values.items()})
             fastest_ev2 = max(abs(float(term.splitting(point))) for term in functions.terms)
             l_over_e = _PHASES_RAD / (PHASE_RAD * fastest_ev2)
-            for transition in transitions:
+            for k, transition in enumerate(transitions):
                 each = [_term(t, transition, point, l_over_e, energy_mev) for t in functions.terms]
                 baseline_m = l_over_e * energy_mev
                 direct = evaluated(functions.probability, transition, point, baseline_m, energy_mev)
-                errors.append(without_oscillation(transition) + np.sum(each, axis=0) - direct)
-    return float(np.abs(errors).max())
+                oscillations[row, k] = direct - without_oscillation(transition)
+                errors[row, k] = np.sum(each, axis=0) - oscillations[row, k]
+    error, size = (np.abs(each).max(axis=(0, 2)) for each in (errors, oscillations))
+    return float(np.max(error / np.maximum(size, _ROUNDING)))
 
 
 def _term(

@@ -120,6 +120,13 @@ class Term:
     scale: Callable[[Point], Value] | None = None
     """For a `Damped` shape."""
 
+    @property
+    def code(self) -> list[Callable]:
+        """The functions and the class that define it."""
+        harmonics = self.shape.harmonics if isinstance(self.shape, Damped) else None
+        parts = self.weight, type(self.shape), harmonics, self.splitting, self.scale
+        return [each for each in parts if each is not None]
+
 
 def _contrast(phase_rad: Phases) -> Phases:
     """What is left of cos(2 phase) in the mean over a cell."""

@@ -125,6 +125,8 @@ def _map_label(result: Posterior) -> str:
 def marginal(result: Posterior, parameter: str = "dm2", ax: Axes | None = None) -> Axes:
     """The density of one parameter. Draw several results on one `ax` to compare them.
 
+    An amplitude's density has a pole at 1. Where that would dwarf the rest, one bin spans 0.9 to 1.
+
     Args:
         result: a posterior.
         parameter: one of its `parameters`.
@@ -162,9 +164,12 @@ def _joined_near_full_mixing(
 ) -> tuple[Float[np.ndarray, " fewer+1"], Float[np.ndarray, " fewer"]]:
     """An amplitude's density has a pole at 1, which would flatten the rest of a figure."""
     first = int(np.searchsorted(edges, _NEARLY_FULL))
-    if edges[0] > _NEARLY_FULL / 2 or first >= len(density):
+    widths = np.diff(np.log(edges))
+    mass = density * widths
+    is_mostly_below = mass[:first].sum() > mass[first:].sum()
+    if not (is_mostly_below and density[-1] > density[:first].max()):
         return edges, density
-    mean = np.average(density[first:], weights=np.diff(np.log(edges[first:])))
+    mean = np.average(density[first:], weights=widths[first:])
     return np.append(edges[: first + 1], edges[-1]), np.append(density[:first], mean)
 
 
