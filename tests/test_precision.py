@@ -260,7 +260,8 @@ def jitted_functions():
         parts = path.relative_to(Path(js.__file__).parents[1]).with_suffix("").parts
         for value in list(vars(importlib.import_module(".".join(parts))).values()):
             for each in list(vars(value).values()) if isinstance(value, type) else [value]:
-                if isinstance(each, jax.stages.Wrapped) and "jaxsterile" in each.__module__:
+                is_jitted = callable(each) and isinstance(each, jax.stages.Wrapped)
+                if is_jitted and "jaxsterile" in each.__module__:
                     found[each.__name__] = each.__module__
     return found
 

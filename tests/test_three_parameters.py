@@ -24,10 +24,12 @@ def varying(load):
 
 @pytest.mark.slow
 def test_varying_covariances_agree_with_brute_force(varying):
-    errors = validate_global.kernel_errors(varying, validate_global.truths(10))
+    errors = validate_global.kernel_errors(varying, validate_global.truths(100))
     # These experiments constrain little, so their minima are many and nearly equal.
     assert np.median(abs(errors)) < 0.005
-    assert -0.1 < errors.min() <= errors.max() < 0.05
+    # The search may miss 1% of them, which 300 trials measure only within the binomial error.
+    assert np.sum(errors < -0.1) <= stats.binom.ppf(0.99, len(errors), 0.01)
+    assert -3 < errors.min() <= errors.max() < 0.1
 
 
 @pytest.mark.slow

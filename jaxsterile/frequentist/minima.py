@@ -24,6 +24,7 @@ from jaxsterile.physics.points import point_from_rows
 from jaxsterile.runs.results import Result
 
 _RIVAL_DELTA_CHI2 = 6.0
+_SAME_AS_NULL_CHI2 = 1e-3  # A search that ends at no oscillation has found no rival.
 _MOST_RIVALS = 5
 _SEARCH_ERROR_CHI2 = 0.05
 _LOWEST_BARRIER_CHI2 = 0.01
@@ -117,11 +118,12 @@ class BestFit(Result, kind="best_fit"):
 
     def __str__(self) -> str:
         headings = list(map(self.provenance.space.heading, self._measured(self.best)))
-        widths = [max(len(heading), 7) + 2 for heading in headings]
-        lines = [f"{'':14}{''.join(map(str.rjust, headings, widths))}{'chi2':>10}{'delta':>8}"]
         rows = [("Best fit", self.best), *(("Rival minimum", rival) for rival in self.rivals)]
-        for label, at in rows:
-            cells = map(str.rjust, (f"{v:.4g}" for v in self._measured(at).values()), widths)
+        values = [[f"{v:.4g}" for v in self._measured(at).values()] for _, at in rows]
+        widths = [max(7, *map(len, column)) + 2 for column in zip(headings, *values, strict=True)]
+        lines = [f"{'':14}{''.join(map(str.rjust, headings, widths))}{'chi2':>10}{'delta':>8}"]
+        for (label, at), own in zip(rows, values, strict=True):
+            cells = map(str.rjust, own, widths)
             lines.append(
                 f"{label:14}{''.join(cells)}{at.chi2:10.2f}{at.chi2 - self.best.chi2:8.2f}"
             )
@@ -218,7 +220,7 @@ def global_minimum(experiment: Experiment, data: ArrayLike | None) -> BestFit:
     candidates = [null, *minima] if space.holds_null else minima
     best, *others = sorted(candidates, key=lambda at: at.chi2)
     ceiling = null.chi2 if space.holds_null else np.inf
-    highest_rival = min(best.chi2 + _RIVAL_DELTA_CHI2, ceiling)
+    highest_rival = min(best.chi2 + _RIVAL_DELTA_CHI2, ceiling - _SAME_AS_NULL_CHI2)
     rivals = _separate(experiment, data, best, [at for at in others if at.chi2 < highest_rival])
     miss = min(searches[0][0].chi2, ceiling) - best.chi2
     absolute = names_with_absolute_chi2(experiment)
