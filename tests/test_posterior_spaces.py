@@ -202,6 +202,13 @@ def test_noisy_weights_leave_a_plateau_flat_and_a_narrow_peak_whole():
     assert ratio[on_peak].mean() == pytest.approx(1, abs=0.04)
 
 
+@pytest.mark.slow
+def test_reweighting_draws_to_their_own_prior_keeps_their_regions():
+    result = js.posterior(js.load("gallium", "karmen"), method="smc", samples=1000, progress=False)
+    for name, density in result.reweighted("log_uniform").densities.items():
+        np.testing.assert_allclose(density.mass, result.densities[name].mass, atol=1e-4)
+
+
 @pytest.mark.parametrize("width", [0.02, 0.06])
 def test_noisy_weights_leave_islands_their_area(width):
     def along_dm2(log10_dm2):

@@ -120,6 +120,10 @@ class Density:
             mass *= target / np.maximum(smoothed(mass), 1e-300)
         return replace(self, mass=mass / mass.sum())
 
+    def denoised_as_draws(self) -> Self:
+        """The same for a few thousand draws, whose noise more restorations would bring back."""
+        return self.denoised(restorations=1)
+
     def filled_without_noise(self, point: Point, weights: Values) -> Self:
         """The density of a weighted Sobol set, in the same cells, with only its real detail.
 

@@ -98,7 +98,7 @@ def histograms(
 def densities_of_draws(prior: Prior, draws: Coordinates) -> list[Density]:
     """The density in each plane, from a few thousand draws."""
     found = histograms(prior, draws, np.ones(draws.shape[:-1]), _CELLS_OF_DRAWS)
-    return [each.denoised(restorations=1) for each in found]
+    return [each.denoised_as_draws() for each in found]
 
 
 def evaluated(histogram: Density, log_density: Float[np.ndarray, "dm2 mixing"]) -> Density:

@@ -317,7 +317,7 @@ class Posterior(Result, kind="posterior"):
             densities = [
                 each.filled_without_noise(nodes.point, weights)
                 if self.method == "exact"
-                else each.filled(nodes.point, weights).denoised()
+                else each.filled(nodes.point, weights).denoised_as_draws()
                 for each in self.densities.values()
             ]
             peak = densest(coordinates_of(nodes.point, space), nodes.weight)

@@ -13,7 +13,7 @@ from jaxsterile.physics.survey import evaluated, log_uniform, random_values
 from jaxsterile.physics.terms import Term
 
 _PHASES_RAD = np.geomspace(0.01, 10, 40)
-_ROUNDING = 1e-12
+_FAINTEST = 1e-9  # A smaller oscillation is rounding.
 
 
 def largest_term_error(
@@ -41,7 +41,7 @@ def largest_term_error(
                 oscillations[row, k] = direct - without_oscillation(transition)
                 errors[row, k] = np.sum(each, axis=0) - oscillations[row, k]
     error, size = (np.abs(each).max(axis=(0, 2)) for each in (errors, oscillations))
-    return float(np.max(error / np.maximum(size, _ROUNDING)))
+    return float(np.max(error / np.maximum(size, _FAINTEST)))
 
 
 def _term(

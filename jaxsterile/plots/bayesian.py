@@ -125,7 +125,8 @@ def _map_label(result: Posterior) -> str:
 def marginal(result: Posterior, parameter: str = "dm2", ax: Axes | None = None) -> Axes:
     """The density of one parameter. Draw several results on one `ax` to compare them.
 
-    An amplitude's density has a pole at 1. Where that would dwarf the rest, one bin spans 0.9 to 1.
+    An amplitude's density has a pole at 1. Where that would dwarf the bulk of the probability below
+    0.9, one bin spans 0.9 to 1.
 
     Args:
         result: a posterior.
