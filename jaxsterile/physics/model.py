@@ -210,8 +210,7 @@ class Physics:
     def code_digests(self) -> list[str]:
         """Hashes of the code that `frozen` traces. They change with the release of JAX too."""
         probability, heavy_states, terms = self.frozen
-        of_terms = (each for t in terms for each in (t.weight, t.splitting, t.scale))
-        functions = probability, heavy_states, *of_terms
+        functions = probability, heavy_states, *(code for term in terms for code in term.code)
         return [each.digest for each in functions if isinstance(each, Frozen)]
 
     def within(self, **ranges: ArrayLike | Sequence[float]) -> Self:
