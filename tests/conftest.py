@@ -84,8 +84,8 @@ def load(need_release):
 
     def checked(*names, **options):
         for name in resolve(*names):
-            if entries()[name].release:
-                need_release(entries()[name].release)
+            for release in entries()[name].releases:
+                need_release(release)
         return js.load(*names, **options)
 
     return checked

@@ -28,7 +28,7 @@ def command(
 ) -> None:
     """Score estimators against the exact posterior."""
     estimators = [js.Estimator.load(folder) for folder in folders]
-    _, model = options.chosen_experiments(experiment, None, estimators[0].provenance)
+    _, model = options.chosen_experiments(experiment, {}, estimators[0].provenance)
     prior = None
     for estimator in estimators:
         prior = estimator.check(model, prior)

@@ -36,16 +36,19 @@ def command(
         ),
     ] = False,
     gallium_model: options.GalliumModel = None,
+    flux_model: options.FluxModel = None,
+    other_settings: options.Settings = None,
     seed: options.Seed = 0,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Test a sterile neutrino of the short-baseline mass against cosmological data."""
+    settings = options.chosen_settings(gallium_model, flux_model, other_settings)
     scenario = checked_scenario(scenario)
     sources = tuple(entry.source for entry in data_sets.resolve(data))
     recompute = recompute or not shipped_name(data)
     seed = checked_seed(seed)
-    short_baseline = _short_baseline(sbl, gallium_model)
+    short_baseline = _short_baseline(sbl, settings)
     cosmology = cosmology_provenance(sources, recomputed=recompute, seed=seed)
     provenance = comparison_provenance(cosmology, short_baseline, scenario)
 
@@ -71,10 +74,10 @@ def command(
         output.write(result, dict(zip(_FIGURES, drawings, strict=True)))
 
 
-def _short_baseline(name: str, gallium_model: str | None) -> MassLikelihood:
+def _short_baseline(name: str, settings: dict[str, str]) -> MassLikelihood:
     if name.strip().lower() == "box":
         return MassLikelihood.box()
     if ".toml" not in name.lower() and (Path(name).suffix or Path(name).is_file()):
         return MassLikelihood.read(name)
-    _, experiment = options.chosen_experiments([name], gallium_model)
+    _, experiment = options.chosen_experiments([name], settings)
     return MassLikelihood.of(experiment)

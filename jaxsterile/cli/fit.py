@@ -7,7 +7,7 @@ import typer
 
 import jaxsterile as js
 from jaxsterile.cli import options
-from jaxsterile.cli.output import Drawing, output_to, point_to_all_seven
+from jaxsterile.cli.output import Drawing, output_to
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.frequentist.global_fit import fit_provenance
 from jaxsterile.frequentist.significance import check_supported
@@ -32,6 +32,8 @@ def command(
     physics: options.Physics = None,
     ranges: options.Ranges = None,
     gallium_model: options.GalliumModel = None,
+    flux_model: options.FluxModel = None,
+    other_settings: options.Settings = None,
     seed: options.Seed = 0,
     scheduler: options.Scheduler = None,
     out: options.Out = None,
@@ -41,8 +43,9 @@ def command(
 
     Run again, it resumes. With more trials, it extends the run.
     """
+    settings = options.chosen_settings(gallium_model, flux_model, other_settings)
     names, experiment = options.chosen_experiments(
-        experiments, gallium_model, physics=physics, ranges=ranges
+        experiments, settings, physics=physics, ranges=ranges
     )
     # These come first, since the provenance needs the kernel.
     planes = options.plane_suffixes(Provenance.of(experiment))
@@ -88,4 +91,3 @@ def command(
             *((plots.spectra_figure, experiment, result, name) for name in experiment.names),
         ]
         output.write(result, dict(zip(files, drawings, strict=True)))
-    point_to_all_seven(experiment, "fit")

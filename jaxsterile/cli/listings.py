@@ -9,7 +9,7 @@ from jaxsterile.cosmology import data_sets
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Source
 from jaxsterile.experiments.files import Release, data_directory, releases
-from jaxsterile.experiments.registry import entries, groups, resolve
+from jaxsterile.experiments.registry import entries, groups, known_settings, resolve
 
 _LINE_WIDTH = 99
 
@@ -17,13 +17,19 @@ _LINE_WIDTH = 99
 def experiments() -> None:
     """List the experiments with their bins, origin and citation, and the groups."""
     for name, entry in entries().items():
-        download = "; needs a download" if entry.release else ""
+        download = "; needs a download" if entry.releases else ""
         bins = f"{entry.bins} bins, " if entry.bins else ""
-        print(f"{name:13}{entry.source.title}: {bins}{entry.source.description}{download}")
-        _print_notes(entry.source, indent=13)
+        print(f"{name:17}{entry.source.title}: {bins}{entry.source.description}{download}")
+        _print_notes(entry.source, indent=17)
     print("\nGroups")
     for name, members in groups().items():
-        print(f"{name:13}{' '.join(members)}")
+        print(
+            textwrap.fill(f"{name:17}{' '.join(members)}", _LINE_WIDTH, subsequent_indent=" " * 17)
+        )
+    print("\nSettings, for --set NAME=VALUE")
+    for name, setting in known_settings().items():
+        text = f"{name:28}{setting.allowed}; default {setting.default}"
+        print(textwrap.fill(text, _LINE_WIDTH, subsequent_indent=" " * 28))
     print("\nFor 'jaxsterile cosmology --data'")
     for name, likelihood in data_sets.entries().items():
         print(f"{name:17}{likelihood.source.title}: {likelihood.source.origin}")
@@ -80,12 +86,12 @@ def _state_of(release: Release) -> str:
 
 
 def _needed(name: str) -> list[str]:
-    if name.lower() in releases():
+    if name.lower() in releases().keys() - entries().keys():
         return [name.lower()]
     if name.lower() in data_sets.DATA_SETS | data_sets.entries():
         return [entry.release for entry in data_sets.resolve(name) if entry.release]
     try:
-        return [release for each in resolve(name) if (release := entries()[each].release)]
+        return [release for each in resolve(name) for release in entries()[each].releases]
     except InputError:
         choices = ", ".join(releases())
         raise InputError(f"unknown name {name!r}: choose {choices}, or an experiment") from None

@@ -9,9 +9,9 @@ import typer
 from jaxsterile.bayesian.priors import NAMED_PRIORS
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment, load
-from jaxsterile.experiments.gallium import DEFAULT_MODEL, MODELS, model_of
 from jaxsterile.experiments.limits import LIMIT_NAMES, load_limit
 from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.experiments.registry import known_settings
 from jaxsterile.physics import CHANNELS
 from jaxsterile.physics.registry import built_in_models, chosen_physics
 
@@ -41,9 +41,22 @@ Out = Annotated[
     typer.Option(metavar="DIR", help="Where to write. [default: a folder of its own in results/]"),
 ]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace any result in the folder.")]
-GalliumModel = Annotated[
-    str | None,
-    typer.Option(help=f"Gallium cross section: {', '.join(MODELS)}. [default: {DEFAULT_MODEL}]"),
+
+
+def _setting_option(name: str, title: str) -> typer.models.OptionInfo:
+    setting = known_settings()[name]
+    return typer.Option(help=f"{title}: {setting.allowed}. [default: {setting.default}]")
+
+
+GalliumModel = Annotated[str | None, _setting_option("gallium_model", "Gallium cross section")]
+FluxModel = Annotated[str | None, _setting_option("flux_model", "Flux of the reactor rates")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="A setting from 'jaxsterile experiments', such as solar_bound=weaker. Repeatable.",
+    ),
 ]
 Physics = Annotated[
     str | None,
@@ -74,9 +87,26 @@ Overlays = Annotated[
 ]
 
 
+def chosen_settings(
+    gallium_model: str | None, flux_model: str | None, others: list[str] | None
+) -> dict[str, str]:
+    """The arguments of `load` that were given."""
+    named = {"gallium_model": gallium_model, "flux_model": flux_model}
+    settings = {name: value for name, value in named.items() if value is not None}
+    for option in others or []:
+        name, _, value = (part.strip() for part in option.partition("="))
+        name = name.lower().replace("-", "_")
+        if not (name and value):
+            raise InputError(f"--set takes NAME=VALUE, not {option!r}")
+        if name in settings:
+            raise InputError(f"{name} is given twice")
+        settings[name] = value
+    return settings
+
+
 def chosen_experiments(
     names: list[str] | None,
-    gallium_model: str | None,
+    settings: Mapping[str, str],
     stored: Provenance | None = None,
     *,
     physics: str | None = None,
@@ -97,7 +127,8 @@ def chosen_experiments(
     if stored and not physics and stored.space.physics != "3+1":
         physics = stored.space.file or stored.space.physics
     chosen = {**(stored.space.chosen if stored else {}), **parsed_ranges(ranges)}
-    experiment = load(*names, gallium_model=gallium_model or model_of(sources))
+    recorded = {name: each.recorded_in(sources) for name, each in known_settings().items()}
+    experiment = load(*names, **{**{k: v for k, v in recorded.items() if v}, **settings})
     return names, modelled(experiment, physics, chosen)
 
 

@@ -13,9 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar, cast
 
 from jaxsterile.cli.relabelling import relabelled
 from jaxsterile.errors import InputError
-from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
-from jaxsterile.experiments.registry import resolve
 from jaxsterile.frequentist.trials import TRIAL_COUNTS, run_identity
 from jaxsterile.runs.files import held_alone, remove_drafts, written_whole
 from jaxsterile.runs.paths import checked_path
@@ -207,15 +205,6 @@ def output_to(
             if error.path.parent not in (folder, store):
                 raise
             raise InputError(f"{error}: add --overwrite to replace it") from error
-
-
-def point_to_all_seven(experiment: Experiment, command: str) -> None:
-    """After a result of the built-in experiments, say what it lacks."""
-    if set(experiment.names) == set(resolve("builtin")) and not experiment.space.in_words:
-        print(
-            "\nThis leaves out PROSPECT, which needs a download and disfavours 7.4 eV^2.\n"
-            f"For the result of all seven experiments, run: jaxsterile {command} nue"
-        )
 
 
 def _identity(kind: str, provenance: Provenance, **changed: int) -> str:

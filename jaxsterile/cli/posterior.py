@@ -11,7 +11,7 @@ import typer
 import jaxsterile as js
 from jaxsterile.bayesian.analysis import METHODS, posterior_provenance
 from jaxsterile.cli import options
-from jaxsterile.cli.output import Drawing, output_to, point_to_all_seven
+from jaxsterile.cli.output import Drawing, output_to
 from jaxsterile.physics import Plane
 
 _FILES = ("marginal_*", "predictive_checks", "nuisances", "samples.nc")
@@ -32,16 +32,19 @@ def command(
     physics: options.Physics = None,
     ranges: options.Ranges = None,
     gallium_model: options.GalliumModel = None,
+    flux_model: options.FluxModel = None,
+    other_settings: options.Settings = None,
     seed: options.Seed = 0,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Compute the posterior, its credible regions, and the Bayes factor against no oscillation."""
+    settings = options.chosen_settings(gallium_model, flux_model, other_settings)
     if estimator is None:
         method = method or "exact"
         prior = prior or options.DEFAULT_PRIOR
         names, experiment = options.chosen_experiments(
-            experiments, gallium_model, physics=physics, ranges=ranges
+            experiments, settings, physics=physics, ranges=ranges
         )
         provenance = posterior_provenance(
             experiment, method=method, prior=prior, samples=samples, seed=seed
@@ -52,7 +55,7 @@ def command(
         if method and method.lower() != trained.method:
             raise js.InputError(f"the estimator's method is {trained.method}, not {method!r}")
         names, experiment = options.chosen_experiments(
-            experiments, gallium_model, trained.provenance, physics=physics, ranges=ranges
+            experiments, settings, trained.provenance, physics=physics, ranges=ranges
         )
         trained.check(experiment, prior)
         provenance = trained.posterior_provenance(experiment, None, samples, seed)
@@ -82,4 +85,3 @@ def command(
         if result.nuisances:
             figures["nuisances"] = (plots.nuisances, result)
         output.write(result, figures, {"samples.nc": result.save_samples})
-    point_to_all_seven(experiment, "train" if estimator else "posterior")

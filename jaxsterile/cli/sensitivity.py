@@ -25,14 +25,17 @@ def command(
     physics: options.Physics = None,
     ranges: options.Ranges = None,
     gallium_model: options.GalliumModel = None,
+    flux_model: options.FluxModel = None,
+    other_settings: options.Settings = None,
     seed: options.Seed = 0,
     scheduler: options.Scheduler = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Expected and observed limits, by Feldman-Cousins, by CLs and by raster scan."""
+    settings = options.chosen_settings(gallium_model, flux_model, other_settings)
     names, experiment = options.chosen_experiments(
-        experiments, gallium_model, physics=physics, ranges=ranges
+        experiments, settings, physics=physics, ranges=ranges
     )
     channel = chosen_plane(experiment, plane).name
     overlaid = partial(options.overlaying(overlay, [channel]), channel)

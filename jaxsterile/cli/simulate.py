@@ -24,13 +24,16 @@ def command(
     physics: options.Physics = None,
     ranges: options.Ranges = None,
     gallium_model: options.GalliumModel = None,
+    flux_model: options.FluxModel = None,
+    other_settings: options.Settings = None,
     seed: options.Seed = 0,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write parameters and pseudoexperiments to an HDF5 file, for training. It resumes."""
+    settings = options.chosen_settings(gallium_model, flux_model, other_settings)
     names, experiment = options.chosen_experiments(
-        experiments, gallium_model, physics=physics, ranges=ranges
+        experiments, settings, physics=physics, ranges=ranges
     )
     settings: dict[str, Any] = {
         "count": count,

@@ -19,14 +19,17 @@ def command(
     physics: options.Physics = None,
     ranges: options.Ranges = None,
     gallium_model: options.GalliumModel = None,
+    flux_model: options.FluxModel = None,
+    other_settings: options.Settings = None,
     seed: options.Seed = 0,
     scheduler: options.Scheduler = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Test whether two experiments agree, by the parameter goodness of fit."""
+    settings = options.chosen_settings(gallium_model, flux_model, other_settings)
     left, right = (
-        options.chosen_experiments([each], gallium_model, physics=physics, ranges=ranges)[1]
+        options.chosen_experiments([each], settings, physics=physics, ranges=ranges)[1]
         for each in (first, second)
     )
     provenance = tension_provenance(left, right, trials=trials, seed=seed)

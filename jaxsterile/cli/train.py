@@ -41,15 +41,18 @@ def command(
     physics: options.Physics = None,
     ranges: options.Ranges = None,
     gallium_model: options.GalliumModel = None,
+    flux_model: options.FluxModel = None,
+    other_settings: options.Settings = None,
     seed: options.Seed = 0,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train a neural posterior estimator. If it is interrupted, the same command resumes it."""
+    settings = options.chosen_settings(gallium_model, flux_model, other_settings)
     file = None if simulations is None else js.Simulations.load(simulations)
     names, experiment = options.chosen_experiments(
         experiments,
-        gallium_model,
+        settings,
         file.provenance if file else None,
         physics=physics,
         ranges=ranges,

@@ -24,19 +24,22 @@ def command(
     physics: options.Physics = None,
     ranges: options.Ranges = None,
     gallium_model: options.GalliumModel = None,
+    flux_model: options.FluxModel = None,
+    other_settings: options.Settings = None,
     seed: options.Seed = 0,
     scheduler: options.Scheduler = None,
     out: options.Out = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Compare the distribution of delta chi2 in trials with what Wilks' theorem says."""
+    settings = options.chosen_settings(gallium_model, flux_model, other_settings)
     if toy is None:
         if bins is not None:
             raise js.InputError("--bins is for a toy: add --toy")
         names, experiment = options.chosen_experiments(
-            experiments, gallium_model, physics=physics, ranges=ranges
+            experiments, settings, physics=physics, ranges=ranges
         )
-    elif experiments or gallium_model:
+    elif experiments or settings:
         raise js.InputError("name either experiments or a --toy, not both")
     else:
         names = [toy]

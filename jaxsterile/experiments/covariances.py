@@ -5,7 +5,7 @@ from abc import abstractmethod
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from jaxsterile.numerics.linalg import cholesky
 from jaxsterile.runs.precision import matmul
@@ -22,7 +22,7 @@ class VaryingCovariance(eqx.Module):
     null: Float[np.ndarray, " bins"]
     """The mean without oscillation."""
     chi2_offset: float = eqx.field(static=True, default=0.0, kw_only=True)
-    """The penalty of any parameters that are held."""
+    """The penalty of any priors at the parameters that `null` is for."""
     chi2_has_log_det: bool = eqx.field(static=True, default=False, kw_only=True)
 
     @abstractmethod
@@ -97,17 +97,27 @@ class SignalCovariance(VaryingCovariance):
     """Per product of two bins' signals."""
     between: Float[np.ndarray, "bins bins"]
     """Of the signal in a row with the background in a column, per event of that signal."""
+    is_control: Bool[np.ndarray, " bins"] | None = None
+    """Any bins without a signal whose mean can change. Their errors are a share of it."""
 
     def __call__(self, mean: Bins) -> Matrix:
-        signal = mean - self.null
+        signal = self._with_controls_held(mean) - self.null
         between = signal[:, None] * self.between
         own = self.signal * jnp.outer(signal, signal) + jnp.diag(signal)
-        return self.background + between + between.T + own
+        total = self.background + between + between.T + own
+        if self.is_control is None:
+            return total
+        scale = jnp.where(self.is_control, self.ratio(mean), 1)
+        return total * jnp.outer(scale, scale)
 
     def excess(self, mean: Bins, vector: Bins) -> Bins:
+        mean = self._with_controls_held(mean)
         signal = mean - self.null
         ratio = self.ratio(mean)
         scaled = vector / ratio
         total = matmul(self.background, scaled) + matmul(signal * scaled, self.between)
         total += signal * (matmul(self.between, scaled) + matmul(self.signal, signal * scaled))
         return (total + signal * scaled) / ratio - matmul(self.background, vector)
+
+    def _with_controls_held(self, mean: Bins) -> Bins:
+        return mean if self.is_control is None else jnp.where(self.is_control, self.null, mean)

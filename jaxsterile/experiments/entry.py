@@ -4,14 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.settings import Options, Setting
 from jaxsterile.experiments.source import Source
-
-
-@dataclass(frozen=True)
-class Options:
-    """The choices that `load` passes to every experiment."""
-
-    gallium_model: str
 
 
 @dataclass(frozen=True)
@@ -24,5 +18,7 @@ class Entry:
     position: int
     """Orders the members of a group, and so the group's data array."""
     build: Callable[[Options], Measurement]
-    release: str | None = None
-    """The download that it needs, if any."""
+    releases: tuple[str, ...] = ()
+    """The downloads that it needs."""
+    settings: tuple[Setting, ...] = ()
+    """What `build` finds in its options."""

@@ -56,14 +56,15 @@ class Experiment(eqx.Module):
     ) -> None:
         if not measurements:
             raise InputError("an experiment needs at least one measurement")
-        self.measurements = tuple(each.under(physics) for each in measurements)
+        self.measurements = tuple(each.under(physics) for each in _in_company(measurements))
         if repeated := sorted({name for name in self.names if self.names.count(name) > 1}):
             raise InputError(f"{', '.join(repeated)} would be counted twice")
-        for table in self.maps:
-            if table.same_events_as in self.names:
-                raise InputError(
-                    f"{table.name} and {table.same_events_as} hold the same events: name only one"
-                )
+        for each in self.measurements:
+            for other in each.same_events_as:
+                if other in self.names:
+                    raise InputError(
+                        f"{each.source.name} and {other} hold the same events: name only one"
+                    )
         channels = {channel for each in self.measurements for channel in each.prediction.channels}
         self.physics = physics
         self.space = Space.of(physics, self.reads, channels)
@@ -363,6 +364,17 @@ class Experiment(eqx.Module):
             raise InputError(f"data must have {self.n_bins} bins, but have shape {shape}")
         if 0 in shape[:-1]:
             raise InputError("data must hold at least one data set")
+
+
+def _in_company(measurements: Sequence[Measurement]) -> list[Measurement]:
+    """Each in the form that it takes beside the others. A part of the whole keeps that form."""
+    channels = {channel for each in measurements for channel in each.prediction.channels}
+    return [
+        each.beside_other_channels()
+        if each.beside_other_channels and channels != set(each.prediction.channels)
+        else each
+        for each in measurements
+    ]
 
 
 def checked_experiment(experiment: object) -> Experiment:

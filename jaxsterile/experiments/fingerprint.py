@@ -57,6 +57,7 @@ def _declared(each: Measurement) -> tuple[object, ...]:
         each.pulls,
         each.normalisation,
         each.varying,
+        each.free_templates,
     )
 
 

@@ -1,14 +1,14 @@
 """What the gallium source experiments share: neutrino lines and one cross section."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from jaxsterile.errors import InputError
 from jaxsterile.experiments.measurement import Measurement, Pull
 from jaxsterile.experiments.predictions import Rate
+from jaxsterile.experiments.settings import Choice
 from jaxsterile.experiments.source import Panel, Source
 from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram, Stacked
 
@@ -56,7 +56,7 @@ MODELS = {
     "bahcall_3.6": CrossSection(5.81, 7.00, 0.036),
     "bahcall_3.6_measured": CrossSection(5.81, 7.00, 0.036, error_scales_prediction=False),
 }
-DEFAULT_MODEL = "bahcall"
+GALLIUM_MODEL = Choice("gallium_model", "bahcall", "{} cross section", tuple(MODELS))
 
 
 @dataclass(frozen=True)
@@ -70,20 +70,11 @@ class Irradiation:
     baselines: LogHistogram
 
 
-def cross_section_model(name: str) -> CrossSection:
-    """The model of that name."""
-    try:
-        return MODELS[str(name).lower()]
-    except KeyError:
-        choices = ", ".join(MODELS)
-        raise InputError(f"unknown gallium model {name!r}: choose from {choices}") from None
-
-
 def gallium_measurement(
     source: Source, irradiations: Sequence[Irradiation], model_name: str
 ) -> Measurement:
     """The irradiations as a measurement, with the pull that all gallium experiments share."""
-    model = cross_section_model(model_name)
+    model = MODELS[model_name]
     bahcall = MODELS["bahcall"]
     observed = np.array([each.ratio for each in irradiations])
     unoscillated = np.array(
@@ -94,7 +85,7 @@ def gallium_measurement(
     shift = model.error * (np.ones_like(observed) if relative else observed)
     names = tuple(each.name for each in irradiations)
     return Measurement(
-        source=replace(source, variant=f"{model_name.lower()} cross section"),
+        source=source,
         panels=(Panel("", "", "Rate / Bahcall's prediction", names=names),),
         observed=observed,
         covariance=np.diag([each.error**2 for each in irradiations]),
@@ -106,9 +97,3 @@ def gallium_measurement(
 def _energies(isotope: Isotope) -> LogHistogram:
     energy_mev, branching, cross_section = np.transpose(_LINES[isotope])
     return LogHistogram.from_samples(energy_mev, branching * cross_section)
-
-
-def model_of(sources: Sequence[Source]) -> str:
-    """The cross-section model that these sources record, or the default if they have none."""
-    variants = {source.variant for source in sources}
-    return next((name for name in MODELS if f"{name} cross section" in variants), DEFAULT_MODEL)

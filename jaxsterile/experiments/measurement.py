@@ -70,6 +70,12 @@ class Measurement(eqx.Module):
     """Any bins that are 0 at every point, without an error. They are no degrees of freedom."""
     unit: float = eqx.field(static=True, default=1.0)
     """What the arrays are multiples of, in the user's own unit. See `units`."""
+    free_templates: Float[np.ndarray, "templates bins"] | None = None
+    """Shapes of which a fit may add any amount, as for a background of unknown size."""
+    same_events_as: tuple[str, ...] = eqx.field(static=True, default=())
+    """The experiments that it cannot be combined with."""
+    beside_other_channels: Callable[[], "Measurement"] | None = eqx.field(static=True, default=None)
+    """For a two-flavour analysis: builds what takes its place where the mixings are measured."""
 
     def __check_init__(self) -> None:
         if self.varying is not None and self.is_counted:
@@ -78,6 +84,12 @@ class Measurement(eqx.Module):
             raise InputError(
                 f"{self.source.name} has a covariance that follows the prediction, so it can have "
                 "neither a free normalisation nor empty bins"
+            )
+        is_plain = self.varying is None and self.normalisation is None and self.is_empty is None
+        if self.free_templates is not None and (self.is_counted or not is_plain):
+            raise InputError(
+                f"{self.source.name} has free templates, so it needs a fixed covariance, and can "
+                "have neither a free normalisation nor empty bins"
             )
 
     @classmethod

@@ -264,6 +264,13 @@ def check_is_three_plus_one(physics: Physics, reason: str) -> None:
         raise CannotFollowError(reason)
 
 
+def check_dm2_is_above(physics: Physics, lowest_ev2: float, reason: str) -> None:
+    """For a prediction that does not hold at smaller splittings."""
+    for each in physics.ranges:
+        if each.name.startswith("dm2") and each.lowest < lowest_ev2 * (1 - 1e-9):
+            raise CannotFollowError(f"it holds only from {lowest_ev2:g} eV^2, since {reason}")
+
+
 def is_three_plus_one(physics: Physics) -> bool:
     """Whether it is the built-in 3+1, with any ranges."""
     return (

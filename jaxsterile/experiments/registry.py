@@ -1,5 +1,6 @@
 """Finding experiments by name."""
 
+import dataclasses
 import difflib
 import importlib
 import pkgutil
@@ -10,11 +11,11 @@ from pathlib import Path
 
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import catalogue
-from jaxsterile.experiments.entry import Entry, Options
+from jaxsterile.experiments.entry import Entry
 from jaxsterile.experiments.experiment import Experiment
 from jaxsterile.experiments.files import Release
-from jaxsterile.experiments.gallium import DEFAULT_MODEL, cross_section_model
 from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.settings import Options, Setting
 from jaxsterile.runs.checks import flattened
 
 Name = str | PathLike[str]
@@ -37,6 +38,11 @@ def groups() -> dict[str, list[str]]:
     return members
 
 
+def known_settings() -> dict[str, Setting]:
+    """Every setting of the catalogue, by name."""
+    return {setting.name: setting for entry in entries().values() for setting in entry.settings}
+
+
 def expand_names(names: Sequence[str], known: Mapping[str, list[str]], what: str) -> list[str]:
     """The members that these names stand for, each once. `+` joins names, in any letter case."""
     if not names:
@@ -56,12 +62,13 @@ def resolve(*names: str) -> list[str]:
     return expand_names(names, {name: [name] for name in entries()} | groups(), "experiment")
 
 
-def load(*names: Name | Sequence[Name], gallium_model: str = DEFAULT_MODEL) -> Experiment:
+def load(*names: Name | Sequence[Name], **settings: str | float) -> Experiment:
     """The named experiments, groups and `.toml` descriptions, combined in the order given.
 
     Args:
         *names: names from `jaxsterile experiments`, or paths. `+` or a list also joins them.
-        gallium_model: the cross section of SAGE, GALLEX and BEST.
+        **settings: any that `jaxsterile experiments` lists, such as `gallium_model` for the cross
+            section of SAGE, GALLEX and BEST, or `flux_model` for the reactor rates.
 
     >>> load("danss", "best")
     Experiment of 26 bins: danss (digitised), best (official)
@@ -70,17 +77,25 @@ def load(*names: Name | Sequence[Name], gallium_model: str = DEFAULT_MODEL) -> E
     chosen: list[str | Path] = [] if parts else [*resolve()]
     for part in parts:
         chosen += [part] if isinstance(part, Path) else resolve(part)
-    cross_section_model(gallium_model)
-    for name in chosen:
-        if isinstance(name, str) and (release := entries()[name].release):
-            Release.named(release).fetch()
-    options = Options(gallium_model)
-    return Experiment(
-        [
-            _described(each) if isinstance(each, Path) else _built(each, options)
-            for each in dict.fromkeys(chosen)
-        ]
-    )
+    _check_settings(settings)
+    needed = (entries()[name].releases for name in chosen if isinstance(name, str))
+    for release in dict.fromkeys(release for own in needed for release in own):
+        Release.named(release).fetch()
+
+    def measurement(name: str | Path) -> Measurement:
+        if isinstance(name, Path):
+            return _described(name)
+        return _built(name, Options.of(entries()[name].settings, settings))
+
+    return Experiment(list(map(measurement, dict.fromkeys(chosen))))
+
+
+def _check_settings(settings: Mapping[str, object]) -> None:
+    known = known_settings()
+    for name, value in settings.items():
+        if name not in known:
+            raise InputError(f"unknown setting {name!r}: choose from {', '.join(known)}")
+        known[name].checked(value)
 
 
 def _parts(name: Name) -> list[str | Path]:
@@ -106,4 +121,7 @@ def _described(path: Path) -> Measurement:
 
 @cache
 def _built(name: str, options: Options) -> Measurement:
-    return entries()[name].build(options)
+    measurement = entries()[name].build(options)
+    variant = "; ".join(filter(None, [measurement.source.variant, *options.in_words]))
+    source = dataclasses.replace(measurement.source, variant=variant)
+    return dataclasses.replace(measurement, source=source)

@@ -11,6 +11,8 @@ Origin = Literal[
     "rebuilt",
     "a third party's table",
     "derived from the official map",
+    "derived from the official release",
+    "derived from published figures",
     "the user's simulator",
     "toy model",
     "the user's",
@@ -47,7 +49,7 @@ class Source:
     @property
     def is_stand_in(self) -> bool:
         """Whether the bins only reproduce a published result, so that chi2 has no absolute size."""
-        return self.origin == "derived from the official map"
+        return self.origin.startswith("derived from")
 
     @property
     def is_users(self) -> bool:

@@ -67,11 +67,8 @@ def pg_degrees_of_freedom(first: Experiment, second: Experiment, joint: Experime
 
 
 def sides_of(joint: Experiment, first: Experiment, second: Experiment) -> list[Experiment]:
-    """Both sides within the ranges that hold for them together."""
-    return [
-        side if side.physics == joint.physics else joint.part(side.names)
-        for side in (first, second)
-    ]
+    """Both sides in the form, and within the ranges, that they have together."""
+    return [joint.part(side.names) for side in (first, second)]
 
 
 def side_trials(

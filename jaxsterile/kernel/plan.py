@@ -18,7 +18,7 @@ from jaxsterile.experiments.blocks.block import Block
 from jaxsterile.experiments.blocks.coupled import CoupledBlock
 from jaxsterile.experiments.blocks.gaussian import GaussianBlock
 from jaxsterile.experiments.blocks.varying import VaryingBlock
-from jaxsterile.experiments.predictions import Linear, is_three_plus_one
+from jaxsterile.experiments.predictions import ChannelRates, Linear, is_three_plus_one
 from jaxsterile.kernel import checking
 from jaxsterile.kernel.chart import Chart, within_unitarity
 from jaxsterile.kernel.fitter import Effort, Kernel
@@ -279,10 +279,9 @@ class _Plan:
             return None
         (measurement,) = self.experiment.measurements_of(block)
         prediction, covariance = measurement.prediction, block.covariance
-        is_appearance = prediction.reads == {"dm2", AMPLITUDE_NAMES["mue"]}
         if not isinstance(prediction, Linear) or not prediction.is_linear:
             return None
-        if covariance.chi2_has_log_det and not is_appearance:
+        if covariance.chi2_has_log_det and not isinstance(prediction, ChannelRates):
             return None
 
         def build() -> Reduction:

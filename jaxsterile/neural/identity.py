@@ -61,8 +61,8 @@ class Identity:
             raise InputError(f"{owner} is for {', '.join(self.names)}, not {', '.join(names)}")
         if model.fingerprint != self.fingerprint or not _agree(_probe(model), self.simulated):
             raise InputError(
-                f"{owner} is for another version of {', '.join(names)}: the data, the gallium "
-                "model, the physics, the ranges or the simulator differ"
+                f"{owner} is for another version of {', '.join(names)}: the data, a setting such "
+                "as the gallium model, the physics, the ranges or the simulator differ"
             )
         name = self.prior["name"]
         ranges = stored_ranges(self.prior)

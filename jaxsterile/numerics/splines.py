@@ -1,4 +1,4 @@
-"""Cubic splines: on even nodes, and of two numbers with derivatives."""
+"""Cubic splines: on even nodes, and of two numbers."""
 
 from typing import Self
 
@@ -46,11 +46,10 @@ class Bicubic(eqx.Module):
             first, second, spline_coefficients(second, spline_coefficients(first, values), 1)
         )
 
-    def derivatives(self, a: Array, b: Array, order: int) -> Float[Array, "order+1 order+1 rank"]:
-        """Entry (i, j) is differentiated i times in the first number and j times in the second."""
+    def __call__(self, a: Float[Array, ""], b: Float[Array, ""]) -> Float[Array, " rank"]:
         (row, along_a) = self.first.weights(a)
         (column, along_b) = self.second.weights(b)
         shape = 4, 4, self.coefficients.shape[-1]
         stencil = jax.lax.dynamic_slice(self.coefficients, (row, column, 0 * row), shape)
-        strips = summed(along_a[: order + 1, k, None, None] * stencil[k] for k in range(4))
-        return summed(along_b[: order + 1, k, None] * strips[:, None, k] for k in range(4))
+        strip = summed(along_a[0, k] * stencil[k] for k in range(4))
+        return summed(along_b[0, k] * strip[k] for k in range(4))

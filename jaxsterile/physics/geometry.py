@@ -3,6 +3,7 @@
 They are integrated with a fixed Sobol sequence, so every run gives the same numbers.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol, Self
 
@@ -10,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.stats import qmc
 
-from jaxsterile.physics.histograms import LogHistogram
+from jaxsterile.physics.histograms import LOG_STEP, LogHistogram
 
 _LOG2_SAMPLES = 17
 _SHORTEST_PATH_M = 1e-3
@@ -110,10 +111,29 @@ def baselines_between(source: Volume, detector: Volume) -> LogHistogram:
 
 def gaussian_baselines(mean_m: float, sigma_m: float) -> LogHistogram:
     """Baselines spread normally about a mean, with unit weight."""
+    if sigma_m < mean_m * LOG_STEP:
+        return LogHistogram.from_samples(mean_m)
     return LogHistogram.from_density(
         lambda at_m: np.exp(-(((at_m - mean_m) / sigma_m) ** 2) / 2) / sigma_m / np.sqrt(2 * np.pi),
         max(mean_m - 6 * sigma_m, _SHORTEST_PATH_M),
         mean_m + 6 * sigma_m,
+    )
+
+
+def point_sources(
+    distances_m: Sequence[float], powers: Sequence[float], sigma_m: float
+) -> LogHistogram:
+    """The baselines from several cores, each spread normally. The weights add up to power / L^2."""
+    cores = LogHistogram.stack([gaussian_baselines(at_m, sigma_m) for at_m in distances_m])
+    return cores.mix(np.divide(powers, np.square(distances_m))[None])
+
+
+def line_source(centre_m: float, half_length_m: float) -> LogHistogram:
+    """Baselines spread evenly about a centre, and weighted by 1/L^2."""
+    return LogHistogram.from_density(
+        lambda at_m: at_m**-2 / (2 * half_length_m),
+        centre_m - half_length_m,
+        centre_m + half_length_m,
     )
 
 

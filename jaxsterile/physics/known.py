@@ -20,18 +20,32 @@ from jaxsterile.physics.exposure import Exposure
 from jaxsterile.physics.rotations import light_mixing
 from jaxsterile.physics.terms import SineSquared
 
-# The Particle Data Group's averages.
-_SIN2_THETA12 = 0.307
-_SIN2_THETA13 = 0.0219
-_SIN2_THETA23 = 0.558
-_DM2_21_EV2 = 7.53e-5
-_DM2_32_EV2 = 2.455e-3
-
-_MASSES_EV2 = np.array([0.0, _DM2_21_EV2, _DM2_21_EV2 + _DM2_32_EV2])
-_ANGLES_RAD = np.arcsin(np.sqrt([_SIN2_THETA12, _SIN2_THETA13, _SIN2_THETA23]))
-# What is linear in the CP phase cancels between 0 and pi.
-_MIXINGS = [light_mixing(*(_ANGLES_RAD * [1, sign, 1])) for sign in (1, -1)]
 _ROWS = {"ee": (0, 0), "mumu": (1, 1), "mue": (1, 0)}
+
+
+class ThreeFlavours(NamedTuple):
+    """The parameters of the light states."""
+
+    sin2_theta12: float
+    sin2_theta13: float
+    sin2_theta23: float
+    dm2_21_ev2: float
+    dm2_32_ev2: float
+
+    @property
+    def masses_ev2(self) -> list[float]:
+        """Squared, and counted from the lightest."""
+        return [0.0, self.dm2_21_ev2, self.dm2_21_ev2 + self.dm2_32_ev2]
+
+    @property
+    def mixings(self) -> list[Float[np.ndarray, "3 3"]]:
+        """For a CP phase of 0 and of pi. What is linear in that phase cancels between them."""
+        angles_rad = np.arcsin(np.sqrt([self.sin2_theta12, self.sin2_theta13, self.sin2_theta23]))
+        return [light_mixing(*(angles_rad * [1, sign, 1])) for sign in (1, -1)]
+
+
+KNOWN = ThreeFlavours(0.307, 0.0219, 0.558, 7.53e-5, 2.455e-3)
+"""The Particle Data Group's averages."""
 
 
 class LightState(NamedTuple):
@@ -43,17 +57,20 @@ class LightState(NamedTuple):
 
 def light_states(channel: Channel) -> list[LightState]:
     """Those from which the heavy state's splitting is counted, with their shares of a flavour."""
-    shares = np.mean([mixing[_ROWS[channel][1]] ** 2 for mixing in _MIXINGS], axis=0)
-    return list(map(LightState, shares.tolist(), _MASSES_EV2.tolist()))
+    shares = np.mean([mixing[_ROWS[channel][1]] ** 2 for mixing in KNOWN.mixings], axis=0)
+    return list(map(LightState, shares.tolist(), KNOWN.masses_ev2))
 
 
-def known_departure(channel: Channel, exposure: Exposure) -> Float[np.ndarray, " bins"]:
+def known_departure(
+    channel: Channel, exposure: Exposure, light: ThreeFlavours = KNOWN
+) -> Float[np.ndarray, " bins"]:
     """Each bin's mean probability with three flavours, less that of no oscillation at all."""
     l_over_e = exposure.l_over_e()
     start, end = _ROWS[channel]
     departure = np.zeros(len(l_over_e.centres))
-    for mixing, (j, k) in itertools.product(_MIXINGS, itertools.combinations(range(3), 2)):
-        phase_rad = PHASE_RAD * (_MASSES_EV2[k] - _MASSES_EV2[j]) * l_over_e.centres
+    mixings = light.mixings
+    for mixing, (j, k) in itertools.product(mixings, itertools.combinations(range(3), 2)):
+        phase_rad = PHASE_RAD * (light.masses_ev2[k] - light.masses_ev2[j]) * l_over_e.centres
         factor = -4 * mixing[start, j] * mixing[end, j] * mixing[start, k] * mixing[end, k]
-        departure += factor * SineSquared().cell_averages(phase_rad, 1.0)[0] / len(_MIXINGS)
+        departure += factor * SineSquared().cell_averages(phase_rad, 1.0)[0] / len(mixings)
     return l_over_e.weights @ departure / l_over_e.totals

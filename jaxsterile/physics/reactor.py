@@ -24,6 +24,9 @@ _MAX_ENERGY_MEV = 10.0
 THRESHOLD_MEV = _NUCLEON_MASS_GAP_MEV + _ELECTRON_MASS_MEV
 """Neutrino energy less the positron's kinetic energy."""
 
+LOWEST_ENERGY_MEV = THRESHOLD_MEV + 0.002
+"""Where recoil puts the real threshold."""
+
 PROMPT_OFFSET_MEV = _NUCLEON_MASS_GAP_MEV - _ELECTRON_MASS_MEV
 """Neutrino energy less the prompt energy, which includes the annihilation photons."""
 
@@ -75,6 +78,6 @@ def detected_energies(
     """The true energies of each bin's events, given the response to a true energy in MeV."""
     return LogHistogram.from_density(
         lambda energy_mev: ibd_spectrum(energy_mev, fission_fractions) * response(energy_mev),
-        THRESHOLD_MEV + 0.002,  # Where recoil puts the real threshold.
+        LOWEST_ENERGY_MEV,
         _MAX_ENERGY_MEV,
     )

@@ -34,7 +34,7 @@ def mixing_matrix(point: Point, light: Float[np.ndarray, "3 3"]) -> Float[Array,
     c14 = jnp.sqrt(jnp.maximum(1 - s14**2, _TINY))
     s24 = jnp.where(point["umu4"] <= c14, point["umu4"] / c14, 1.0)
     c24 = jnp.sqrt(jnp.maximum(1 - s24**2, _TINY))
-    electron, muon, tau = np.pad(light, ((0, 0), (0, 1)))
+    electron, muon, tau = jnp.pad(light, ((0, 0), (0, 1)))
     fourth = np.eye(4)[3]
     rotated = c14 * fourth - s14 * electron
     return jnp.stack(

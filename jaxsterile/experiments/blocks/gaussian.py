@@ -6,10 +6,12 @@ Data x and prediction are both reduced to their shape, which is whitened to a ve
 
 Pulls with a fixed shift are folded into the whitening; V holds those that scale the prediction.
 Everything is linear in the pulls, so both profiling and marginalising them are exact.
+The directions of any free templates are left out of u.
 """
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +30,19 @@ Whitened = Float[Array, " free"]
 Directions = Float[Array, "pulls free"]
 
 
+class _AlongTemplates(NamedTuple):
+    """The directions that free templates take up. There every prediction is the observed data."""
+
+    observed: Float[np.ndarray, " bins"]
+    whiten: Float[np.ndarray, "templates bins"]
+    colour: Float[np.ndarray, "bins templates"]
+    fit: Float[np.ndarray, "templates bins"]
+    """From a residual at explicit pulls to the best amount of each template."""
+
+    def whitened(self, shape: Bins) -> Float[Array, " templates"]:
+        return matmul(self.whiten, shape - self.observed)
+
+
 class GaussianBlock(Noise):
     """Normal measurements that share linear pulls with each other and with no others."""
 
@@ -37,6 +52,7 @@ class GaussianBlock(Noise):
     whiten_noise: Float[np.ndarray, "free bins"]
     """Like `whiten`, for the noise alone: it is for use with explicit pulls."""
     log_density_offset: Float[np.ndarray, ""]
+    along_templates: _AlongTemplates | None
 
     def __init__(
         self, measurements: Sequence[Measurement], bins: Int[np.ndarray, " bins"], null: Point
@@ -59,10 +75,25 @@ class GaussianBlock(Noise):
         conditional = linalg.inv(basis.T @ linalg.solve(covariance, basis, assume_a="pos"))
         pulled = to_basis @ fixed_shifts.T
         root = linalg.cholesky(conditional + pulled @ pulled.T, lower=True)
-        self.whiten = linalg.solve_triangular(root, to_basis, lower=True)
+        whiten = linalg.solve_triangular(root, to_basis, lower=True)
         noise_root = linalg.cholesky(conditional, lower=True)
-        self.whiten_noise = linalg.solve_triangular(noise_root, to_basis, lower=True)
-        self.colour = np.where(self.is_empty[:, None], 0, basis @ root)
+        whiten_noise = linalg.solve_triangular(noise_root, to_basis, lower=True)
+        colour = np.where(self.is_empty[:, None], 0, basis @ root)
+        self.along_templates = None
+        if len(self.free_templates):
+            along, across = _split(whiten @ self.free_templates.T)
+            self.along_templates = _AlongTemplates(
+                observed=np.concatenate([each.observed for each in measurements]),
+                whiten=along.T @ whiten,
+                colour=colour @ along,
+                fit=linalg.pinv(whiten_noise @ self.free_templates.T) @ whiten_noise,
+            )
+            whiten = across.T @ whiten
+            colour = colour @ across
+            whiten_noise = _split(whiten_noise @ self.free_templates.T)[1].T @ whiten_noise
+        self.whiten = whiten
+        self.colour = colour
+        self.whiten_noise = whiten_noise
         self.log_density_offset = np.asarray(
             np.log(np.linalg.norm(self.group_weights, axis=1) / self.log_normalisation_sigma).sum()
             - np.log(np.diag(root)).sum()
@@ -78,6 +109,12 @@ class GaussianBlock(Noise):
     def random_numbers(self) -> int:
         return len(self.used_bins) + len(self.pull_names) - self.pulls.fixed
 
+    def as_expected(self, prediction: Bins) -> Bins:
+        shape = self.shape(prediction)
+        if (along := self.along_templates) is None:
+            return shape
+        return shape - matmul(along.colour, along.whitened(shape))
+
     def shifts(self, expected: Bins) -> Float[Array, "pulls bins"]:
         """How one sigma of each pull moves this predicted shape."""
         shifts = self.pulls.shifts(expected)
@@ -90,7 +127,10 @@ class GaussianBlock(Noise):
         directions = matmul(shifts, self.whiten_noise.T)
         residual = matmul(self.whiten_noise, self.shape(x) - expected)
         _, pulls = _best_pulls(directions, residual)
-        return (expected + matmul(pulls, shifts)) * self.scale(x)
+        fitted = expected + matmul(pulls, shifts)
+        if (along := self.along_templates) is not None:
+            fitted += matmul(matmul(along.fit, self.shape(x) - fitted), self.free_templates)
+        return fitted * self.scale(x)
 
     def whitened(self, x: Bins) -> Whitened:
         """The departure of the shape of `x` from no oscillation, in standard deviations."""
@@ -124,8 +164,11 @@ class GaussianBlock(Noise):
         return -jnp.sum(matmul(self.whiten_noise, residual) ** 2) / 2
 
     def realise_about(self, mean: Bins, normals: Float[Array, " random_numbers"]) -> Bins:
-        noise, log_scale, pulls = jnp.split(normals, [len(self.whiten), len(self.used_bins)])
+        ends = len(self.whiten), len(self.whiten) + len(self.free_templates), len(self.used_bins)
+        noise, amounts, log_scale, pulls = jnp.split(normals, ends)
         shape = mean + matmul(self.colour, noise + matmul(pulls, self._pull_directions(mean)))
+        if (along := self.along_templates) is not None:
+            shape += matmul(along.colour, amounts)
         # Free normalisations are log-normal with mean 1. They carry no information.
         sigma = self.log_normalisation_sigma
         return shape * self.per_bin(jnp.exp(sigma * log_scale - sigma**2 / 2))
@@ -141,6 +184,8 @@ class GaussianBlock(Noise):
 
     def log_density_about(self, mean: Bins, x: Bins) -> Scalar:
         chi2 = self.chi2_about(mean, x) + self.log_det_of_pulls(mean)
+        if (along := self.along_templates) is not None:
+            chi2 += jnp.sum(along.whitened(self.shape(x)) ** 2)
         log_scale = jnp.log(self.normalisations(x))
         sigma = self.log_normalisation_sigma
         scale_chi2 = jnp.sum((log_scale / sigma + sigma / 2) ** 2)
@@ -173,6 +218,11 @@ class GaussianBlock(Noise):
 
     def _pull_directions(self, expected: Bins) -> Directions:
         return matmul(self.pulls.relative_shifts(expected), self.whiten.T)
+
+
+def _split(columns: Float[np.ndarray, "free count"]) -> list[np.ndarray]:
+    """Orthonormal columns that span these, and others that span the rest."""
+    return np.hsplit(linalg.qr(columns)[0], [columns.shape[1]])
 
 
 def _best_pulls(directions: Directions, residual: Whitened) -> tuple[Array, Pulls]:

@@ -78,7 +78,8 @@ class Map(Prediction):
 
     def measurement(self, source: Source) -> Measurement:
         """The map as a part of an experiment."""
-        return Measurement(source, (), np.zeros(0), np.zeros((0, 0)), self)
+        twins = (self.same_events_as,) if self.same_events_as else ()
+        return Measurement(source, (), np.zeros(0), np.zeros((0, 0)), self, same_events_as=twins)
 
 
 class MapBlock(Block):

@@ -94,6 +94,7 @@ class Means(Block):
     pulls: LinearPulls
     membership: Float[np.ndarray, "bins groups"]
     group_weights: Float[np.ndarray, "groups bins"]
+    free_templates: Float[np.ndarray, "templates bins"]
     null_shape: Float[np.ndarray, " bins"]
     used_bins: tuple[int, ...] = eqx.field(static=True)
     """Those of the block's bins that are not empty."""
@@ -108,6 +109,7 @@ class Means(Block):
         nonlinear = (name for each in self.predictions for name in each.pull_names)
         self.pull_names = tuple(dict.fromkeys([*self.pulls.names, *nonlinear]))
         self.membership, self.group_weights = normalisation_groups(measurements)
+        self.free_templates = linalg.block_diag(*map(_free_templates, measurements))
         is_empty = np.concatenate([each.empty_bins for each in measurements])
         self.used_bins = tuple(np.flatnonzero(~is_empty).tolist())
         at_null = predicted(self.predictions, null)
@@ -120,7 +122,7 @@ class Means(Block):
 
     @property
     def degrees_of_freedom(self) -> int:
-        return len(self.used_bins) - len(self.group_weights)
+        return len(self.used_bins) - len(self.group_weights) - len(self.free_templates)
 
     @property
     def is_empty(self) -> Bool[np.ndarray, " bins"]:
@@ -166,6 +168,12 @@ def _predict(predictions: tuple[Prediction, ...], point: Point) -> Bins:
 
 
 _predict_once = jit_for_one_run(_predict)
+
+
+def _free_templates(measurement: Measurement) -> Float[np.ndarray, "templates bins"]:
+    if measurement.free_templates is None:
+        return np.zeros((0, len(measurement.observed)))
+    return measurement.free_templates
 
 
 def normalisation_groups(

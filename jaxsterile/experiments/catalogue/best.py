@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from jaxsterile.experiments.entry import Entry, Options
-from jaxsterile.experiments.gallium import Irradiation, gallium_measurement
+from jaxsterile.experiments.entry import Entry
+from jaxsterile.experiments.gallium import GALLIUM_MODEL, Irradiation, gallium_measurement
 from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.settings import Options
 from jaxsterile.experiments.source import Source
 from jaxsterile.physics import LogHistogram
 from jaxsterile.physics.geometry import Cylinder, Rays, baselines_along
@@ -43,9 +44,14 @@ def _build(options: Options) -> Measurement:
         Irradiation("Inner", "Cr51", 54.9 / 69.41, 2.95 / 69.41, inner),
         Irradiation("Outer", "Cr51", 55.6 / 72.59, 3.1 / 72.59, outer),
     ]
-    return gallium_measurement(SOURCE, irradiations, options.gallium_model)
+    return gallium_measurement(SOURCE, irradiations, options[GALLIUM_MODEL])
 
 
 ENTRY = Entry(
-    SOURCE, bins=2, groups=("gallium", "nue", "builtin", "all"), position=60, build=_build
+    SOURCE,
+    bins=2,
+    groups=("gallium", "seven", "nue", "builtin", "all"),
+    position=60,
+    build=_build,
+    settings=(GALLIUM_MODEL,),
 )

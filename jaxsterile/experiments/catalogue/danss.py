@@ -1,13 +1,16 @@
 """DANSS: the ratio of positron spectra at the bottom and top positions, 2018."""
 
+from functools import partial
+
 import numpy as np
 from jaxtyping import Float
 
-from jaxsterile.experiments.entry import Entry, Options
+from jaxsterile.experiments.entry import Entry
 from jaxsterile.experiments.measurement import FreeNormalisation, Measurement
 from jaxsterile.experiments.predictions import Rate, Ratio
+from jaxsterile.experiments.settings import Assumption, Options
 from jaxsterile.experiments.source import Panel, Source
-from jaxsterile.physics import AveragedOscillation, Independent, reactor
+from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram, reactor
 from jaxsterile.physics.geometry import Cube, Cylinder, baselines_between
 
 SOURCE = Source(
@@ -16,6 +19,11 @@ SOURCE = Source(
     origin="digitised",
     citation='Alekseev et al., "Search for sterile neutrinos at the DANSS experiment", '
     "Phys. Lett. B 787, 56 (2018)",
+)
+
+# Without this term of the resolution, a false minimum near 6 eV^2 becomes the best.
+CONSTANT_RESOLUTION = Assumption(
+    "danss_constant_resolution", 0.07, "a constant resolution term of {}", low=0.0, high=0.3
 )
 
 _EDGES_MEV = np.linspace(1.0, 7.0, 25)
@@ -32,32 +40,38 @@ _FISSION_FRACTIONS = {"U235": 0.56, "U238": 0.07, "Pu239": 0.31, "Pu241": 0.06}
 _CORE = Cylinder.centred(diameter_m=3.2, height_m=3.7)
 
 
-def _response(energy_mev: reactor.Spectrum) -> Float[np.ndarray, "bins energies"]:
+def _response(constant: float, energy_mev: reactor.Spectrum) -> Float[np.ndarray, "bins energies"]:
     kinetic_mev = energy_mev - reactor.THRESHOLD_MEV
-    # The constant 7% is an assumption. Without it a false minimum near 6 eV^2 becomes the best.
-    sigma_mev = np.sqrt(0.34**2 * kinetic_mev + (0.07 * kinetic_mev) ** 2)
+    sigma_mev = np.sqrt(0.34**2 * kinetic_mev + (constant * kinetic_mev) ** 2)
     return reactor.gaussian_response(_EDGES_MEV, kinetic_mev, sigma_mev)
 
 
-def _rate(depth_m: float) -> Rate:
+def _rate(depth_m: float, energies: LogHistogram) -> Rate:
     baselines = baselines_between(_CORE, Cube(side_m=1.0, centre_m=(0.0, 0.0, -depth_m)))
-    exposure = Independent(baselines, reactor.detected_energies(_FISSION_FRACTIONS, _response))
+    exposure = Independent(baselines, energies)
     return Rate(np.full(len(_RATIOS), baselines.weights.sum()), AveragedOscillation.over(exposure))
 
 
 def _build(options: Options) -> Measurement:
     ratio, error = np.transpose(_RATIOS)
     centres_mev = tuple((_EDGES_MEV[:-1] + _EDGES_MEV[1:]) / 2)
+    response = partial(_response, options[CONSTANT_RESOLUTION])
+    energies = reactor.detected_energies(_FISSION_FRACTIONS, response)
     return Measurement(
         source=SOURCE,
         panels=(Panel("", "Positron energy [MeV]", "Bottom / top", centres_mev),),
         observed=ratio,
         covariance=np.diag(error**2),
-        prediction=Ratio(_rate(12.7), _rate(10.7)),
+        prediction=Ratio(_rate(12.7, energies), _rate(10.7, energies)),
         normalisation=FreeNormalisation.overall(error),
     )
 
 
 ENTRY = Entry(
-    SOURCE, bins=24, groups=("reactor", "nue", "builtin", "all"), position=30, build=_build
+    SOURCE,
+    bins=24,
+    groups=("reactor", "seven", "nue", "builtin", "all"),
+    position=30,
+    build=_build,
+    settings=(CONSTANT_RESOLUTION,),
 )

@@ -4,9 +4,10 @@ import numpy as np
 from scipy.interpolate import griddata
 
 from jaxsterile.experiments.blocks.maps import Map
-from jaxsterile.experiments.entry import Entry, Options
+from jaxsterile.experiments.entry import Entry
 from jaxsterile.experiments.files import Release
 from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.settings import Options
 from jaxsterile.experiments.source import Source
 
 SOURCE = Source(
@@ -39,4 +40,4 @@ def _build(options: Options) -> Measurement:
     return table.measurement(SOURCE)
 
 
-ENTRY = Entry(SOURCE, bins=0, groups=(), position=140, build=_build, release="icecube")
+ENTRY = Entry(SOURCE, bins=0, groups=(), position=140, build=_build, releases=("icecube",))

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from jaxsterile.experiments.entry import Entry, Options
+from jaxsterile.experiments.entry import Entry
 from jaxsterile.experiments.measurement import Measurement
 from jaxsterile.experiments.predictions import Rate
+from jaxsterile.experiments.settings import Options
 from jaxsterile.experiments.source import Panel, Source
 from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram, reactor
 from jaxsterile.physics.decay_at_rest import ENDPOINT_MEV, michel_ibd_spectrum

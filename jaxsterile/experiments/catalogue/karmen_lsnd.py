@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxsterile.experiments.entry import Entry, Options
+from jaxsterile.experiments.entry import Entry
 from jaxsterile.experiments.measurement import Measurement, Pull
 from jaxsterile.experiments.predictions import Rate
+from jaxsterile.experiments.settings import Options
 from jaxsterile.experiments.source import Panel, Source
 from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram, Stacked
 
@@ -103,4 +104,4 @@ def _build(options: Options) -> Measurement:
     )
 
 
-ENTRY = Entry(SOURCE, bins=11, groups=("nue", "builtin", "all"), position=70, build=_build)
+ENTRY = Entry(SOURCE, bins=11, groups=("seven", "nue", "builtin", "all"), position=70, build=_build)

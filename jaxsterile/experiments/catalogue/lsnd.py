@@ -1,12 +1,13 @@
-"""LSND: the beam excess of the clean sample, in 11 bins of L/E."""
+"""LSND: the 86 events of the clean sample, counted in 11 bins of L/E."""
 
 import numpy as np
 from scipy.special import ndtr
 
-from jaxsterile.experiments.entry import Entry, Options
+from jaxsterile.experiments.entry import Entry
 from jaxsterile.experiments.files import Release
 from jaxsterile.experiments.measurement import Measurement
 from jaxsterile.experiments.predictions import Rate
+from jaxsterile.experiments.settings import Options
 from jaxsterile.experiments.source import Panel, Source
 from jaxsterile.physics import AveragedOscillation, Events, Stacked
 from jaxsterile.physics.decay_at_rest import ENDPOINT_MEV, michel_ibd_spectrum
@@ -17,7 +18,7 @@ SOURCE = Source(
     origin="digitised",
     citation='Aguilar et al., "Evidence for neutrino oscillations from the observation of '
     'anti-nu_e appearance in a anti-nu_mu beam", arXiv:hep-ex/0104049',
-    caveat="These bins give under half the delta chi2 of the full likelihood, lsnd_table.",
+    caveat="The collaboration fitted event by event, as lsnd_table does.",
 )
 
 _EDGES_M_PER_MEV = np.linspace(0.4, 1.5, 12)
@@ -40,20 +41,23 @@ def _exposure() -> Stacked:
 
 def _build(options: Options) -> Measurement:
     table = np.loadtxt(Release.named("lsnd").directory / "data.dat")
-    _, excess, top_of_error_bar, _, background = table.T
+    _, excess, top_of_error_bar, _, neutrino_background = table.T
+    # The figure subtracts beam-off events, but its error bars are the roots of the beam-on counts.
+    counts = np.round((top_of_error_bar - excess) ** 2)
+    beam_off = counts - excess
     exposure = _exposure()
     oscillation = AveragedOscillation.over(exposure, antineutrino_share=1)
     events = exposure.l_over_e().totals
     converted = events * _CONVERTED_EVENTS / events.sum()
     return Measurement(
         source=SOURCE,
-        panels=(Panel.between("", "L/E [m/MeV]", "Beam excess", _EDGES_M_PER_MEV),),
-        observed=excess,
-        covariance=np.diag((top_of_error_bar - excess) ** 2),
-        prediction=Rate(converted, oscillation, "mue", background),
+        panels=(Panel.between("", "L/E [m/MeV]", "Events", _EDGES_M_PER_MEV),),
+        observed=counts,
+        covariance=None,
+        prediction=Rate(converted, oscillation, "mue", neutrino_background + beam_off),
     )
 
 
 ENTRY = Entry(
-    SOURCE, bins=11, groups=("appearance", "all"), position=80, build=_build, release="lsnd"
+    SOURCE, bins=11, groups=("appearance", "all"), position=80, build=_build, releases=("lsnd",)
 )

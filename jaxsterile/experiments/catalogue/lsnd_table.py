@@ -6,9 +6,10 @@ import numpy as np
 
 from jaxsterile.experiments.blocks.maps import Map
 from jaxsterile.experiments.catalogue import lsnd
-from jaxsterile.experiments.entry import Entry, Options
+from jaxsterile.experiments.entry import Entry
 from jaxsterile.experiments.files import Release
 from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.settings import Options
 
 SOURCE = replace(
     lsnd.SOURCE,
@@ -27,4 +28,4 @@ def _build(options: Options) -> Measurement:
     return table.measurement(SOURCE)
 
 
-ENTRY = Entry(SOURCE, bins=0, groups=(), position=130, build=_build, release="lsnd_table")
+ENTRY = Entry(SOURCE, bins=0, groups=(), position=130, build=_build, releases=("lsnd_table",))

@@ -5,11 +5,13 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Float
 
+from jaxsterile.experiments.booster import booster_flux
 from jaxsterile.experiments.covariances import ScaledCovariance
-from jaxsterile.experiments.entry import Entry, Options
+from jaxsterile.experiments.entry import Entry
 from jaxsterile.experiments.files import Release
 from jaxsterile.experiments.measurement import Measurement
 from jaxsterile.experiments.predictions import ChannelRates
+from jaxsterile.experiments.settings import Options
 from jaxsterile.experiments.source import Panel, Source
 from jaxsterile.physics import CHANNELS, AveragedOscillation, Independent, LogHistogram
 
@@ -19,7 +21,7 @@ SOURCE = Source(
     origin="official",
     citation='Abratenko et al., "Search for an anomalous excess of inclusive charged-current nu_e '
     'interactions in the MicroBooNE experiment using Wire-Cell reconstruction", arXiv:2110.13978',
-    caveat="The release has no appearance sample. This model's limit is up to 1.7 times weaker.",
+    caveat="The release has no appearance sample. microboone_2025 supersedes these data.",
     variant="approximate model",
 )
 
@@ -27,7 +29,7 @@ _OSCILLATING = ("nueCC_FC", "nueCC_PC", "numuCC_FC", "numuCC_PC")
 _CONTROLS = ("numuCCpi0_FC", "numuCCpi0_PC", "NCpi0")
 _TRUE_EDGES_MEV = np.r_[1.0, np.arange(1, 61) * 50.0]
 _BIN_MEV = 100.0
-_BASELINES_M = (418.5, 468.5)  # Up to the distance from the target. The spread is an estimate.
+BASELINES_M = (418.5, 468.5)  # Up to the distance from the target. The spread is an estimate.
 
 
 def _columns(folder: Path, stem: str) -> Float[np.ndarray, "columns rows"]:
@@ -40,10 +42,14 @@ def _columns(folder: Path, stem: str) -> Float[np.ndarray, "columns rows"]:
     )
 
 
+def migration(folder: Path, sample: str) -> Float[np.ndarray, "measured true"]:
+    """A sample's simulated events, in bins of 50 MeV up to 3 GeV each way."""
+    return _columns(folder, f"{sample}_energy_res").reshape(60, 60).T
+
+
 def _true_shares(folder: Path, sample: str) -> Float[np.ndarray, "bins true_bins"]:
     """The share of each bin that comes from each true energy. The last bin is the overflow."""
-    fine = _columns(folder, f"{sample}_energy_res").reshape(60, 60).T
-    merged = np.add.reduceat(fine, np.arange(0, 51, 2))
+    merged = np.add.reduceat(migration(folder, sample), np.arange(0, 51, 2))
     return merged / np.maximum(merged.sum(axis=1, keepdims=True), 1e-300)
 
 
@@ -54,15 +60,16 @@ def _build(options: Options) -> Measurement:
     shares = np.vstack([_true_shares(folder, name) for name in _OSCILLATING])
     events = np.pad(shares, ((0, len(null) - len(shares)), (0, 0))) * (null - background)[:, None]
     is_electron = np.arange(len(null))[:, None] < len(shares) // 2
-    _, electron_flux, muon_flux = np.loadtxt(folder / "MiniBooNE_FHC.dat")[:60, :3].T
+    flux = booster_flux()
+    muons_per_electron = flux.muon[:60] / flux.electron[:60]
     electrons = events * is_electron
     muons = events * ~is_electron
 
     energies = LogHistogram.flat(_TRUE_EDGES_MEV[:-1], _TRUE_EDGES_MEV[1:])
     prediction = ChannelRates(
         null,
-        np.array([-electrons, -muons, electrons * muon_flux / electron_flux]),
-        AveragedOscillation.over(Independent(LogHistogram.flat(*_BASELINES_M), energies)),
+        np.array([-electrons, -muons, electrons * muons_per_electron]),
+        AveragedOscillation.over(Independent(LogHistogram.flat(*BASELINES_M), energies)),
         CHANNELS,
     )
     systematic = _columns(folder, "cov_lee_x_00").reshape(len(null), len(null))
@@ -80,5 +87,5 @@ def _build(options: Options) -> Measurement:
 
 
 ENTRY = Entry(
-    SOURCE, bins=137, groups=("appearance", "all"), position=110, build=_build, release="microboone"
+    SOURCE, bins=137, groups=(), position=110, build=_build, releases=("microboone", "booster_flux")
 )

@@ -1,6 +1,11 @@
-"""MINOS and MINOS+: charged and neutral currents in two detectors, from the official release."""
+"""MINOS and MINOS+: charged and neutral currents in two detectors, from the official release.
 
-from typing import TYPE_CHECKING, Self
+The atmospheric splitting and theta23 are profiled, as linear pulls about the published best fit.
+Like every other systematic error here, they scale with the prediction.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,10 +14,11 @@ from scipy import linalg
 
 from jaxsterile.experiments.blocks.means import predicted
 from jaxsterile.experiments.covariances import ScaledCovariance
-from jaxsterile.experiments.entry import Entry, Options
+from jaxsterile.experiments.entry import Entry
 from jaxsterile.experiments.files import Release
 from jaxsterile.experiments.measurement import Measurement
 from jaxsterile.experiments.predictions import Linear, check_is_three_plus_one
+from jaxsterile.experiments.settings import Options
 from jaxsterile.experiments.source import Panel, Source
 from jaxsterile.physics import (
     NULL,
@@ -34,14 +40,16 @@ SOURCE = Source(
     origin="official",
     citation='Adamson et al., "Search for sterile neutrinos in MINOS and MINOS+ using a '
     'two-detector fit", Phys. Rev. Lett. 122, 091803 (2019)',
-    caveat="The atmospheric parameters are held at the published best fit, and theta34 at 0.",
+    caveat="theta34 is held at 0.",
 )
 
 _DM2_21_EV2 = 7.54e-5
-_DM2_32_EV2 = 2.43005123913582e-3
-_LIGHT_EV2 = (0.0, _DM2_21_EV2, _DM2_21_EV2 + _DM2_32_EV2)
-_LIGHT_MIXING = light_mixing(theta12=0.5540758073, theta13=0.149116, theta23=0.92859822870493)
-_DM2_32_PENALTY = ((_DM2_32_EV2 - 2.5e-3) / 5e-4) ** 2
+_THETA12_RAD, _THETA13_RAD = 0.5540758073, 0.149116
+DM2_32_EV2 = 2.43005123913582e-3
+THETA23_RAD = 0.92859822870493
+DM2_32_PRIOR_EV2, DM2_32_ERROR_EV2 = 2.5e-3, 5e-4
+_THETA23_ERROR_RAD = 0.1  # As good as free: three times more moves chi2 by 0.02 at the limit.
+_STEP_SIGMAS = 1e-3
 
 # The release's components. Each is weighted by `level + sign * (the interference of two flavours)`.
 _COMPONENTS = {
@@ -63,13 +71,19 @@ _SMALLEST_SYSTEMATIC = 0.011  # Of a bin: the root of the covariance's lowest ei
 _SPLINE_SIGMAS = {"FD": 0.25, "ND": 0.02}
 
 
-class _FourFlavours(Linear):
+class FourFlavours(Linear):
     """The far detector sees atmospheric oscillations, so every pair of masses interferes."""
 
     events: Float[np.ndarray, "components bins"]
     """For a probability of 1."""
     oscillations: tuple[AveragedOscillation, ...]
     """For each sample, of every component's bins."""
+    light_ev2: Float[np.ndarray, " 3"]
+    light_mixing: Float[np.ndarray, "3 3"]
+
+    def with_atmospheric(self, dm2_32_ev2: float, theta23_rad: float) -> Self:
+        """The prediction at other atmospheric parameters."""
+        return replace(self, **_light_states(dm2_32_ev2, theta23_rad))
 
     @property
     def channels(self) -> tuple[Channel, ...]:
@@ -85,14 +99,14 @@ class _FourFlavours(Linear):
         return super().under(physics)
 
     def weights(self, point: Point) -> Float[Array, " terms"]:
-        matrix = mixing_matrix(point, _LIGHT_MIXING)
+        matrix = mixing_matrix(point, self.light_mixing)
         starts, ends, _, signs = zip(*_COMPONENTS.values(), strict=True)
         start, end = (matrix[np.array([*map(FLAVOURS.index, each)])] for each in (starts, ends))
         by_pair = interference(start, end).T * np.array(signs, float)
         return jnp.concatenate([jnp.ones(1), by_pair.ravel()])
 
     def templates(self, dm2: ArrayLike) -> Float[Array, "terms bins"]:
-        masses: list[float | Array] = [*_LIGHT_EV2, jnp.asarray(dm2)]
+        masses = jnp.append(self.light_ev2, dm2)
         levels = np.array([level for _, _, level, _ in _COMPONENTS.values()], float)
         rows = [jnp.sum(levels[:, None] * self.events, axis=0, keepdims=True)]
         for j, k in PAIRS:
@@ -100,6 +114,21 @@ class _FourFlavours(Linear):
             averages = [each.sine_squared(splitting) for each in self.oscillations]
             rows.append(self.events * jnp.hstack([x.reshape(len(levels), -1) for x in averages]))
         return jnp.vstack(rows)
+
+
+def _light_states(dm2_32_ev2: float, theta23_rad: float) -> dict[str, Any]:
+    return {
+        "light_ev2": np.cumsum([0.0, _DM2_21_EV2, dm2_32_ev2]),
+        "light_mixing": light_mixing(_THETA12_RAD, _THETA13_RAD, theta23_rad),
+    }
+
+
+def atmospheric_shifts(prediction: FourFlavours) -> Float[np.ndarray, "2 bins"]:
+    """How one sigma of each atmospheric parameter moves the prediction of three flavours."""
+    steps = _STEP_SIGMAS * np.diag([DM2_32_ERROR_EV2, _THETA23_ERROR_RAD])
+    moved = (prediction.with_atmospheric(*at) for at in steps + np.array([DM2_32_EV2, THETA23_RAD]))
+    null, *others = (predicted((each,), NULL) for each in (prediction, *moved))
+    return (np.array(others) - null) / _STEP_SIGMAS
 
 
 def _both_runs(file: "ReadOnlyDirectory", name: str) -> tuple[np.ndarray, np.ndarray]:
@@ -128,14 +157,20 @@ def _build(options: Options) -> Measurement:
             oscillations.append(AveragedOscillation.over(exposure, tolerance=tolerance.ravel()))
         flat = [np.array(file[f"Total{c}Covar"].member("fElements"), float) for c in ("CC", "NC")]
     fractional = linalg.block_diag(*(each.reshape(round(each.size**0.5), -1) for each in flat))
-    prediction = _FourFlavours(np.hstack(events), tuple(oscillations))
+    light = _light_states(DM2_32_EV2, THETA23_RAD)
+    prediction = FourFlavours(np.hstack(events), tuple(oscillations), **light)
     null = predicted((prediction,), NULL)
+    shifts = atmospheric_shifts(prediction)
     covariance = ScaledCovariance(
-        null, fractional * np.outer(null, null), chi2_offset=_DM2_32_PENALTY
+        null,
+        fractional * np.outer(null, null) + shifts.T @ shifts,
+        chi2_offset=((DM2_32_EV2 - DM2_32_PRIOR_EV2) / DM2_32_ERROR_EV2) ** 2,
     )
     return Measurement.with_varying(
         SOURCE, panels, np.concatenate(observed), prediction, covariance
     )
 
 
-ENTRY = Entry(SOURCE, bins=145, groups=("numu", "all"), position=120, build=_build, release="minos")
+ENTRY = Entry(
+    SOURCE, bins=145, groups=("numu", "all"), position=120, build=_build, releases=("minos",)
+)

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from jaxsterile.experiments.entry import Entry, Options
-from jaxsterile.experiments.gallium import Irradiation, gallium_measurement
+from jaxsterile.experiments.entry import Entry
+from jaxsterile.experiments.gallium import GALLIUM_MODEL, Irradiation, gallium_measurement
 from jaxsterile.experiments.measurement import Measurement
+from jaxsterile.experiments.settings import Options
 from jaxsterile.experiments.source import Source
 from jaxsterile.physics import LogHistogram
 from jaxsterile.physics.geometry import Cylinder, Rays, baselines_along
@@ -33,9 +34,14 @@ def _build(options: Options) -> Measurement:
         Irradiation("SAGE Cr", "Cr51", 0.95, 0.12, sage),
         Irradiation("SAGE Ar", "Ar37", 0.79, 0.095, sage),
     ]
-    return gallium_measurement(SOURCE, irradiations, options.gallium_model)
+    return gallium_measurement(SOURCE, irradiations, options[GALLIUM_MODEL])
 
 
 ENTRY = Entry(
-    SOURCE, bins=4, groups=("gallium", "nue", "builtin", "all"), position=50, build=_build
+    SOURCE,
+    bins=4,
+    groups=("gallium", "seven", "nue", "builtin", "all"),
+    position=50,
+    build=_build,
+    settings=(GALLIUM_MODEL,),
 )

@@ -9,9 +9,10 @@ from importlib import resources
 import numpy as np
 from jaxtyping import Float
 
-from jaxsterile.experiments.entry import Entry, Options
+from jaxsterile.experiments.entry import Entry
 from jaxsterile.experiments.measurement import FreeNormalisation, Measurement, Pull
 from jaxsterile.experiments.predictions import Rate
+from jaxsterile.experiments.settings import Options
 from jaxsterile.experiments.source import Panel, Source
 from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram, Stacked, reactor
 from jaxsterile.physics.geometry import gaussian_baselines
@@ -85,5 +86,5 @@ def _build(options: Options) -> Measurement:
 
 
 ENTRY = Entry(
-    SOURCE, bins=66, groups=("reactor", "nue", "builtin", "all"), position=10, build=_build
+    SOURCE, bins=66, groups=("reactor", "seven", "nue", "builtin", "all"), position=10, build=_build
 )

@@ -70,8 +70,9 @@ class Approximation(eqx.Module):
         covariance = linalg.block_diag(*own) + (shifts * slope).T @ (shifts * slope)
         root = linalg.cholesky(covariance[np.ix_(is_normal, is_normal)], lower=True)
         whiten = linalg.solve_triangular(root, np.eye(len(null))[is_normal], lower=True)
-        if block.membership.size and len(whiten):
-            free = whiten @ ((slope * null)[:, None] * block.membership)
+        shapes = np.hstack([null[:, None] * block.membership, block.free_templates.T])
+        if shapes.size and len(whiten):
+            free = whiten @ (slope[:, None] * shapes)
             whiten = linalg.null_space(free.T).T @ whiten
 
         is_varying = _per_bin(measurements, [each.varying is not None for each in measurements])

@@ -19,11 +19,10 @@ from jaxsterile.experiments.covariances import VaryingCovariance
 from jaxsterile.experiments.predictions import Linear
 from jaxsterile.kernel.terms.approximation import Approximation
 from jaxsterile.kernel.terms.reduction import Reduction
-from jaxsterile.kernel.terms.surface import Quadratic, expanded_through
 from jaxsterile.kernel.terms.term import Comparison, PointAt, Rough, Scalar, Statistics, Term
 from jaxsterile.numerics.axis import Axis
 from jaxsterile.numerics.linalg import summed
-from jaxsterile.numerics.newton import Expansion, Vectors
+from jaxsterile.numerics.newton import Batch, Expansion, Vectors, expansion
 from jaxsterile.physics import Point
 from jaxsterile.runs.precision import matmul
 
@@ -87,7 +86,7 @@ class ReducedTerm(Term):
         misfit = self._solution(statistics, point).value
         if (table := self.reduction.log_det) is None:
             return misfit
-        return misfit + table.derivatives(*_log_det_place(point), 0)[0, 0, 0]
+        return misfit + table(point)
 
     def is_solved(self, statistics: Bins, point: Point) -> Bool[Array, ""]:
         return self._solution(statistics, point).converged
@@ -106,12 +105,11 @@ class ReducedTerm(Term):
         if (table := self.reduction.log_det) is None:
             return misfit
 
-        def around(log_dm2: Array, amplitude: Array) -> Quadratic:
-            found = jax.vmap(table.derivatives, (0, 0, None), -1)(log_dm2, amplitude, 2)[:, :, 0]
-            return Quadratic(*found[[0, 1, 0, 2, 1, 0], [0, 0, 1, 0, 1, 2]])
+        def log_det(at: Vectors) -> Batch:
+            points = jax.tree.map(lambda value: jnp.broadcast_to(value, at.shape[1:]), point_at(at))
+            return jax.vmap(table)(points)
 
-        log_det = expanded_through(around, lambda at: _log_det_place(point_at(at)), at)
-        return jax.tree.map(jnp.add, misfit, log_det)
+        return jax.tree.map(jnp.add, misfit, expansion(log_det, at))
 
     def rough_statistics(self, statistics: Statistics) -> Float[Array, "batch rank"]:
         return jax.vmap(self.approximation.statistics)(statistics)
@@ -211,10 +209,6 @@ class _Iteration(NamedTuple):
     value: Array
     left: Array
     steps: Array
-
-
-def _log_det_place(point: Point) -> tuple[Array, Array]:
-    return jnp.log(point["dm2"]), jnp.asarray(point.sin2_2theta_mue)
 
 
 def _combined(weights: Float[Array, " terms"], rows: Float[Array, "terms ..."]) -> Array:

@@ -10,22 +10,18 @@ import numpy as np
 from jaxtyping import Array, Float
 from scipy import linalg
 
-from jaxsterile.experiments.blocks.varying import factorised_terms
-from jaxsterile.experiments.covariances import VaryingCovariance
 from jaxsterile.experiments.measurement import Measurement
-from jaxsterile.experiments.predictions import Linear
-from jaxsterile.kernel.terms.strength import APPEARANCE_KNEE
-from jaxsterile.numerics.axis import Axis, stretched
-from jaxsterile.numerics.splines import Bicubic, spline_coefficients
+from jaxsterile.experiments.predictions import ChannelRates, Linear
+from jaxsterile.kernel.terms.log_det import LogDet
+from jaxsterile.numerics.axis import Axis
+from jaxsterile.numerics.splines import spline_coefficients
 from jaxsterile.physics import Point, Sterile
-from jaxsterile.physics.points import mixing_of
 from jaxsterile.runs.precision import for_tracing, matmul
 from jaxsterile.runs.workers import in_chunks
 
 _ERROR = 0.003  # In standard deviations, from the splines and again from cutting the rank.
 _STRONG_SIGMAS = 10.0  # Beyond it, the error may grow with the signal.
 _DM2_STEPS = 16384
-_AMPLITUDE_PROBES = stretched(np.linspace(0, 1, 513), APPEARANCE_KNEE)
 # Each rotation from 0 to a right angle, crowded towards both ends.
 _ANGLES_RAD = np.arctan2(*np.sinh(4.5 * np.linspace([0, 1], [1, 0], 17).T))
 
@@ -39,8 +35,7 @@ class Reduction(eqx.Module):
     templates: Float[np.ndarray, "dm2 terms bins"]
     null_weights: Float[np.ndarray, " all_terms"]
     squeeze: Float[np.ndarray, "all_terms terms"]
-    log_det: Bicubic | None
-    """Its change from no oscillation, against ln dm2 and the amplitude of appearance."""
+    log_det: LogDet | None
 
     @classmethod
     def of(cls, measurement: Measurement, log_dm2_range: tuple[float, float]) -> Self:
@@ -66,7 +61,10 @@ class Reduction(eqx.Module):
         typical = samples / np.maximum(lengths.max(axis=0) / _STRONG_SIGMAS, 1)[:, None]
         extremes = typical[linalg.qr((typical @ squeeze).T, mode="r", pivoting=True)[1][:3]]
         log_dm2 = Axis.following(probes, templates(probes, extremes) @ whiten.T, _ERROR)
-        has_log_det = covariance.chi2_has_log_det
+        log_det = None
+        if covariance.chi2_has_log_det:
+            assert isinstance(prediction, ChannelRates)
+            log_det = LogDet.of(prediction, covariance, log_dm2)
         return cls(
             precision=whiten.T @ whiten,
             null_log_det=float(-2 * np.log(np.diag(whiten)).sum()),
@@ -74,7 +72,7 @@ class Reduction(eqx.Module):
             templates=spline_coefficients(log_dm2, templates(log_dm2.nodes, expand)),
             null_weights=weights[0],
             squeeze=squeeze,
-            log_det=_log_det_table(prediction, covariance, log_dm2) if has_log_det else None,
+            log_det=log_det,
         )
 
 
@@ -104,20 +102,3 @@ def _fewest_terms(
         if (lost < _ERROR * leeway).all():
             break
     return squeeze, expand
-
-
-def _log_det_table(prediction: Linear, covariance: VaryingCovariance, log_dm2: Axis) -> Bicubic:
-    amplitude = Axis.through(_AMPLITUDE_PROBES, _AMPLITUDE_PROBES[::16], APPEARANCE_KNEE)
-
-    @jax.jit
-    def log_dets(points: Point) -> Float[Array, " points"]:
-        def one(point: Point) -> Array:
-            mean = prediction(point)
-            return factorised_terms(covariance, mean, mean)[1]
-
-        return jax.lax.map(one, points)
-
-    mixing = mixing_of(amplitude.nodes)
-    grid = Sterile(np.exp(log_dm2.nodes[:, None]).clip(max=1000), mixing, (1 - mixing**2) ** 0.5)
-    values = in_chunks(log_dets, grid.reshape(-1)).reshape(*grid.shape, 1)
-    return Bicubic.through(log_dm2, amplitude, values - values[0, 0])
