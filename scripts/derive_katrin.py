@@ -23,7 +23,7 @@ FITTED_DM2_EV2 = np.geomspace(0.33, 1000, 60)
 SEARCHED_DM2_EV2 = np.geomspace(0.1, 1000, 400)
 TOLERANCE = 0.05  # Of the limit on |U_e4|^2.
 HEADER = (
-    "Derived from the published limit by scripts/derive_katrin.py. NOT KATRIN's measured spectrum.\n"
+    "Derived from the published limit by scripts/derive_katrin.py. NOT KATRIN's spectrum.\n"
     "At each set point, the counts less those of no oscillation, in statistical errors."
 )
 

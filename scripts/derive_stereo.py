@@ -1,7 +1,6 @@
 """Infer STEREO's stand-in data from its official delta-chi2 map, and write them to the package.
 
-chi2(point) - chi2(null) is linear in the whitened data, so this is a ridge regression. The result
-reproduces the map. It is not STEREO's measurement.
+The result reproduces the map. It is not STEREO's measurement.
 
     python scripts/derive_stereo.py [--out FILE]
 """
@@ -9,8 +8,8 @@ reproduces the map. It is not STEREO's measurement.
 import argparse
 from pathlib import Path
 
-import jax
 import numpy as np
+import ridge
 
 import jaxsterile as js
 from jaxsterile.experiments.catalogue import stereo
@@ -31,18 +30,9 @@ def derive() -> tuple[np.ndarray, float]:
     table = np.loadtxt(path, delimiter=",", skiprows=8)
     amplitude, dm2, delta_chi2 = table[table[:, 2] < LARGEST_FITTED_DELTA_CHI2].T
 
-    model = js.Experiment([stereo.stand_in(np.ones(stereo.ENTRY.bins))])
-    (block,) = model.blocks
-    with jax.enable_x64(True):
-        expected = model.expected(js.Sterile.from_amplitude(dm2, amplitude))
-        signals = np.asarray(jax.vmap(block.whitened)(expected))
-
-    design = -2 * signals
-    target = delta_chi2 - NULL_DELTA_CHI2 - (signals**2).sum(axis=1)
-    penalty = RIDGE_PENALTY * np.eye(design.shape[1])
-    residuals = np.linalg.solve(design.T @ design + penalty, design.T @ target)
-    rms = np.sqrt(np.mean((design @ residuals - target) ** 2))
-    return block.null_shape + block.colour @ residuals, float(rms)
+    model = stereo.stand_in(np.ones(stereo.ENTRY.bins))
+    points = js.Sterile.from_amplitude(dm2, amplitude)
+    return ridge.data_for(model, points, delta_chi2 - NULL_DELTA_CHI2, RIDGE_PENALTY)
 
 
 if __name__ == "__main__":

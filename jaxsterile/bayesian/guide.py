@@ -132,14 +132,16 @@ class Guide(eqx.Module):
 
 
 def _parabola(term: ReducedTerm, x: Bins, reference: Point, nearness: End) -> _Parabola:
-    mean = term.mean(reference)
-    covariance, pull_back = jax.vjp(term.covariance, mean)
+    state = term.state(reference)
+    mean = term.covariance.mean(state)
+    in_state = jnp.eye(len(mean), len(state))
+    covariance, pull_back = jax.vjp(term.covariance, state)
     precision = jnp.linalg.inv(covariance)
     solved = matmul(precision, x - mean)
-    slope = solved + nearness * pull_back(jnp.outer(solved, solved) - precision)[0] / 2
+    slope = nearness * pull_back(jnp.outer(solved, solved) - precision)[0] / 2
     # Fisher's information in the covariance, as if it scaled with each bin's mean.
-    scaling = nearness * pull_back(precision)[0] / 2
+    scaling = nearness * term.covariance.mean(pull_back(precision)[0]) / 2
     in_covariance = jnp.outer(scaling, scaling) * (jnp.eye(len(mean)) + precision * covariance)
     curvature = precision + in_covariance
-    slope += matmul(curvature, mean - term.covariance.null)
-    return _Parabola(slope, jnp.linalg.cholesky(curvature).T)
+    slope += matmul(solved + matmul(curvature, mean - term.covariance.null), in_state)
+    return _Parabola(slope, matmul(jnp.linalg.cholesky(curvature).T, in_state))

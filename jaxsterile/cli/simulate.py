@@ -35,20 +35,20 @@ def command(
     names, experiment = options.chosen_experiments(
         experiments, settings, physics=physics, ranges=ranges
     )
-    settings: dict[str, Any] = {
+    choices: dict[str, Any] = {
         "count": count,
         "prior": prior or options.DEFAULT_PRIOR,
         "grid": grid,
         "seed": seed,
     }
-    provenance = simulation_provenance(experiment, **settings)
+    provenance = simulation_provenance(experiment, **choices)
 
     with output_to(out, js.Simulations.kind, names, provenance, overwrite) as output:
         path = output.folder / RESULT_FILE
         output.write(
             output.result(
                 "simulations",
-                lambda: js.simulate(experiment, path, **settings, overwrite=overwrite),
+                lambda: js.simulate(experiment, path, **choices, overwrite=overwrite),
             ),
             {},
         )

@@ -5,19 +5,21 @@ from abc import abstractmethod
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from jaxsterile.numerics.linalg import cholesky
 from jaxsterile.runs.precision import matmul
 
 Bins = Float[Array, " bins"]
+State = Float[Array, " state"]
+"""What a covariance follows: the mean, and after it whatever else `Prediction.state` gives."""
 Matrix = Float[Array, "bins bins"]
 
 _SMALLEST_VARIANCE = 1e-6
 
 
 class VaryingCovariance(eqx.Module):
-    """The covariance V(mean) of normal data, and how a collaboration makes chi2 of it."""
+    """The covariance V(state) of normal data, and how a collaboration makes chi2 of it."""
 
     null: Float[np.ndarray, " bins"]
     """The mean without oscillation."""
@@ -26,30 +28,40 @@ class VaryingCovariance(eqx.Module):
     chi2_has_log_det: bool = eqx.field(static=True, default=False, kw_only=True)
 
     @abstractmethod
-    def __call__(self, mean: Bins) -> Matrix: ...
+    def __call__(self, state: State) -> Matrix: ...
 
     @abstractmethod
-    def excess(self, mean: Bins, vector: Bins) -> Bins:
-        """(V(mean) / outer(ratio, ratio) - V(null)) @ vector, without forming a matrix."""
+    def excess(self, state: State, vector: Bins) -> Bins:
+        """(V(state) / outer(ratio, ratio) - V(null)) @ vector, without forming a matrix."""
+
+    @property
+    def null_state(self) -> State:
+        """That without oscillation."""
+        return jnp.asarray(self.null)
+
+    def mean(self, state: State) -> Bins:
+        """The prediction itself."""
+        return state[: len(self.null)]
 
     @property
     def random_numbers(self) -> int:
         """How many standard normal numbers `noise` takes."""
         return len(self.null)
 
-    def noise(self, mean: Bins, normals: Float[Array, " random_numbers"]) -> Bins:
+    def noise(self, state: State, normals: Float[Array, " random_numbers"]) -> Bins:
         """A fluctuation with this covariance."""
-        return matmul(cholesky(self(mean)), normals)
+        return matmul(cholesky(self(state)), normals)
 
-    def times(self, mean: Bins, vector: Bins) -> Bins:
-        """V(mean) @ vector, without forming that matrix."""
-        ratio = self.ratio(mean)
-        at_null = matmul(ratio * vector, self(jnp.asarray(self.null)))
-        return ratio * (at_null + self.excess(mean, ratio * vector))
+    def times(self, state: State, vector: Bins) -> Bins:
+        """V(state) @ vector, without forming that matrix."""
+        ratio = self.ratio(state)
+        at_null = matmul(ratio * vector, self(self.null_state))
+        return ratio * (at_null + self.excess(state, ratio * vector))
 
-    def ratio(self, mean: Bins) -> Bins:
+    def ratio(self, state: State) -> Bins:
         """The mean over that without oscillation, or 1 in a bin that is always empty."""
-        return jnp.where(self.null > 0, mean * (1 / jnp.where(self.null > 0, self.null, 1)), 1)
+        inverse = 1 / jnp.where(self.null > 0, self.null, 1)
+        return jnp.where(self.null > 0, self.mean(state) * inverse, 1)
 
 
 class ScaledCovariance(VaryingCovariance):
@@ -97,27 +109,33 @@ class SignalCovariance(VaryingCovariance):
     """Per product of two bins' signals."""
     between: Float[np.ndarray, "bins bins"]
     """Of the signal in a row with the background in a column, per event of that signal."""
-    is_control: Bool[np.ndarray, " bins"] | None = None
-    """Any bins without a signal whose mean can change. Their errors are a share of it."""
 
-    def __call__(self, mean: Bins) -> Matrix:
-        signal = self._with_controls_held(mean) - self.null
-        between = signal[:, None] * self.between
+    def __call__(self, state: State) -> Matrix:
+        signal, scale = self._signal_and_scale(state)
+        between = signal[:, None] * self.between * scale
         own = self.signal * jnp.outer(signal, signal) + jnp.diag(signal)
-        total = self.background + between + between.T + own
-        if self.is_control is None:
-            return total
-        scale = jnp.where(self.is_control, self.ratio(mean), 1)
-        return total * jnp.outer(scale, scale)
+        return self.background * jnp.outer(scale, scale) + between + between.T + own
 
-    def excess(self, mean: Bins, vector: Bins) -> Bins:
-        mean = self._with_controls_held(mean)
-        signal = mean - self.null
-        ratio = self.ratio(mean)
-        scaled = vector / ratio
-        total = matmul(self.background, scaled) + matmul(signal * scaled, self.between)
-        total += signal * (matmul(self.between, scaled) + matmul(self.signal, signal * scaled))
-        return (total + signal * scaled) / ratio - matmul(self.background, vector)
+    def excess(self, state: State, vector: Bins) -> Bins:
+        signal, scale = self._signal_and_scale(state)
+        ratio = self.ratio(state)
+        of_signal, of_background = signal * vector / ratio, scale * vector / ratio
+        total = scale * (matmul(self.background, of_background) + matmul(of_signal, self.between))
+        total += signal * (matmul(self.between, of_background) + matmul(self.signal, of_signal))
+        return (total + of_signal) / ratio - matmul(self.background, vector)
 
-    def _with_controls_held(self, mean: Bins) -> Bins:
-        return mean if self.is_control is None else jnp.where(self.is_control, self.null, mean)
+    def _signal_and_scale(self, state: State) -> tuple[Bins, Bins]:
+        """The signal, and the share of the background that is left."""
+        return state - self.null, jnp.ones_like(state)
+
+
+class DepletedCovariance(SignalCovariance):
+    """One whose background oscillates away. The state ends with the change of each bin's."""
+
+    @property
+    def null_state(self) -> State:
+        return jnp.pad(self.null, (0, len(self.null)))
+
+    def _signal_and_scale(self, state: State) -> tuple[Bins, Bins]:
+        mean, change = jnp.split(state, 2)
+        return mean - self.null - change, 1 + change / self.null

@@ -6,7 +6,6 @@ from typing import Self
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
@@ -104,7 +103,7 @@ class Measurement(eqx.Module):
     ) -> Self:
         """Normal data with a covariance that follows the prediction, pulls included."""
         with jax.enable_x64(True), jax.ensure_compile_time_eval():
-            at_null = np.asarray(for_tracing(varying)(jnp.array(varying.null)))
+            at_null = np.asarray(for_tracing(varying)(varying.null_state))
         return cls(
             source, tuple(panels), observed, at_null, prediction, tuple(pulls), None, varying
         )

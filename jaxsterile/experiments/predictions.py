@@ -41,6 +41,10 @@ class Prediction(eqx.Module):
     def __call__(self, point: Point) -> Bins:
         """The means with every pull at 0."""
 
+    def state(self, point: Point) -> Float[Array, " state"]:
+        """What a varying covariance follows. It starts with the means, and usually ends there."""
+        return self(point)
+
     @property
     def channels(self) -> tuple[Channel, ...]:
         """What it measures. By default, what its parts do."""
@@ -212,8 +216,8 @@ class Linear(Prediction):
         """The weight of each template."""
 
     @abstractmethod
-    def templates(self, dm2: ArrayLike) -> Float[Array, "terms bins"]:
-        """The templates at a mass splitting in eV^2."""
+    def templates(self, dm2: ArrayLike) -> Float[Array, "terms state"]:
+        """Those of `state`, at a mass splitting in eV^2."""
 
     def __call__(self, point: Point) -> Bins:
         return matmul(self.weights(point), self.templates(point["dm2"]))
@@ -252,6 +256,22 @@ class ChannelRates(Linear):
     @property
     def reads(self) -> frozenset[str]:
         return frozenset().union(*map(self.oscillation.reads, self.changed_by))
+
+
+class DepletedRates(ChannelRates):
+    """Its state ends with the part of each bin's change that comes from disappearance."""
+
+    def state(self, point: Point) -> Float[Array, " state"]:
+        lost = jnp.zeros(len(self.null))
+        for channel, changes in zip(self.changed_by, self.changes, strict=True):
+            if channel != "mue":
+                lost -= matmul(changes, self.oscillation.departure(channel, point))
+        return jnp.concatenate([self(point), lost])
+
+    def templates(self, dm2: ArrayLike) -> Float[Array, "terms state"]:
+        of_means = super().templates(dm2)
+        is_loss = np.array([False, *(channel != "mue" for channel in self.changed_by)])
+        return jnp.hstack([of_means, jnp.where(is_loss[:, None], of_means, 0)])
 
 
 def _follows_a_model(value: object) -> bool:

@@ -8,14 +8,13 @@ from jaxtyping import ArrayLike, Float
 
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, one_data_set, simulable
-from jaxsterile.frequentist import tail
 from jaxsterile.frequentist.chi2 import asimov_data
 from jaxsterile.frequentist.goodness import GoodnessOfFit
-from jaxsterile.frequentist.grids import FOR_REGIONS, checked_effort, is_quick
+from jaxsterile.frequentist.grids import FOR_REGIONS, checked_effort
 from jaxsterile.frequentist.minima import best_fit
 from jaxsterile.frequentist.regions import Regions, find_regions
 from jaxsterile.frequentist.significance import TrialsPValue, trials_needed, wilks_critical_value
-from jaxsterile.frequentist.tail import Tail, weighted_trials
+from jaxsterile.frequentist.tail import Tail, trials_to_add, weighted_trials
 from jaxsterile.frequentist.trials import (
     Campaign,
     Trials,
@@ -26,8 +25,6 @@ from jaxsterile.frequentist.trials import (
 from jaxsterile.runs.checks import checked_seed
 from jaxsterile.runs.runner import Client, Store
 
-_FEWEST_PLAIN_TRIALS_IN_TAIL = 25
-_MOST_SLOW_WEIGHTED = 65_536
 _NO_EVENTS = 2e-9
 
 
@@ -69,7 +66,7 @@ class Fit(Regions, kind="fit"):
             **self.best_fit.summary(),
             "planes": list(self.planes),
             "trials": asdict(self.p_value),
-            "importance_sampling": weighted and weighted.checks() | {"faults": weighted.faults()},
+            "importance_sampling": weighted and weighted.summary(),
             "null_critical_95": float(self.null_trials.critical_values(0.95)),
             "fits": fits,
             "failed_fits": sum(run.failed_fits for run in (*runs, weighted) if run),
@@ -85,13 +82,8 @@ class Fit(Regions, kind="fit"):
         }
         if not self.provenance.space.holds_null:
             rows["Null, by Wilks"] = "does not apply, since the ranges exclude the null point"
-        if check := summary["importance_sampling"]:
-            rows["Weighted trials"] = (
-                f"not used: {'; '.join(check['faults'])}"
-                if check["faults"]
-                else f"mean weight {check['mean_weight']:.3f} +- {check['mean_weight_error']:.3f}; "
-                f"{check['effective_trials']:,.0f} effective trials in the tail"
-            )
+        if self.tail is not None:
+            rows["Weighted trials"] = self.tail.verdict
         rows |= {
             "95% critical": f"{summary['null_critical_95']:.2f} at the null "
             f"(Wilks: {wilks_critical_value(0.95, len(self.provenance.parameters)):.2f})",
@@ -176,10 +168,8 @@ def fit(
         )
         null = campaign.delta_chi2("null", experiment, experiment.space.null, null_trials)
         observed, weighted = minima.searched_delta_chi2_null, None
-        is_far = null.p_value(observed).k < min(_FEWEST_PLAIN_TRIALS_IN_TAIL, null_trials / 100)
-        if is_far and _can_occur_without_oscillation(experiment, minima.data):
-            most = tail.MOST_TRIALS if is_quick(experiment) else _MOST_SLOW_WEIGHTED
-            count = int(np.clip(null_trials, tail.FEWEST_TRIALS, most))
+        count = trials_to_add(experiment, null, observed)
+        if count and _can_occur_without_oscillation(experiment, minima.data):
             weighted = weighted_trials(campaign, experiment, observed, count)
     return Fit(
         minima, regions.scan, regions.feldman_cousins, provenance, null, weighted, tuple(others)

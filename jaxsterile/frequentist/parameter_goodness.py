@@ -14,8 +14,10 @@ from jaxsterile.experiments.provenance import Provenance, one_data_set
 from jaxsterile.frequentist.grids import is_quick
 from jaxsterile.frequentist.minima import BestFit, best_fit, global_minimum
 from jaxsterile.frequentist.regions import Regions, find_regions
-from jaxsterile.frequentist.sides import joined, pg_degrees_of_freedom, side_trials, sides_of
+from jaxsterile.frequentist.sides import Sides, joined, pg_degrees_of_freedom, side_trials, sides_of
 from jaxsterile.frequentist.significance import TrialsPValue, WilksPValue, trials_needed
+from jaxsterile.frequentist.tail import Tail, trials_to_add
+from jaxsterile.frequentist.tension_tail import weighted_side_trials
 from jaxsterile.frequentist.trials import (
     Campaign,
     Trials,
@@ -41,6 +43,8 @@ class Tension(Result, kind="tension"):
     regions: tuple[Regions, ...]
     """Those of each side, if they have a plane in common."""
     provenance: Provenance
+    tail: Tail | None
+    """Weighted trials, if too few plain ones reached the data."""
 
     @property
     def chi2_pg(self) -> float:
@@ -55,13 +59,19 @@ class Tension(Result, kind="tension"):
     @property
     def searched_chi2_pg(self) -> float:
         """`chi2_pg` by the search that trials get."""
-        apart = self.first.searched_chi2 + self.second.searched_chi2
-        return max(self.joint.searched_chi2 - apart, 0.0)
+        return searched_chi2_pg(self.first, self.second, self.joint)
 
     @property
     def p_value(self) -> TrialsPValue:
         """How often sides that agree differ as much, with data and trials searched alike."""
-        return self.trials.p_value(self.searched_chi2_pg)
+        if self.tail is None or self.tail.faults():
+            return self.trials.p_value(self.searched_chi2_pg)
+        return self.tail.p_value()
+
+    @property
+    def failed_fits(self) -> int:
+        """The trials, plain or weighted, in which a fit did not converge."""
+        return self.trials.failed_fits + (self.tail.failed_fits if self.tail else 0)
 
     def summary(self) -> dict[str, Any]:
         """The figures that `summary.json` holds."""
@@ -71,12 +81,13 @@ class Tension(Result, kind="tension"):
             "dof": self.degrees_of_freedom,
             "wilks": asdict(self.wilks),
             "trials": asdict(self.p_value),
+            "importance_sampling": self.tail and self.tail.summary(),
             "sides": [
                 {"experiments": side.provenance.names, **side.summary()}
                 for side in (self.first, self.second)
             ],
             "joint": self.joint.summary(),
-            "failed_fits": self.trials.failed_fits,
+            "failed_fits": self.failed_fits,
             "provenance": self.provenance.summary(),
         }
 
@@ -95,9 +106,16 @@ class Tension(Result, kind="tension"):
             "PG chi2": f"{self.chi2_pg:.2f} for {self.degrees_of_freedom} degree(s) of freedom",
             "By Wilks": self.wilks,
             "By trials": self.p_value,
-            "Trials": f"thrown at the joint best fit; {self.trials.failed_fits:,} did not converge",
         }
+        if self.tail is not None:
+            rows["Weights"] = self.tail.verdict
+        rows["Trials"] = f"thrown at the joint best fit; {self.failed_fits:,} did not converge"
         return "\n".join([str(self.provenance), "", *(f"{k:12}{v}" for k, v in rows.items())])
+
+
+def searched_chi2_pg(first: BestFit, second: BestFit, joint: BestFit) -> float:
+    """The statistic that is held against trials."""
+    return max(joint.searched_chi2 - first.searched_chi2 - second.searched_chi2, 0.0)
 
 
 def tension_provenance(
@@ -130,7 +148,8 @@ def tension(
     Args:
         first, second: the two sides, under one model. Either's chosen ranges hold for both.
         data: the first's, and then the second's. Default: the observed.
-        trials: the number of pseudoexperiments at the joint best fit.
+        trials: the number of pseudoexperiments at the joint best fit. Where too few of them reach
+            the data, weighted trials measure the p-value.
         seed: of the random numbers.
         progress: whether to show it.
         store: a folder that keeps the trials, so that the run can resume or grow.
@@ -153,9 +172,13 @@ def tension(
             for plane in _shared_plane(first, second)
             for name, side, minima in zip("ab", (first, second), (left, right), strict=True)
         )
-        thrown = side_trials(campaign, first, second, joint, together.point, trials).pg
+        fitted = Sides.of(first, second, joint)
+        thrown = side_trials(campaign, fitted, together.point, trials).pg
+        observed, weighted = searched_chi2_pg(left, right, together), None
+        if count := trials_to_add(joint, thrown, observed):
+            weighted = weighted_side_trials(campaign, fitted, together.point, observed, count)
     freed = pg_degrees_of_freedom(first, second, joint)
-    return Tension(left, right, together, freed, thrown, regions, provenance)
+    return Tension(left, right, together, freed, thrown, regions, provenance, weighted)
 
 
 def _shared_plane(first: Experiment, second: Experiment) -> list[Plane]:

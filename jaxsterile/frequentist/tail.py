@@ -6,6 +6,7 @@ no oscillation. Each is weighted by its likelihood under no oscillation over tha
 
 import math
 from dataclasses import dataclass
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +17,11 @@ from scipy import special
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, simulable
+from jaxsterile.frequentist.grids import is_quick
 from jaxsterile.frequentist.significance import TrialsPValue
 from jaxsterile.frequentist.trials import (
     Campaign,
+    Trials,
     checked_trials,
     provenance_of_fits,
     runner_for,
@@ -35,7 +38,10 @@ from jaxsterile.runs.runner import Client, Store
 
 FEWEST_TRIALS, MOST_TRIALS = 16_384, 10**7
 
+_MOST_SLOW_TRIALS = 65_536
+_FEWEST_PLAIN_TRIALS_IN_TAIL = 25
 _SIGNALS, _NULLS = 896, 128
+_THINNING_IF_COSTLY = 4  # There a trial's likelihood at every member would cost more than its fit.
 _SCOUTS, _SCOUTING_FITS = 2048, 5
 _FEWEST_EFFECTIVE = 100
 _LARGEST_SHARE = 0.05
@@ -44,7 +50,7 @@ _MEAN_WEIGHT_SIGMAS = 5.0
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Tail(Result, kind="tail"):
-    """Weighted trials that stand for no oscillation."""
+    """Weighted trials that stand for no oscillation, or in a tension for sides that agree."""
 
     target: float
     """The delta chi2 that the mixture was aimed at."""
@@ -53,6 +59,18 @@ class Tail(Result, kind="tail"):
     failed_fits: int
     seconds: float
     provenance: Provenance
+
+    @classmethod
+    def of(cls, target: float, values: Trials, log_weights: Trials) -> Self:
+        """From the two columns of a run."""
+        return cls(
+            float(target),
+            np.ravel(values.delta_chi2),
+            np.ravel(log_weights.delta_chi2).astype(float),
+            values.failed_fits,
+            values.seconds,
+            values.provenance,
+        )
 
     def p_value(self, delta_chi2: float | None = None) -> TrialsPValue:
         """How often no oscillation reaches a delta chi2 (default: the target).
@@ -94,6 +112,21 @@ class Tail(Result, kind="tail"):
             faults.append(f"one trial carries {checks['largest_share']:.0%} of the tail")
         return faults
 
+    def summary(self) -> dict[str, Any]:
+        """The checks, as `summary.json` holds them."""
+        return self.checks() | {"faults": self.faults()}
+
+    @property
+    def verdict(self) -> str:
+        """The checks in a line."""
+        if faults := self.faults():
+            return f"not used: {'; '.join(faults)}"
+        checks = self.checks()
+        return (
+            f"mean weight {checks['mean_weight']:.3f} +- {checks['mean_weight_error']:.3f}; "
+            f"{checks['effective_trials']:,.0f} effective trials in the tail"
+        )
+
     def __str__(self) -> str:
         outcome = "; ".join(self.faults()) or self.p_value()
         return f"{self.provenance}\ndelta chi2 of {self.target:.2f} or more: {outcome}"
@@ -131,7 +164,7 @@ def tail_trials(
         raise InputError(f"delta_chi2 must be positive, not {delta_chi2}")
     trials = min(checked_trials("trials", trials, 1, FEWEST_TRIALS), MOST_TRIALS)
     seed = checked_seed(seed)
-    provenance = _provenance(simulable(experiment), delta_chi2, trials, seed)
+    provenance = tail_provenance(simulable(experiment), delta_chi2, trials, seed)
     with runner_for(Tail.kind, provenance, progress, store, client) as runner:
         return weighted_trials(Campaign(runner, seed), experiment, delta_chi2, trials)
 
@@ -139,7 +172,7 @@ def tail_trials(
 def weighted_trials(campaign: Campaign, experiment: Experiment, target: float, trials: int) -> Tail:
     """The trials of `tail_trials`, within a larger analysis."""
     kernel, space = compile_kernel(experiment), experiment.space
-    provenance = _provenance(experiment, target, trials, campaign.seed)
+    provenance = tail_provenance(experiment, target, trials, campaign.seed)
     # The mixture is a part of the run: it must not change when the run resumes or grows.
     rows = campaign.runner.once("mixture", lambda: _mixture(kernel, space, target, campaign.seed))
     points = point_from_rows(space.names, rows)
@@ -149,17 +182,19 @@ def weighted_trials(campaign: Campaign, experiment: Experiment, target: float, t
     if each > PACKET:  # Whole packets are thrown anyway.
         each = math.ceil(each / PACKET) * PACKET
     values, weights = campaign.run("tail", job, points, each, [provenance] * 2)
-    return Tail(
-        float(target),
-        np.ravel(values.delta_chi2),
-        np.ravel(weights.delta_chi2).astype(float),
-        values.failed_fits,
-        values.seconds,
-        provenance,
-    )
+    return Tail.of(target, values, weights)
 
 
-def _provenance(experiment: Experiment, target: float, trials: int, seed: int) -> Provenance:
+def trials_to_add(experiment: Experiment, plain: Trials, observed: float) -> int:
+    """How many weighted trials should follow these plain ones: none, if enough reach the data."""
+    if plain.p_value(observed).k >= min(_FEWEST_PLAIN_TRIALS_IN_TAIL, plain.total / 100):
+        return 0
+    most = MOST_TRIALS if is_quick(experiment) else _MOST_SLOW_TRIALS
+    return int(np.clip(plain.total, FEWEST_TRIALS, most))
+
+
+def tail_provenance(experiment: Experiment, target: float, trials: int, seed: int) -> Provenance:
+    """What weighted trials record."""
     return provenance_of_fits(experiment, None, trials=trials, seed=seed, target=float(target))
 
 
@@ -172,9 +207,10 @@ def _mixture(
     with jax.enable_x64(kernel.is_general):
         compiled = (jax.jit if kernel.is_slow else jit_for_one_run)(_magnified_fits)
         found, first_depth = jax.device_get(compiled(kernel, normals, target))
-    signals = found.rows()[np.argsort(-first_depth)[:_SIGNALS]]
+    thinning = _THINNING_IF_COSTLY if any(term.is_costly for term in kernel.terms) else 1
+    signals = found.rows()[np.argsort(-first_depth)[:_SIGNALS:thinning]]
     signals = signals[np.isfinite(signals).all(axis=1)]
-    members = np.vstack([signals, np.tile(space.null.rows(), (_NULLS, 1))])
+    members = np.vstack([signals, np.tile(space.null.rows(), (_NULLS // thinning, 1))])
     # Trials depend on their point, so every member must differ, by too little to matter.
     steps = np.arange(len(members))
     members[:, 0] = members[:, 0] * (1 - 2e-7 * steps) + 1e-30 * steps

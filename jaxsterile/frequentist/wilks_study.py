@@ -12,7 +12,7 @@ from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, simulable
 from jaxsterile.frequentist.grids import checked_grid, grid_axes
 from jaxsterile.frequentist.neyman import FeldmanCousins
-from jaxsterile.frequentist.sides import pg_degrees_of_freedom, shared_pulls, side_trials
+from jaxsterile.frequentist.sides import Sides, pg_degrees_of_freedom, shared_pulls, side_trials
 from jaxsterile.frequentist.significance import trials_needed, wilks_critical_value
 from jaxsterile.frequentist.trials import (
     Campaign,
@@ -184,7 +184,9 @@ def wilks(
         sides = list(map(experiment.part, kinds)) if all(kinds) else []
         if sides and all(side.space.free for side in sides):
             appearance, disappearance = sides
-            thrown = side_trials(campaign, appearance, disappearance, experiment, null, trials)
+            thrown = side_trials(
+                campaign, Sides.of(appearance, disappearance, experiment), null, trials
+            )
             found = [
                 _of_fit("global", thrown.joint),
                 _of_fit("appearance", thrown.first),

@@ -38,6 +38,9 @@ class _Search(NamedTuple):
     reach: Float[Array, "*searches"]
     """The longest step allowed in ln dm2. It shrinks whenever the search turns round."""
     last_step: Float[Array, "*searches"]
+    amplitude_reach: Float[Array, "*searches"]
+    """The same for the amplitude, where chi2 is so far from a parabola that steps overshoot."""
+    last_amplitude_step: Float[Array, "*searches"]
 
 
 class ValleyNewton(Refinement):
@@ -74,6 +77,8 @@ class ValleyNewton(Refinement):
             scale=node_spacing,
             reach=node_spacing,
             last_step=zeros,
+            amplitude_reach=zeros + LARGEST_AMPLITUDE_STEP,
+            last_amplitude_step=zeros,
         )
 
         def step(own: Statistics, search: _Search) -> _Search:
@@ -102,8 +107,11 @@ def _along_valley(before: _Search, after: _Search) -> _Search:
 def _step(search: _Search, at: Quadratic, log_dm2_range: tuple[float, float]) -> _Search:
     """One Newton step in ln dm2 along the valley floor, on which the amplitude is at its best."""
     daa = jnp.maximum(at.daa, 1e-6)
-    lowest = jnp.maximum(-search.amplitude, -LARGEST_AMPLITUDE_STEP)
-    highest = jnp.minimum(1 - search.amplitude, LARGEST_AMPLITUDE_STEP)
+    was_long = abs(search.last_amplitude_step) > search.amplitude_reach / 2
+    has_overshot = was_long & (at.da * search.last_amplitude_step > 0)
+    amplitude_reach = search.amplitude_reach * jnp.where(has_overshot, 0.5, 1)
+    lowest = jnp.maximum(-search.amplitude, -amplitude_reach)
+    highest = jnp.minimum(1 - search.amplitude, amplitude_reach)
 
     def amplitude_step(du: Array | float) -> Array:
         return jnp.clip(-(at.da + at.dua * du) / daa, lowest, highest)
@@ -134,9 +142,7 @@ def _step(search: _Search, at: Quadratic, log_dm2_range: tuple[float, float]) ->
     da = amplitude_step(du)
 
     # After a long step, or in a narrow valley, more may follow than the parabola promises.
-    is_short = (abs(du) < jnp.minimum(search.scale / 3, reach)) & (
-        abs(da) < LARGEST_AMPLITUDE_STEP / 3
-    )
+    is_short = (abs(du) < jnp.minimum(search.scale / 3, reach)) & (abs(da) < amplitude_reach / 3)
     is_round = at.dua**2 < 0.8 * at.duu * daa
     converged = promised < jnp.where(is_short & is_round, LAST_GAIN, LAST_GAIN_IN_VALLEY)
     return search._replace(
@@ -147,4 +153,6 @@ def _step(search: _Search, at: Quadratic, log_dm2_range: tuple[float, float]) ->
         steps=search.steps + 1,
         reach=reach,
         last_step=du,
+        amplitude_reach=amplitude_reach,
+        last_amplitude_step=da,
     )

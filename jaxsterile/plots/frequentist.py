@@ -15,6 +15,7 @@ from scipy import stats
 from jaxsterile.errors import InputError
 from jaxsterile.frequentist import FeldmanCousins, Fit, Regions, Scan, Trials, wilks_critical_value
 from jaxsterile.frequentist.regions import USUAL_LEVELS, Method
+from jaxsterile.frequentist.tail import Tail
 from jaxsterile.neural import NetworkFit
 from jaxsterile.plots.plane import (
     add_legend,
@@ -191,18 +192,24 @@ def null_distribution(result: Fit, ax: Axes | None = None) -> Axes:
 
     >>> js.plots.null_distribution(fit)  # doctest: +SKIP
     """
-    observed, tail = result.best_fit.searched_delta_chi2_null, result.tail
+    observed = result.best_fit.searched_delta_chi2_null
     ax = draw_survival(result.null_trials, observed, len(result.provenance.parameters), ax)
-    if tail is not None and not tail.faults():
-        at = np.linspace(0, 1.15 * observed, 200)[1:]
-        order = np.argsort(-tail.delta_chi2)
-        log_shares = np.logaddexp.accumulate(tail.log_weights[order]) - np.log(len(order))
-        shares = np.exp(np.interp(-at, -tail.delta_chi2[order], log_shares))
-        ax.plot(at, shares, ":", color="#009e73", lw=2, label=f"{len(order):,} weighted trials")
-        ax.set(xlim=(0, at[-1]), ylim=(min(max(shares[-1], 1e-300) / 3, ax.get_ylim()[0]), 1.5))
+    draw_tail(result.tail, ax)
     ax.set_xlabel(f"{DELTA_CHI2} of no oscillation")
     add_legend(ax)
     return ax
+
+
+def draw_tail(tail: Tail | None, ax: Axes) -> None:
+    """Carry the curve of `draw_survival` on by any weighted trials that pass their checks."""
+    if tail is None or tail.faults():
+        return
+    at = np.linspace(0, 1.15 * tail.target, 200)[1:]
+    order = np.argsort(-tail.delta_chi2)
+    log_shares = np.logaddexp.accumulate(tail.log_weights[order]) - np.log(len(order))
+    shares = np.exp(np.interp(-at, -tail.delta_chi2[order], log_shares))
+    ax.plot(at, shares, ":", color="#009e73", lw=2, label=f"{len(order):,} weighted trials")
+    ax.set(xlim=(0, at[-1]), ylim=(min(max(shares[-1], 1e-300) / 3, ax.get_ylim()[0]), 1.5))
 
 
 def draw_on_grid(

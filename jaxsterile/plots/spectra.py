@@ -21,6 +21,7 @@ from jaxsterile.physics.channels import AMPLITUDE_NAMES
 from jaxsterile.plots.plane import axes_or_new
 from jaxsterile.runs.compiling import jit_for_one_run
 
+_MOST_LEVEL_NAMES = 8
 _LETTERS_AN_INCH = 16  # Of the notes under a figure.
 
 
@@ -86,6 +87,8 @@ def spectrum(
 
     if view.names:
         ax.set_xticks(x, view.names, parse_math=False)
+        if len(view.names) > _MOST_LEVEL_NAMES:
+            ax.tick_params("x", labelrotation=90, labelsize=6)
     ax.set(xlabel=view.x_label, ylabel="Ratio to no oscillation" if is_ratio else view.y_label)
     title = ", ".join(filter(None, (f"{source.title} ({source.description})", view.title)))
     ax.set_title(title, loc="left", fontsize=9, parse_math=False)

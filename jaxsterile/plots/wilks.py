@@ -11,7 +11,13 @@ from scipy import stats
 
 from jaxsterile.errors import InputError
 from jaxsterile.frequentist import Tension, WilksStudy
-from jaxsterile.plots.frequentist import BEST_FIT_STYLE, DELTA_CHI2, draw_on_grid, draw_survival
+from jaxsterile.plots.frequentist import (
+    BEST_FIT_STYLE,
+    DELTA_CHI2,
+    draw_on_grid,
+    draw_survival,
+    draw_tail,
+)
 from jaxsterile.plots.plane import (
     add_legend,
     axes_or_new,
@@ -141,6 +147,7 @@ def tension_distribution(result: Tension, ax: Axes | None = None) -> Axes:
     >>> js.plots.tension_distribution(result)  # doctest: +SKIP
     """
     ax = draw_survival(result.trials, result.searched_chi2_pg, result.degrees_of_freedom, ax)
+    draw_tail(result.tail, ax)
     ax.set_xlabel(r"$\chi^2_\mathrm{PG}$")
     add_legend(ax)
     return ax

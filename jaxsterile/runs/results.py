@@ -18,7 +18,7 @@ from jaxsterile.runs.paths import checked_destination, checked_path
 from jaxsterile.runs.seals import DamagedFileError, check_seal
 from jaxsterile.runs.upgrading import Tree, upgraded
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 RESULT_FILE = "result.h5"
 NOT_STORED = {"stored": False}
 """The metadata of a field that files leave out."""
@@ -74,8 +74,7 @@ class Result:
     @classmethod
     def from_file(cls, file: h5py.File) -> Self:
         """The result at the root of an open file."""
-        is_old = file.attrs["format_version"] < FORMAT_VERSION
-        return _built(_tree(file), cls, is_old=is_old)
+        return _built(_tree(file), cls, file.attrs["format_version"])
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
@@ -157,14 +156,14 @@ def _tree(group: h5py.Group) -> Tree:
     return attributes | members
 
 
-def _built(tree: Tree, record_type: Any, *, is_old: bool) -> Any:
-    tree = upgraded(record_type.__name__, tree) if is_old else tree
+def _built(tree: Tree, record_type: Any, version: int) -> Any:
+    tree = upgraded(record_type.__name__, tree, version)
     hints = typing.get_type_hints(record_type)
     names = (field.name for field in _stored_fields(record_type))
-    return record_type(**{name: _value(tree[name], hints[name], is_old) for name in names})
+    return record_type(**{name: _value(tree[name], hints[name], version) for name in names})
 
 
-def _value(stored: Any, hint: Any, is_old: bool) -> Any:
+def _value(stored: Any, hint: Any, version: int) -> Any:
     """A field of the type `hint`, from what the file holds of it."""
     if isinstance(hint, types.UnionType):
         hint = typing.get_args(hint)[0]
@@ -181,10 +180,10 @@ def _value(stored: Any, hint: Any, is_old: bool) -> Any:
         return {name: dataset[...] for name, dataset in stored.items()}
     if typing.get_origin(hint) is tuple:
         item_type = typing.get_args(hint)[0]
-        return tuple(_value(stored[str(k)], item_type, is_old) for k in range(len(stored)))
+        return tuple(_value(stored[str(k)], item_type, version) for k in range(len(stored)))
     if hasattr(hint, "from_dict"):
         arrays = {name: np.asarray(stored[name]) for name in stored["names"]}
         return hint.from_dict({k: v if v.ndim else float(v) for k, v in arrays.items()})
     if dataclasses.is_dataclass(hint):
-        return _built(stored, hint, is_old=is_old)
+        return _built(stored, hint, version)
     return stored

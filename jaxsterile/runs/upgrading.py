@@ -1,4 +1,4 @@
-"""The one step that brings a stored result of formats 1 to 4 up to date.
+"""The steps that bring a stored result of formats 1 to 5 up to date.
 
 It works on the plain tree of a file, before any record is built, and it holds all that the package
 knows of those formats. Nothing in it may follow later changes of the defaults.
@@ -30,9 +30,13 @@ _FIELD_OF_PARAMETER = {
 }
 
 
-def upgraded(record: str, tree: Tree) -> Tree:
+def upgraded(record: str, tree: Tree, version: int) -> Tree:
     """The fields of an old record as they are now. Nested ones are upgraded in their turn."""
-    return _STEPS[record](dict(tree)) if record in _STEPS else tree
+    if version < 5 and record in _STEPS_TO_FORMAT_5:
+        tree = _STEPS_TO_FORMAT_5[record](dict(tree))
+    if version < 6 and record == "Tension":
+        tree = {"tail": None, **tree}
+    return tree
 
 
 def _point(tree: Tree, prefix: str = "") -> Tree:
@@ -153,7 +157,7 @@ def _network_fit(tree: Tree) -> Tree:
     return {"best": _point(tree, "best_"), **tree}
 
 
-_STEPS: dict[str, Callable[[Tree], Tree]] = {
+_STEPS_TO_FORMAT_5: dict[str, Callable[[Tree], Tree]] = {
     "Provenance": _provenance,
     "Source": _source,
     "Minimum": _minimum,

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxsterile.experiments.blocks.block import Bins, Scalar
 from jaxsterile.experiments.blocks.noise import Noise
-from jaxsterile.experiments.covariances import VaryingCovariance
+from jaxsterile.experiments.covariances import State, VaryingCovariance
 from jaxsterile.experiments.measurement import Measurement
 from jaxsterile.numerics.linalg import inverse_root, log_det_of
 from jaxsterile.physics import Point
@@ -20,7 +20,7 @@ from jaxsterile.runs.precision import matmul
 
 
 class VaryingBlock(Noise):
-    """One measurement without pulls."""
+    """One measurement without pulls. In the methods of `Noise`, a mean may be a whole state."""
 
     covariance: VaryingCovariance
 
@@ -40,53 +40,58 @@ class VaryingBlock(Noise):
     def is_costly(self) -> bool:
         return True
 
+    def state(self, point: Point) -> State:
+        """What the covariance follows."""
+        (prediction,) = self.predictions
+        return prediction.state(point)
+
     def fitted(self, point: Point, x: Bins) -> Bins:
         return self.expected(point)
 
     def realise(self, point: Point, normals: Float[Array, " random_numbers"]) -> Bins:
-        return self.realise_about(self.expected(point), normals)
+        return self.realise_about(self.state(point), normals)
 
     def misfit(self, point: Point, x: Bins) -> Scalar:
         """The squared residuals alone."""
-        return self.misfit_about(self.expected(point), x)
+        return self.misfit_about(self.state(point), x)
 
     def chi2(self, point: Point, x: Bins) -> Scalar:
         """The collaboration's statistic, with ln det V or without."""
-        misfit, log_det = _terms(self.covariance, self.expected(point), x)
+        misfit, log_det = _terms(self.covariance, self.state(point), x)
         return self._published(misfit, log_det)
 
     def local_chi2(self, point: Point, x: Bins) -> Scalar:
         """With one factorisation for all the derivatives."""
-        mean = self.expected(point)
+        state = self.state(point)
         if self.covariance.chi2_has_log_det:
-            return self.chi2_about(mean, x)
-        whiten = inverse_root(self.covariance(jax.lax.stop_gradient(mean)))
-        solved = matmul(matmul(whiten, jax.lax.stop_gradient(x - mean)), whiten)
+            return self.chi2_about(state, x)
+        residual = x - self.covariance.mean(state)
+        whiten = inverse_root(self.covariance(jax.lax.stop_gradient(state)))
+        solved = matmul(matmul(whiten, jax.lax.stop_gradient(residual)), whiten)
         # chi2 is the maximum of this parabola in `solved`, which `left` is the slope of.
-        left = x - mean - self.covariance.times(mean, solved)
-        misfit = jnp.sum(solved * (x - mean + left)) + jnp.sum(matmul(whiten, left) ** 2)
+        left = residual - self.covariance.times(state, solved)
+        misfit = jnp.sum(solved * (residual + left)) + jnp.sum(matmul(whiten, left) ** 2)
         return misfit + self.covariance.chi2_offset
 
     def log_likelihood(self, point: Point, x: Bins) -> Scalar:
         """It always has ln det V."""
-        misfit, log_det = _terms(self.covariance, self.expected(point), x)
+        misfit, log_det = _terms(self.covariance, self.state(point), x)
         return _normal_log_density(misfit, log_det, len(x))
 
     def of_many(
         self, point: Point, data: Float[Array, "batch bins"]
     ) -> tuple[Float[Array, " batch"], Float[Array, " batch"]]:
-        misfit, log_det = factorised_terms(self.covariance, self.expected(point), data)
+        misfit, log_det = factorised_terms(self.covariance, self.state(point), data)
         log_likelihood = _normal_log_density(misfit, log_det, len(self.bins))
         return self._published(misfit, log_det), log_likelihood
 
     def log_det(self, point: Point) -> tuple[Scalar, Scalar]:
-        mean = self.expected(point)
-        _, log_det = _terms(self.covariance, mean, mean)
+        _, log_det = _terms(self.covariance, self.state(point), self.expected(point))
         zero = jnp.zeros_like(log_det)
         return (log_det, zero) if self.covariance.chi2_has_log_det else (zero, log_det)
 
     def realise_about(self, mean: Bins, normals: Float[Array, " random_numbers"]) -> Bins:
-        return mean + self.covariance.noise(mean, normals)
+        return self.covariance.mean(mean) + self.covariance.noise(mean, normals)
 
     def misfit_about(self, mean: Bins, x: Bins) -> Scalar:
         return _terms(self.covariance, mean, x)[0]
@@ -104,7 +109,7 @@ class VaryingBlock(Noise):
 
     def _smooth_terms(self, mean: Bins, x: Bins) -> tuple[Scalar, Scalar]:
         whiten = inverse_root(self.covariance(mean))
-        return jnp.sum(matmul(whiten, x - mean) ** 2), log_det_of(whiten)
+        return jnp.sum(matmul(whiten, x - self.covariance.mean(mean)) ** 2), log_det_of(whiten)
 
     def _published(self, misfit: Scalar, log_det: Scalar) -> Scalar:
         total = misfit + self.covariance.chi2_offset
@@ -116,32 +121,33 @@ def _normal_log_density(misfit: Scalar, log_det: Scalar, bins: int) -> Scalar:
 
 
 def factorised_terms(
-    covariance: VaryingCovariance, mean: Bins, x: Float[Array, "*batch bins"]
+    covariance: VaryingCovariance, state: State, x: Float[Array, "*batch bins"]
 ) -> tuple[Float[Array, "*batch"], Scalar]:
     """The squared residuals and ln det V, of one or many data sets and one prediction."""
-    root = jnp.linalg.cholesky(covariance(mean), symmetrize_input=False)
-    residuals = solve_triangular(root, (x - mean).T, lower=True)
+    root = jnp.linalg.cholesky(covariance(state), symmetrize_input=False)
+    residuals = solve_triangular(root, (x - covariance.mean(state)).T, lower=True)
     return jnp.sum(residuals**2, axis=0), 2 * jnp.sum(jnp.log(jnp.diag(root)))
 
 
 # One matrix at a time, as in `numerics.linalg`. That also stays in the cache.
 @jax.custom_jvp
 @sequential_vmap
-def _terms(covariance: VaryingCovariance, mean: Bins, x: Bins) -> Float[Array, " 2"]:
-    return jnp.stack(factorised_terms(covariance, mean, x))
+def _terms(covariance: VaryingCovariance, state: State, x: Bins) -> Float[Array, " 2"]:
+    return jnp.stack(factorised_terms(covariance, state, x))
 
 
 @sequential_vmap
-def _terms_and_slopes(covariance: VaryingCovariance, mean: Bins, x: Bins) -> tuple[Array, ...]:
-    """Both terms, their slopes in the mean, and the slopes of the first in the data."""
-    matrix, pull_back = jax.vjp(covariance, mean)
+def _terms_and_slopes(covariance: VaryingCovariance, state: State, x: Bins) -> tuple[Array, ...]:
+    """Both terms, their slopes in the state, and the slopes of the first in the data."""
+    matrix, pull_back = jax.vjp(covariance, state)
     root = jnp.linalg.cholesky(matrix, symmetrize_input=False)
     whiten = solve_triangular(root, jnp.eye(len(x)), lower=True)
-    whitened = matmul(whiten, x - mean)
+    whitened = matmul(whiten, x - covariance.mean(state))
     solved = matmul(whitened, whiten)
     precision = matmul(whiten.T, whiten)
     terms = jnp.stack([jnp.sum(whitened**2), 2 * jnp.sum(jnp.log(jnp.diag(root)))])
-    slopes = -2 * solved - pull_back(jnp.outer(solved, solved))[0], pull_back(precision)[0]
+    through_mean = jnp.pad(-2 * solved, (0, len(state) - len(x)))
+    slopes = through_mean - pull_back(jnp.outer(solved, solved))[0], pull_back(precision)[0]
     return terms, jnp.stack(slopes), 2 * solved
 
 
@@ -149,6 +155,6 @@ def _terms_and_slopes(covariance: VaryingCovariance, mean: Bins, x: Bins) -> tup
 def _terms_jvp(
     primals: tuple[VaryingCovariance, Bins, Bins], tangents: tuple[VaryingCovariance, Bins, Bins]
 ) -> tuple[Array, Array]:
-    terms, in_mean, in_data = _terms_and_slopes(*primals)
-    change = jnp.sum(in_mean * tangents[1], axis=1)
+    terms, in_state, in_data = _terms_and_slopes(*primals)
+    change = jnp.sum(in_state * tangents[1], axis=1)
     return terms, change + jnp.array([1, 0]) * jnp.sum(in_data * tangents[2])

@@ -13,11 +13,11 @@ from jaxtyping import Float
 from scipy import linalg
 
 from jaxsterile.experiments.booster import booster_flux
-from jaxsterile.experiments.covariances import SignalCovariance
+from jaxsterile.experiments.covariances import DepletedCovariance, SignalCovariance
 from jaxsterile.experiments.entry import Entry
 from jaxsterile.experiments.files import Release
 from jaxsterile.experiments.measurement import Measurement
-from jaxsterile.experiments.predictions import ChannelRates
+from jaxsterile.experiments.predictions import ChannelRates, DepletedRates
 from jaxsterile.experiments.settings import Options
 from jaxsterile.experiments.source import Panel, Source
 from jaxsterile.physics import CHANNELS, AveragedOscillation, SimulatedEvents, Stacked
@@ -84,7 +84,9 @@ def _converted(edges_mev: np.ndarray, *, as_intrinsic: bool = False) -> Stacked:
     return Stacked(bins)
 
 
-def _covariance(background: Float[np.ndarray, " bins"]) -> SignalCovariance:
+def _covariance(
+    kind: type[SignalCovariance], background: Float[np.ndarray, " bins"]
+) -> SignalCovariance:
     # The release lists each mode's signal, then its background and its muon sample.
     bins = np.eye(_ELECTRON_BINS + _MUON_BINS)
     signal = bins[:, :_ELECTRON_BINS]
@@ -92,7 +94,7 @@ def _covariance(background: Float[np.ndarray, " bins"]) -> SignalCovariance:
     of_background = background[:, None] * np.kron(np.eye(2), np.c_[0 * signal, bins])
     # It holds the Poisson variance of all but the signal.
     fractional = _read("full_fractcovmatrix_combined_lowe")
-    return SignalCovariance(
+    return kind(
         background,
         of_background @ fractional @ of_background.T,
         of_signal @ fractional @ of_signal.T,
@@ -142,9 +144,8 @@ def _in_three_channels() -> Measurement:
         antineutrino_share=np.concatenate(list(map(_is_antineutrino, rows))),
     )
     changes = by_channel.reshape(len(CHANNELS), len(background), -1)
-    # The net change of an electron-like bin has the errors of the signal.
-    covariance = replace(_covariance(background), is_control=_MUON_PLACES.any(axis=1))
-    prediction = ChannelRates(background, changes, oscillation, CHANNELS)
+    covariance = _covariance(DepletedCovariance, background)
+    prediction = DepletedRates(background, changes, oscillation, CHANNELS)
     return _measurement("backgrounds oscillate, in an approximate model", prediction, covariance)
 
 
@@ -155,7 +156,7 @@ def _build(options: Options) -> Measurement:
     )
     changes = (_ELECTRON_PLACES * signal.l_over_e().totals)[None]
     prediction = ChannelRates(background, changes, oscillation, ("mue",))
-    published = _measurement("two flavours", prediction, _covariance(background))
+    published = _measurement("two flavours", prediction, _covariance(SignalCovariance, background))
     return replace(published, beside_other_channels=_in_three_channels)
 
 

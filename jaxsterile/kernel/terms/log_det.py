@@ -74,8 +74,10 @@ def _log_dets(
     weights: Float[Array, "rows terms"],
     dm2: Float[Array, " dm2"],
 ) -> Float[Array, "dm2 rows"]:
+    def of_state(state: Array) -> Array:
+        return factorised_terms(covariance, state, covariance.mean(state))[1]
+
     def at(dm2: Array) -> Array:
-        means = matmul(weights, prediction.templates(dm2))
-        return jax.lax.map(lambda mean: factorised_terms(covariance, mean, mean)[1], means)
+        return jax.lax.map(of_state, matmul(weights, prediction.templates(dm2)))
 
     return jax.lax.map(at, dm2)

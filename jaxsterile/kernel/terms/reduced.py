@@ -15,7 +15,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from jaxsterile.experiments.blocks.varying import factorised_terms
-from jaxsterile.experiments.covariances import VaryingCovariance
+from jaxsterile.experiments.covariances import State, VaryingCovariance
 from jaxsterile.experiments.predictions import Linear
 from jaxsterile.kernel.terms.approximation import Approximation
 from jaxsterile.kernel.terms.reduction import Reduction
@@ -34,7 +34,7 @@ Bins = Float[Array, " bins"]
 
 
 class ReducedTerm(Term):
-    """The mean is `null + weights(point) @ templates(dm2)`. Its statistics are the data."""
+    """The state is `null + weights(point) @ templates(dm2)`. Its statistics are the data."""
 
     prediction: Linear
     covariance: VaryingCovariance
@@ -70,17 +70,18 @@ class ReducedTerm(Term):
         changes = self.prediction.weights(point) - self.reduction.null_weights
         return matmul(changes, self.reduction.squeeze)
 
-    def mean(self, point: Point) -> Bins:
-        """The prediction."""
+    def state(self, point: Point) -> State:
+        """The prediction, as its covariance follows it."""
         (templates,) = self.templates_at(jnp.log(point["dm2"]), 0)
-        return self.covariance.null + _combined(self.weights(point), templates)
+        return self.covariance.null_state + _combined(self.weights(point), templates)
 
     def statistics(self, data: Float[Array, "batch all_bins"]) -> Statistics:
         return data[:, self.bins]
 
     def throw(self, point: Point, normals: Float[Array, "batch random_numbers"]) -> Statistics:
-        mean = self.mean(point)
-        return mean + jax.vmap(self.covariance.noise, (None, 0))(mean, normals)
+        state = self.state(point)
+        noise = jax.vmap(self.covariance.noise, (None, 0))(state, normals)
+        return self.covariance.mean(state) + noise
 
     def objective(self, statistics: Bins, point: Point) -> Scalar:
         misfit = self._solution(statistics, point).value
@@ -93,7 +94,7 @@ class ReducedTerm(Term):
 
     def compare(self, statistics: Statistics, points: Point) -> Comparison:
         def at(point: Point) -> tuple[Array, Array]:
-            misfit, log_det = factorised_terms(self.covariance, self.mean(point), statistics)
+            misfit, log_det = factorised_terms(self.covariance, self.state(point), statistics)
             minus_2_log = misfit + (log_det - self.reduction.null_log_det)
             return minus_2_log if self.covariance.chi2_has_log_det else misfit, minus_2_log
 
@@ -115,11 +116,14 @@ class ReducedTerm(Term):
         return jax.vmap(self.approximation.statistics)(statistics)
 
     def rough(self, point: Point) -> Rough:
-        return self.approximation.rough(self.mean(point))
+        return self.approximation.rough(self.covariance.mean(self.state(point)))
+
+    def _residual(self, x: Bins, state: State) -> Bins:
+        return (x - self.covariance.mean(state)) / self.covariance.ratio(state)
 
     def _solution(self, x: Bins, point: Point) -> "_Solution":
-        mean = self.mean(point)
-        return self._solver(mean)((x - mean) / self.covariance.ratio(mean), _LEFT_SHARE)
+        state = self.state(point)
+        return self._solver(state)(self._residual(x, state), _LEFT_SHARE)
 
     def _expand_misfit(
         self, x: Bins, point_at: PointAt, at: Float[Array, " dimensions"]
@@ -134,19 +138,19 @@ class ReducedTerm(Term):
         firsts = jax.jacfwd(log_dm2_and_weights)(at)
         seconds = jax.jacfwd(jax.jacfwd(log_dm2_and_weights))(at)
         weights, templates = values[1:], self.templates_at(values[0], 2)
-        mean = self.covariance.null + _combined(weights, templates[0])
+        state = self.covariance.null_state + _combined(weights, templates[0])
         # How the mean moves with ln dm2 and with each weight, and so with each coordinate.
         directions = jnp.vstack([_combined(weights, templates[1]), templates[0]])
         moves = jax.vmap(_combined, (1, None))(firsts, directions)
-        solve = self._solver(mean)
-        solution, value, _ = solve((x - mean) / self.covariance.ratio(mean), _LEFT_SHARE)
+        solve = self._solver(state)
+        solution, value, _ = solve(self._residual(x, state), _LEFT_SHARE)
 
-        def dual(mean: Bins) -> tuple[Array, Bins]:
-            residual = (x - mean) / self.covariance.ratio(mean)
-            excess = self.covariance.excess(mean, solution)
+        def dual(state: State) -> tuple[Array, Bins]:
+            residual = self._residual(x, state)
+            excess = self.covariance.excess(state, solution)
             return jnp.sum(solution * (2 * residual - excess)), residual - excess
 
-        (slope, _), along = jax.linearize(jax.grad(dual, has_aux=True), mean)
+        (slope, _), along = jax.linearize(jax.grad(dual, has_aux=True), state)
         turns, pushes = jax.vmap(along)(moves)
         responses = jax.vmap(solve, (0, None))(pushes, _LEFT_SHARE_OF_CURVATURE).vector
         hessian = jnp.sum(moves[:, None] * turns + 2 * pushes[:, None] * responses, axis=-1)
@@ -159,33 +163,35 @@ class ReducedTerm(Term):
         hessian += _combined(in_values, seconds) + 2 * across
         return Expansion(value, _combined(in_values, firsts), (hessian + hessian.T) / 2)
 
-    def _solver(self, mean: Bins) -> Callable[[Bins, float], "_Solution"]:
+    def _solver(self, state: State) -> Callable[[Bins, float], "_Solution"]:
         """A function that gives M^-1 r and r . M^-1 r, to within a share of that."""
-        _, excess = jax.linearize(partial(self.covariance.excess, mean), jnp.zeros_like(mean))
+        _, excess = jax.linearize(
+            partial(self.covariance.excess, state), jnp.zeros_like(self.covariance.mean(state))
+        )
 
         def solve(vector: Bins, share: float) -> _Solution:
-            def is_unfinished(state: _Iteration) -> Array:
-                return state.left > _LEFT_CHI2 + share * state.value
+            def is_unfinished(now: _Iteration) -> Array:
+                return now.left > _LEFT_CHI2 + share * now.value
 
-            def step(state: _Iteration) -> _Iteration:
-                image = state.null_image + excess(state.direction)
-                length = state.left / jnp.sum(state.direction * image)
-                residual = state.residual - length * image
+            def step(now: _Iteration) -> _Iteration:
+                image = now.null_image + excess(now.direction)
+                length = now.left / jnp.sum(now.direction * image)
+                residual = now.residual - length * image
                 preconditioned = matmul(residual, self.precision)
                 left = jnp.sum(residual * preconditioned)
                 return _Iteration(
-                    state.solution + length * state.direction,
+                    now.solution + length * now.direction,
                     residual,
-                    preconditioned + left / state.left * state.direction,
-                    residual + left / state.left * state.null_image,
-                    state.value + length * state.left,
+                    preconditioned + left / now.left * now.direction,
+                    residual + left / now.left * now.null_image,
+                    now.value + length * now.left,
                     left,
-                    state.steps + 1,
+                    now.steps + 1,
                 )
 
             first, zero = matmul(vector, self.precision), jnp.zeros((), vector.dtype)
             done = jax.lax.while_loop(
-                lambda state: is_unfinished(state) & (state.steps < _MOST_ITERATIONS),
+                lambda now: is_unfinished(now) & (now.steps < _MOST_ITERATIONS),
                 step,
                 _Iteration(0 * first, vector, first, vector, zero, jnp.sum(vector * first), zero),
             )

@@ -32,7 +32,7 @@ class Reduction(eqx.Module):
     precision: Float[np.ndarray, "bins bins"]
     null_log_det: float
     log_dm2: Axis
-    templates: Float[np.ndarray, "dm2 terms bins"]
+    templates: Float[np.ndarray, "dm2 terms state"]
     null_weights: Float[np.ndarray, " all_terms"]
     squeeze: Float[np.ndarray, "all_terms terms"]
     log_det: LogDet | None
@@ -44,6 +44,8 @@ class Reduction(eqx.Module):
         prediction, covariance = measurement.prediction, measurement.varying
         assert isinstance(prediction, Linear) and covariance is not None
         whiten = linalg.inv(linalg.cholesky(measurement.covariance, lower=True))
+        parts = len(covariance.null_state) // len(whiten)
+        in_sigmas = np.kron(np.eye(parts), whiten.T)
         probes = np.linspace(*log_dm2_range, _DM2_STEPS + 1)
 
         def templates(log_dm2: np.ndarray, mixing: np.ndarray) -> np.ndarray:
@@ -53,14 +55,14 @@ class Reduction(eqx.Module):
         points = Sterile(1.0, np.sin(theta14), np.cos(theta14) * np.sin(theta24)).reshape(-1)
         weights = np.asarray(_weights(prediction, points))
         samples = weights - weights[0]
-        whitened = templates(probes[::256], np.eye(samples.shape[1])) @ whiten.T
+        whitened = templates(probes[::256], np.eye(samples.shape[1])) @ in_sigmas
         lengths = np.linalg.norm(samples @ whitened, axis=-1)
         squeeze, expand = _fewest_terms(samples, whitened, np.maximum(lengths / _STRONG_SIGMAS, 1))
 
         # The strongest signals, scaled down to where the error matters most.
         typical = samples / np.maximum(lengths.max(axis=0) / _STRONG_SIGMAS, 1)[:, None]
         extremes = typical[linalg.qr((typical @ squeeze).T, mode="r", pivoting=True)[1][:3]]
-        log_dm2 = Axis.following(probes, templates(probes, extremes) @ whiten.T, _ERROR)
+        log_dm2 = Axis.following(probes, templates(probes, extremes) @ in_sigmas, _ERROR)
         log_det = None
         if covariance.chi2_has_log_det:
             assert isinstance(prediction, ChannelRates)
