@@ -69,7 +69,7 @@ def _along_dm2(experiment: js.Experiment, data: jax.Array, mixings: jax.Array) -
                 misfit, log_det = factorised_terms(b.covariance, mean, x)
                 return misfit + b.covariance.chi2_has_log_det * log_det
 
-            means = jax.vmap(lambda at, b=block: b.expected(point(at)))(places[::STRIDE])
+            means = jax.vmap(lambda at, b=block: b.state(point(at)))(places[::STRIDE])
             slow += jax.lax.map(factorised, means).T
         elif getattr(block, "has_fixed_covariance", False):
             means = jax.vmap(lambda at, b=block: b.whitened(b.expected(point(at))))(places)

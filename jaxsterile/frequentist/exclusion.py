@@ -6,6 +6,7 @@ expected curves apply the rule to the statistic's quantiles among trials without
 
 import csv
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -49,6 +50,8 @@ METHODS = {
     "raster": "Raster scan",
 }
 
+_LARGEST_GAUSSIAN_FACTOR = 1.15  # Twice what the trials' own noise gives.
+_SHARE_OF_ROWS = 0.95  # At the others a limit may jump from one lobe to the next.
 _ROWS, _FEWER_ROWS, _COLUMNS = 321, 129, 48
 _INVISIBLE_CHI2 = 0.05  # The range of amplitudes starts where no signal is stronger than this.
 _SMALLEST_AMPLITUDE = 1e-12
@@ -81,8 +84,30 @@ class Sensitivity(Result, kind="sensitivity"):
 
     @property
     def methods(self) -> list[str]:
-        """Those that apply. Gaussian CLs does not where some bin has no background."""
-        return [method for method in METHODS if method in self.margins]
+        """Those that apply. Gaussian CLs does only where it agrees with CLs by trials."""
+        return [m for m in METHODS if m != "cls_gaussian" or not self.gaussian_cls_fault]
+
+    @cached_property
+    def gaussian_cls_factor(self) -> float | None:
+        """How far its worst curve lies from that of CLs by trials, at 95% of the dm2 with a limit."""
+        if "cls_gaussian" not in self.margins:
+            return None
+        ends, factors = self.amplitude[[0, -1]], [1.0]
+        for pair in zip(self.margins["cls"], self.margins["cls_gaussian"], strict=True):
+            limits = [Exclusion(self.dm2, self.amplitude, margin).upper_limit for margin in pair]
+            low, high = np.sort(np.nan_to_num(limits, nan=ends[1]).clip(*ends), axis=0)
+            if (has_limit := low < ends[1]).any():
+                factors.append(float(np.quantile((high / low)[has_limit], _SHARE_OF_ROWS)))
+        return max(factors)
+
+    @property
+    def gaussian_cls_fault(self) -> str:
+        """Why Gaussian CLs is no limit here. It is empty if it is one."""
+        if (factor := self.gaussian_cls_factor) is None:
+            return "some bins have no background"
+        if factor > _LARGEST_GAUSSIAN_FACTOR:
+            return f"it differs from CLs by trials by a factor of {factor:.2f}"
+        return ""
 
     def exclusion(self, method: str = "feldman_cousins", curve: str = "median") -> Exclusion:
         """One excluded region, with its `upper_limit` at each dm2 and its `lines`.
@@ -93,6 +118,8 @@ class Sensitivity(Result, kind="sensitivity"):
 
         >>> result.exclusion("cls", "observed").upper_limit  # doctest: +SKIP
         """
+        if method == "cls_gaussian" and (fault := self.gaussian_cls_fault):
+            raise InputError(f"Gaussian CLs does not apply, since {fault}: use the method 'cls'")
         for kind, name, known in (("method", method, self.methods), ("curve", curve, self.curves)):
             if name not in known:
                 raise InputError(f"there is no {kind} {name!r}: choose from {', '.join(known)}")
@@ -131,6 +158,7 @@ class Sensitivity(Result, kind="sensitivity"):
                 method: {curve: self.exclusion(method, curve).summary() for curve in self.curves}
                 for method in self.methods
             },
+            "gaussian_cls_factor": self.gaussian_cls_factor,
             "failed_fits": self.failed_fits,
             "provenance": self.provenance.summary(),
         }
@@ -144,7 +172,7 @@ class Sensitivity(Result, kind="sensitivity"):
         lines = [title]
         for method, title in METHODS.items():
             if method not in self.methods:
-                lines.append(f"{title} does not apply: some bins have no background")
+                lines.append(f"{title} does not apply: {self.gaussian_cls_fault}")
                 continue
             lines += [title, f"  expected  {self.exclusion(method)}"]
             if "observed" in self.curves:

@@ -153,7 +153,8 @@ class ReducedTerm(Term):
         (slope, _), along = jax.linearize(jax.grad(dual, has_aux=True), state)
         turns, pushes = jax.vmap(along)(moves)
         responses = jax.vmap(solve, (0, None))(pushes, _LEFT_SHARE_OF_CURVATURE).vector
-        hessian = jnp.sum(moves[:, None] * turns + 2 * pushes[:, None] * responses, axis=-1)
+        hessian = jnp.sum(moves[:, None] * turns, axis=-1)
+        hessian += 2 * jnp.sum(pushes[:, None] * responses, axis=-1)
 
         # The mean's own curvature.
         overlaps = jnp.sum(templates * slope, axis=-1)
