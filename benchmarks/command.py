@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-COMMANDS = ("fit", "fit nue", "fit --trials 10000 --null-trials 1000000")
+COMMANDS = ("fit", "fit seven", "fit nue", "fit --trials 10000 --null-trials 1000000")
 
 
 def measure(arguments: list[str], folder: Path) -> tuple[float, float]:

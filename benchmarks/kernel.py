@@ -159,7 +159,7 @@ def against_minuit(experiment: js.Experiment, kernel: Kernel, trials: int) -> di
 def parse_options() -> argparse.Namespace:
     """The command line. The defaults are the sizes that the docs quote."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("experiments", nargs="*", default=["nue"])
+    parser.add_argument("experiments", nargs="*", default=["seven"])
     parser.add_argument("--grid", type=int, default=20, help="points along each axis")
     parser.add_argument("--trials", type=int, default=1000, help="at each point")
     parser.add_argument("--rounds", type=int, default=5, help="of timing against NumPy")

@@ -1,4 +1,4 @@
-"""The full runs of docs/neural.md on `nue`, each from a cold start, and their comparison.
+"""The full runs of docs/neural.md on `seven`, each from a cold start, and their comparison.
 
 python benchmarks/neural.py [FOLDER]
 
@@ -39,7 +39,7 @@ def parse_options() -> argparse.Namespace:
     """The command line. The defaults are the sizes that the docs quote."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=Path("results/neural"))
-    parser.add_argument("--experiment", default="nue")
+    parser.add_argument("--experiment", default="seven")
     parser.add_argument("--runs", nargs="+", choices=RUNS, default=list(RUNS))
     parser.add_argument("--count", type=int, help="of simulations")
     parser.add_argument("--epochs", type=int, help="of each training")

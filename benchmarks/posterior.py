@@ -1,4 +1,4 @@
-"""Time the exact posterior in a batch, and each method on the real `nue` data from a cold start.
+"""Time the exact posterior in a batch, and each method on the real `seven` data from a cold start.
 
 python benchmarks/posterior.py
 """
@@ -34,7 +34,7 @@ def data_sets_per_second(experiment: js.Experiment, count: int) -> float:
 def parse_options() -> argparse.Namespace:
     """The command line. The defaults are the sizes that the docs quote."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--experiment", default="nue")
+    parser.add_argument("--experiment", default="seven")
     parser.add_argument("--data-sets", type=int, default=2000, help="in the batch")
     parser.add_argument("--samples", type=int, default=2000, help="effective ones")
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)

@@ -66,7 +66,7 @@ def parse_options() -> argparse.Namespace:
     """The command line. The defaults are the sizes that the docs quote."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=Path("results/neural"))
-    parser.add_argument("--experiment", default="nue")
+    parser.add_argument("--experiment", default="seven")
     parser.add_argument("--simulations", type=int, default=100_000, help="to train on")
     parser.add_argument("--tests", type=int, default=2000, help="of NPE")
     parser.add_argument(

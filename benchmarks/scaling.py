@@ -104,7 +104,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", nargs="?", choices=CASES, help="run only this, in this process")
     parser.add_argument("size", nargs="?", type=int, default=1, help="of that case")
-    parser.add_argument("--experiment", default="nue", help="for the start-up and the workers")
+    parser.add_argument("--experiment", default="seven", help="for the start-up and the workers")
     parser.add_argument("--trials", type=int, default=1000, help="at each point")
     parser.add_argument(
         "--factors", nargs="+", type=int, default=[1, 10, 100], help="on the stored trials"

@@ -2,7 +2,8 @@
 
 python scripts/global_results.py [--cases TEXT...] [--questions NAME...] [--figure FILE]
 
-Each answer is kept in `--out` under its experiments' fingerprint, so the script resumes.
+Each answer is kept in `--out` under its experiments' fingerprint and the package's version, so
+the script resumes. Those files also hold the p-values' intervals and the checks.
 """
 
 import argparse
@@ -22,7 +23,6 @@ from jaxsterile.experiments.catalogue import katrin
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.experiments.registry import groups, known_settings
 from jaxsterile.frequentist import WilksPValue, tail
-from jaxsterile.frequentist.grids import is_quick
 from jaxsterile.frequentist.parameter_goodness import searched_chi2_pg
 from jaxsterile.frequentist.sides import Sides, pg_degrees_of_freedom, side_trials
 from jaxsterile.frequentist.tension_tail import weighted_side_trials
@@ -100,20 +100,34 @@ def questions() -> dict[str, Question]:
     }
 
 
+def from_weights(run: Callable[[int], tail.Tail], trials: int) -> dict[str, object]:
+    """A p-value by weighted trials, with more of them if their checks ask for it."""
+    for count in (trials, 4 * trials):
+        if not (weighted := run(count)).faults():
+            break
+    p_value = None if weighted.faults() else asdict(weighted.p_value())
+    return {"trials": p_value, "weights": weighted.summary(), "failed_fits": weighted.failed_fits}
+
+
+def from_counts(plain: js.Trials, observed: float) -> dict[str, object]:
+    """A p-value by plain trials."""
+    return {"trials": asdict(plain.p_value(observed)), "failed_fits": plain.failed_fits}
+
+
 def significance(experiment: js.Experiment, trials: int) -> dict[str, object]:
     """How often no oscillation fits as badly as it does here."""
     campaign, found = Campaign(Runner(progress=False), seed=0), js.best_fit(experiment)
     observed = found.searched_delta_chi2_null
     plain = campaign.delta_chi2("null", experiment, experiment.space.null, trials)
-    p_value = plain.p_value(observed)
+    by_trials = from_counts(plain, observed)
     if count := tail.trials_to_add(experiment, plain, observed):
-        p_value = tail.weighted_trials(campaign, experiment, observed, count).p_value()
-    return {
+        run = partial(tail.weighted_trials, campaign, experiment, observed)
+        by_trials = from_weights(run, count)
+    return by_trials | {
         "statistic": found.delta_chi2_null,
         "wilks": asdict(found.wilks),
-        "trials": asdict(p_value),
         "best_fit": found.place,
-        "dm2": found.best.dm2,
+        "dm2": float(found.point["dm2"]),
     }
 
 
@@ -128,13 +142,13 @@ def tension(joint: js.Experiment, first_side: list[str], trials: int) -> dict[st
     campaign, sides = Campaign(Runner(progress=False), seed=0), Sides.of(first, second, joint)
     observed, point = searched_chi2_pg(*fits), fits[2].point
     if wilks.p > PLAIN_TRIALS_DOWN_TO:
-        p_value = side_trials(campaign, sides, point, trials).pg.p_value(observed)
+        by_trials = from_counts(side_trials(campaign, sides, point, trials).pg, observed)
     else:
-        p_value = weighted_side_trials(campaign, sides, point, observed, trials).p_value()
-    return {
+        run = partial(weighted_side_trials, campaign, sides, point, observed)
+        by_trials = from_weights(run, trials)
+    return by_trials | {
         "statistic": statistic,
         "wilks": asdict(wilks),
-        "trials": asdict(p_value),
         "sides": [{"best_fit": fit.place, "null": fit.delta_chi2_null} for fit in fits[:2]],
     }
 
@@ -155,15 +169,18 @@ def cell(options: argparse.Namespace, case: Case, name: str) -> str:
         return "-"
     experiment = case.load(question.names)
 
+    trials = options.trials if len(experiment.space.free) == 2 else options.slow_trials
+
     def compute() -> dict[str, object]:
-        trials = options.trials if is_quick(experiment) else options.slow_trials
         if question.first_side:
             return tension(experiment, question.first_side, trials)
         return significance(experiment, trials)
 
-    stem = f"{name}_{experiment.fingerprint}_{options.trials}_{options.slow_trials}"
+    stem = f"{name}_{experiment.fingerprint}_{trials}_{js.__version__}"
     answer = kept(options.out / f"{stem}.json", compute)
-    by_trials = f"{'> ' * answer['trials']['is_bound']}{answer['trials']['sigma']:.1f}"
+    by_trials = "the weights fail their checks"
+    if p_value := answer["trials"]:
+        by_trials = f"{'> ' * p_value['is_bound']}{p_value['sigma']:.1f}"
     text = f"{answer['statistic']:.1f}; {answer['wilks']['sigma']:.1f}; **{by_trials}**"
     if name == "nue":
         text += f" at {answer['dm2']:.2g}"

@@ -16,7 +16,7 @@ from matplotlib.axes import Axes
 
 import jaxsterile as js
 
-CLASSES = ("reactor", "gallium", "karmen_lsnd")
+CLASSES = ("stereo+prospect+danss+neos", "gallium", "karmen_lsnd")
 SINGLES = ("stereo", "prospect", "danss", "neos", "sage_gallex", "best", "karmen_lsnd")
 
 
@@ -24,7 +24,7 @@ def figures_parser(description: str | None, folder: str) -> argparse.ArgumentPar
     """The options that say which experiments are drawn, and how they are fitted."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", nargs="?", type=Path, default=Path(folder))
-    parser.add_argument("--experiment", default="nue", help="the global fit")
+    parser.add_argument("--experiment", default="seven", help="the global fit")
     parser.add_argument("--classes", nargs="+", default=CLASSES)
     parser.add_argument("--singles", nargs="+", default=SINGLES)
     parser.add_argument("--trials", type=int, help="at each point of an exact fit")

@@ -67,7 +67,7 @@ def stereo_critical_values(stride: int, trials: int) -> tuple[np.ndarray, np.nda
 def parse_options() -> argparse.Namespace:
     """The command line. The defaults are the sizes that the docs quote."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--experiment", default="nue")
+    parser.add_argument("--experiment", default="seven")
     parser.add_argument(
         "--kernel-trials", type=int, default=5000, help="against brute force, in each range"
     )

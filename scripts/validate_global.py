@@ -1,21 +1,17 @@
 """Measure the checks of docs/three_parameters.md. The tests run some with fewer trials.
 
-python scripts/validate_global.py [releases | kernel | coverage | posterior]
+python scripts/validate_global.py [kernel | coverage | posterior]
 """
 
 import argparse
-from collections.abc import Callable
 from functools import partial
 
 import brute_force_3d
 import jax
 import numpy as np
-from scipy import optimize, special
-from scipy.interpolate import RegularGridInterpolator
+from scipy import special
 
 import jaxsterile as js
-from jaxsterile.experiments.files import Release
-from jaxsterile.frequentist.chi2 import exact_chi2
 from jaxsterile.frequentist.planes import plane_trials
 from jaxsterile.frequentist.significance import critical_value
 from jaxsterile.frequentist.trials import Campaign
@@ -26,54 +22,10 @@ from jaxsterile.physics import CHANNELS, Plane
 from jaxsterile.runs.runner import Runner
 from jaxsterile.runs.workers import in_chunks
 
-BEST_FIT = (13.4, 0.321, 0.0627)
+BEST_FIT = (41.7, 0.153, 0.113)
 COVERAGE_POINTS = [BEST_FIT, (1.3, 0.1, 0.1), (0.3, 0.02, 0.02)]
-CHECKS = ("releases", "kernel", "coverage", "posterior")
-MINOS_DM2 = (0.02, 0.05, 0.1, 0.5, 1, 3, 10, 30, 100)
+CHECKS = ("kernel", "coverage", "posterior")
 CURVE_NODES, NODE_TRIALS = 10, 512
-
-
-def miniboone_against_its_surface(stride: int = 1) -> np.ndarray:
-    """Our -2 ln L less the official, at the nodes within 30 of the minimum."""
-    (file,) = (release := Release.named("miniboone_surface")).sha256
-    table = np.loadtxt(release.fetch() / file, skiprows=1)
-    dm2, amplitude, official = table[table[:, 2] < table[:, 2].min() + 30][::stride].T
-    miniboone, plane = js.load("miniboone"), Plane("mue")
-    points = miniboone.space.on_plane(plane, dm2, plane.mixing_of(amplitude))
-    return exact_chi2(miniboone, miniboone.measurements[0].observed, points) - official
-
-
-def minos_limits(dm2: float) -> tuple[float, float]:
-    """Our 90% limit on sin^2 theta24 at the official critical values, and the official limit."""
-    import uproot
-
-    with uproot.open(Release.named("minos").fetch() / "dataRelease.root") as file:
-        critical, *edges = file["dm241vsth24_UpValuesFC90CL"].to_numpy()
-        squares, masses = np.log(file["minosPlus90CL_0"].values())
-    centres = [np.convolve(np.log(each), [0.5, 0.5], "valid") for each in edges]
-    at, minos = RegularGridInterpolator(centres, critical), js.load("minos")
-
-    def margin(log_angle: float) -> float:
-        point = js.Sterile(dm2, 0.0, np.sin(np.exp(log_angle)))
-        return float(minos.chi2(point) - minos.chi2(js.NULL) - at((log_angle, np.log(dm2))))
-
-    ours = np.sin(np.exp(optimize.brentq(margin, np.log(0.02), np.log(0.4), xtol=1e-4))) ** 2
-    side = masses - np.log(dm2)
-    k = np.flatnonzero(side[:-1] * side[1:] <= 0)
-    crossings = squares[k] + (squares[k + 1] - squares[k]) * side[k] / (side[k] - side[k + 1])
-    return float(ours), float(np.exp(crossings.min()))
-
-
-def loosening_by_log_det(dm2: float) -> float:
-    """MINOS's limit at a delta of 4.61 in -2 `log_likelihood`, over that in `chi2`."""
-    minos = js.load("minos")
-
-    def limit(statistic: Callable[[js.Sterile], jax.Array]) -> float:
-        squares = np.geomspace(1e-4, 0.4, 512)
-        rise = statistic(js.Sterile(dm2, 0.0, squares**0.5)) - statistic(js.NULL)
-        return float(squares[np.asarray(rise) < 4.61][-1])
-
-    return limit(lambda point: -2 * minos.log_likelihood(point)) / limit(minos.chi2)
 
 
 def kernel_errors(experiment: js.Experiment, rows: np.ndarray) -> np.ndarray:
@@ -153,10 +105,6 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("checks", nargs="*", default=CHECKS, help=", ".join(CHECKS))
     parser.add_argument("--experiment", default="all")
     parser.add_argument(
-        "--stride", type=int, default=1, help="between the nodes of MiniBooNE's surface"
-    )
-    parser.add_argument("--minos-dm2", nargs="+", type=float, default=MINOS_DM2, help="in eV^2")
-    parser.add_argument(
         "--kernel-trials", type=int, default=256, help="against brute force, of each kind"
     )
     parser.add_argument(
@@ -176,12 +124,6 @@ def main(options: argparse.Namespace) -> None:
     """Print the named comparisons, or all of them."""
     checks = options.checks
     everything = js.load(options.experiment)
-    if "releases" in checks:
-        errors = miniboone_against_its_surface(options.stride)
-        print(f"MiniBooNE: rms {np.sqrt(np.mean(errors**2)):.3f} over {len(errors)} nodes")
-        ratios = {m: np.divide(*minos_limits(m)) for m in options.minos_dm2}
-        print("MINOS, our limit over the official:", {m: round(r, 3) for m, r in ratios.items()})
-        print("With ln det V:", {m: round(loosening_by_log_det(m), 2) for m in (1, 10, 100)})
     if "kernel" in checks:
         errors = np.split(kernel_errors(everything, truths(options.kernel_trials)), 3)
         for name, each in zip(("null", "best fit", "prior"), errors, strict=True):

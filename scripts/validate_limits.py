@@ -60,7 +60,7 @@ def parse_options() -> argparse.Namespace:
     )
     parser.add_argument("--grid", type=int, help="points along each axis of a limit")
     parser.add_argument("--trials", type=int, help="at each of them")
-    parser.add_argument("--tails", nargs="+", default=["gallium", "nue"])
+    parser.add_argument("--tails", nargs="+", default=["gallium", "seven"])
     parser.add_argument("--plain-trials", type=int, default=6_000_000, help="for each tail")
     parser.add_argument("--weighted-trials", type=int, default=100_000, help="at each depth of it")
     parser.add_argument("--toy-bins", nargs="+", type=int, default=[20, 100])

@@ -64,9 +64,12 @@ def change_on_doubling(experiment: js.Experiment, count: int) -> np.ndarray:
 def parse_options() -> argparse.Namespace:
     """The command line. The defaults are the sizes that the docs quote."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--experiment", default="nue")
+    parser.add_argument("--experiment", default="seven")
     parser.add_argument(
-        "--parts", nargs="*", default=["reactor", "gallium", "karmen_lsnd"], help="sampled too"
+        "--parts",
+        nargs="*",
+        default=["stereo+prospect+danss+neos", "gallium", "karmen_lsnd"],
+        help="sampled too",
     )
     parser.add_argument(
         "--simulations", type=int, default=2000, help="for the resolution and the ranks"

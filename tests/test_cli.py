@@ -39,15 +39,14 @@ def test_fit_writes_reuses_and_protects_its_result(tmp_path, capsys, small_fit):
 
 
 @pytest.mark.slow
-def test_default_fit_needs_no_download_and_points_to_all_seven(tmp_path, monkeypatch, capsys):
+def test_default_fit_needs_no_download(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("JAXSTERILE_DATA", str(tmp_path / "empty"))
     assert main(["fit", *QUICK[2:]]) == 0
     printed = capsys.readouterr().out
-    assert printed.endswith("jaxsterile fit nue\n")
-    assert "derived from the official map" in printed
+    assert "derived from the official release" in printed
     (summary,) = tmp_path.glob("results/fit-builtin-*/summary.json")
-    assert json.loads(summary.read_text())["best_fit"]["dm2"] == pytest.approx(7.4, abs=0.1)
+    assert json.loads(summary.read_text())["best_fit"]["dm2"] == pytest.approx(52.2, abs=0.1)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def brute_force(experiment, data, dm2_range=(0.01, 100), ue4_range=(0.001, 0.5**
 
 @pytest.fixture(scope="module")
 def exact(load):
-    return js.ExactPosterior(load("nue"), progress=False)
+    return js.ExactPosterior(load("seven"), progress=False)
 
 
 def test_named_priors_have_their_closed_forms():

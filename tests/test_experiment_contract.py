@@ -31,7 +31,7 @@ def test_declares_its_bins_and_its_source(experiment):
     for each in experiment.measurements:
         assert sum(panel.bins for panel in each.panels) == len(each.observed)
         assert each.source.origin in repr(experiment)
-        assert '"' in each.source.citation
+        assert '"' in each.source.citation or "Phys." in each.source.citation
 
 
 def test_pseudoexperiments_scatter_about_the_asimov_data(experiment, thrown):
@@ -47,6 +47,9 @@ def test_pseudoexperiments_scatter_about_the_asimov_data(experiment, thrown):
 def test_chi2_of_pseudoexperiments_has_its_degrees_of_freedom(experiment, thrown):
     free = [each.normalisation for each in experiment.measurements if each.normalisation]
     dof = experiment.n_bins - sum(len(set(each.group)) for each in free)
+    templates = [each.free_templates for each in experiment.measurements]
+    dof -= sum(len(each) for each in templates if each is not None)
+    assert dof == sum(block.degrees_of_freedom for block in experiment.blocks)
     misfit = experiment.chi2(POINT, thrown) - experiment.chi2(POINT, experiment.expected(POINT))
     if experiment.measurements[0].covariance is None:  # Few counts have a deviance of their own.
         counts = np.random.default_rng(0).poisson(experiment.expected(POINT), thrown.shape)
@@ -90,11 +93,17 @@ def test_gradients_under_jit_in_either_precision(experiment):
 
 
 def test_groups():
-    assert len(groups()["nue"]) == 7
+    seven = ["stereo", "prospect", "danss", "neos", "sage_gallex", "best", "karmen_lsnd"]
+    assert groups()["seven"] == seven
+    assert groups()["reactor"] == [*seven[:4], "reactor_rates", "bugey3", "dayabay"]
+    assert groups()["nue"] == [*groups()["reactor"], *seven[4:], "katrin", "solar"]
     assert groups()["all"] == groups()["nue"] + groups()["appearance"] + groups()["numu"]
-    assert groups()["appearance"] == ["lsnd", "karmen", "miniboone", "microboone"]
-    assert groups()["numu"] == ["minos"]
-    assert groups()["builtin"] == [name for name in groups()["nue"] if name != "prospect"]
+    assert groups()["appearance"] == ["lsnd", "karmen", "miniboone", "microboone_2025"]
+    assert groups()["numu"] == ["minos", "cdhs"]
+    assert groups()["builtin"] == [
+        name.replace("prospect", "prospect_derived") for name in groups()["nue"]
+    ]
+    assert not any(entries()[name].releases for name in groups()["builtin"])
     assert js.load("Gallium", " best").names == ("sage_gallex", "best")
 
 

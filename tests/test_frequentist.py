@@ -15,7 +15,7 @@ from jaxsterile.frequentist.significance import critical_value
 
 @pytest.mark.slow
 def test_trials_cover_between_the_nodes_and_wilks_does_not(load):
-    nue, trials, fresh = load("nue"), 4000, 5000
+    nue, trials, fresh = load("seven"), 4000, 5000
     dm2, ue4 = grid_axes(nue.space, nue.space.planes[0], 50)
     # The error of the fresh count, and that of a critical value from one node.
     error = math.sqrt(0.9 * 0.1 * (1 / fresh + 1 / trials))

@@ -85,7 +85,8 @@ def test_the_usual_experiments_keep_their_tuned_kernel():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "names", ["nue", "karmen", "gallium+karmen", "miniboone", "appearance", "all"]
+    "names",
+    ["seven", "nue", "builtin", "karmen", "gallium+karmen", "miniboone", "appearance", "all"],
 )
 def test_the_groups_keep_their_tuned_kernel(load, names):
     assert not compile_kernel(load(names)).is_general

@@ -1,4 +1,4 @@
-"""All twelve experiments, and the analyses of three parameters beyond `fit`."""
+"""All experiments together, and the analyses of three parameters beyond `fit`."""
 
 import json
 
@@ -39,11 +39,11 @@ def lattice():
 def test_all_is_the_sum_of_its_independent_groups(load):
     everything, groups = load("all"), [load(name) for name in ("nue", "appearance", "numu")]
     assert sorted(everything.names) == sorted({name for each in groups for name in each.names})
-    assert (everything.n_bins, everything.space.parameters) == (667, ["dm2", "ue4", "umu4"])
+    assert (everything.n_bins, everything.space.parameters) == (1047, ["dm2", "ue4", "umu4"])
     points = js.Sterile(*np.transpose([(1.0, 0, 0), validate_global.BEST_FIT]))
     chi2 = np.asarray(everything.chi2(points))
     np.testing.assert_allclose(chi2, sum(each.chi2(points) for each in groups), atol=1e-6)
-    assert chi2[0] - chi2[1] == pytest.approx(42.7, abs=0.1)
+    assert chi2[0] - chi2[1] == pytest.approx(17.5, abs=0.1)
 
 
 @pytest.mark.slow
@@ -53,7 +53,7 @@ def test_the_fit_of_all_against_brute_force(load):
     assert (found.best.dm2, found.best.ue4, found.best.umu4) == pytest.approx(
         validate_global.BEST_FIT, rel=0.02
     )
-    assert found.stand_ins == ["stereo"]
+    assert found.stand_ins == ["stereo", "katrin", "solar"]
     data = found.data[None]
     brute = validate_global.brute_force_3d.lowest_chi2(everything, data)
     assert found.best.chi2 == pytest.approx(brute[0], abs=0.02)

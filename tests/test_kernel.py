@@ -10,7 +10,9 @@ from jaxsterile.kernel import stream
 from jaxsterile.runs.random import poisson_counts, standard_normals, threefry
 
 
-@pytest.mark.parametrize("name", [pytest.param("nue", marks=pytest.mark.slow), "gallium"])
+@pytest.mark.parametrize(
+    "name", [*(pytest.param(name, marks=pytest.mark.slow) for name in ("seven", "nue")), "gallium"]
+)
 def test_agrees_with_brute_force(load, name):
     errors = np.concatenate(list(validate.kernel_errors(load(name), 340).values()))
     assert np.mean(abs(errors) < 0.05) >= 0.999

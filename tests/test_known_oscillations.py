@@ -141,7 +141,7 @@ def known_change(prediction):
 
     if isinstance(prediction, Ratio):
         above, below = prediction.numerator, prediction.denominator
-        change = departure(above, "ee") - departure(below, "ee")
+        change = departure(above, above.channel) - departure(below, below.channel)
         return change * above.unoscillated / below.unoscillated
     if isinstance(prediction, ChannelRates):
         pairs = zip(prediction.changed_by, prediction.changes, strict=True)
@@ -149,14 +149,17 @@ def known_change(prediction):
     return prediction.unoscillated * departure(prediction, prediction.channel)
 
 
+NOT_BY_LEAVING_THEM_OUT = ("minos", "dayabay", "reactor_rates", "katrin", "solar")
+
+
 @slow
 @pytest.mark.parametrize(
-    "name", [n for n, entry in entries().items() if entry.bins and n != "minos"]
+    "name", [n for n, entry in entries().items() if entry.bins and n not in NOT_BY_LEAVING_THEM_OUT]
 )
 def test_they_are_negligible_in_the_built_in_experiments(load, name):
     (measurement,) = load(name).measurements
     prediction = measurement.prediction
-    # RENO's own are divided out of the data.
-    change = known_change(prediction.numerator if name == "neos" else prediction)
+    # Those at RENO and at Daya Bay are divided out of the data.
+    change = known_change(prediction.numerator if name.startswith("neos") else prediction)
     variances = prediction.background if measurement.is_counted else np.diag(measurement.covariance)
     assert 0 < np.linalg.norm(change / np.sqrt(variances)) < 0.03

@@ -1,5 +1,6 @@
 import csv
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -35,6 +36,21 @@ def test_cls_by_trials_is_the_gaussian_one_for_normal_data(folder):
             result.exclusion(m, curve).upper_limit for m in ("cls", "cls_gaussian")
         )
         assert (by_trials / gaussian)[is_sensitive] == pytest.approx(1, abs=0.12)
+
+
+def test_gaussian_cls_is_no_limit_where_it_strays_from_the_trials(folder, tmp_path):
+    sound = js.load_result(folder)
+    assert sound.gaussian_cls_factor < 1.1
+    step = sound.amplitude[1] / sound.amplitude[0]
+    shifted = np.pad(sound.margins["cls"], ((0, 0), (0, 0), (3, 0)), "edge")[..., :-3]
+    astray = replace(sound, margins=sound.margins | {"cls_gaussian": shifted})
+    assert astray.gaussian_cls_factor == pytest.approx(step**3, rel=0.01)
+    assert "Gaussian CLs does not apply: it differs from CLs by trials" in str(astray)
+    with pytest.raises(js.InputError, match="use the method 'cls'"):
+        js.plots.sensitivity(astray, method="cls_gaussian")
+    assert not any("Gaussian" in line.get_label() for line in js.plots.limits(astray).lines)
+    astray.save_contours(tmp_path / "contours.csv")
+    assert "cls_gaussian" not in (tmp_path / "contours.csv").read_text()
 
 
 def test_expected_limits_match_the_closed_forms(folder):

@@ -558,7 +558,7 @@ def test_every_experiment_averages_up_to_1000_ev2(load, name):
 def test_spreading_simulated_events_stays_within_their_own_noise(load):
     (average,) = averages_in(load("miniboone").within(dm2=(0.1, 1000)).measurements)
     exposure = average.recipe.exposure
-    weights = [events.weights for mode in exposure.parts for events in mode.parts]
+    weights = [events.weights for events in exposure.parts]
     noise = np.array([np.sqrt(np.sum(each**2) / 8) / each.sum() for each in weights])
     dm2 = np.geomspace(100, 1000, 30)
     exact = [np.divide(*summed_over(exposure, at, 0.0)) for at in dm2]

@@ -63,10 +63,11 @@ def test_a_bicubic_spline_has_the_derivatives_of_a_cubic():
         Axis.through(probes, probes[[0, 1, 5, 9, 20]]),
     )
     values = np.multiply.outer(first.nodes**3, second.nodes**2)[..., None]
-    found = jax.jit(lambda a, b: Bicubic.through(first, second, values).derivatives(a, b, 2))
-    a, b = 1.3, 0.4
-    exact = np.outer([a**3, 3 * a**2, 6 * a], [b**2, 2 * b, 2])
-    np.testing.assert_allclose(found(a, b)[..., 0], exact, rtol=1e-9)
+    spline, (a, b) = Bicubic.through(first, second, values), (1.3, 0.4)
+    found = jax.jit(jax.hessian(lambda at: spline(*at)[0]))(np.array([a, b]))
+    exact = [[6 * a * b**2, 6 * a**2 * b], [6 * a**2 * b, 2 * a**3]]
+    np.testing.assert_allclose(found, exact, rtol=1e-9)
+    assert spline(a, b) == pytest.approx(a**3 * b**2)
 
 
 @jax.jit

@@ -266,7 +266,7 @@ def test_the_null_is_within_the_ranges_if_they_reach_its_prediction(name, ranges
 def test_an_appearance_fit_gives_its_significance_by_wilks():
     result = js.fit(js.load("lsnd"), null_trials=128, **FEW)
     assert f"Null, by Wilks   {result.best_fit.wilks}" in str(result)
-    assert result.summary()["wilks"]["p"] == pytest.approx(np.exp(-13.4 / 2), rel=0.05)
+    assert result.summary()["wilks"]["p"] == pytest.approx(np.exp(-21.7 / 2), rel=0.05)
 
 
 def test_the_command_line_refuses_a_range_that_would_be_folded(capsys, tmp_path):

@@ -77,6 +77,15 @@ def test_format_5_opens():
     assert limits.exclusion("cls").upper_limit.shape == (1,)
 
 
+def test_tensions_of_formats_5_and_6_open():
+    before, now = (js.load_result(FIXTURES / f"tension_v{version}.h5") for version in (5, 6))
+    assert before.chi2_pg == pytest.approx(now.chi2_pg, abs=0.01)
+    assert before.tail is None
+    assert before.p_value.is_bound
+    assert now.p_value.sigma == pytest.approx(6.0, abs=0.05)
+    assert len(js.plots.tension_distribution(now).lines) == 4
+
+
 def test_format_3_opens():
     fit, posterior, npe, simulations = (
         js.load_result(FIXTURES / f"{kind}_v3.h5")

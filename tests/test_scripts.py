@@ -104,17 +104,27 @@ RUNS = {
         extra="camb",
     ),
     "scripts/compare_publications.py": Run(
-        "best --trials 1000", prints=[r"\| `best` \| # \| # \| .* \| # \| (< )?# \|"]
+        "best --trials 1000", prints=[r"\| `best` \| # \| # \| .* \| # \| #, p = # \|"]
     ),
     "scripts/cosmology_figures.py": Run(
         "out", prints=["set3, thermal: .*#", "current, dw: .*#"], writes=figures(1, 2, 3, 4)
+    ),
+    "scripts/derive_katrin.py": Run(
+        "--out residuals.csv", prints=["#% rms"], writes=["residuals.csv"], releases=["katrin_2025"]
+    ),
+    "scripts/derive_prospect.py": Run(
+        "--out ratios.csv", prints=["# rms"], writes=["ratios.csv"], experiments=["prospect"]
     ),
     "scripts/derive_stereo.py": Run(
         "--out ratios.csv", prints=["# rms"], writes=["ratios.csv"], releases=["stereo_maps"]
     ),
     "scripts/global_results.py": Run(
-        "--disappearance gallium --appearance karmen --by-trials karmen --trials 64",
-        prints=["gallium: null less best #", "PG # for # dof", "by trials: .*#"],
+        "--cases 'KATRIN without' --questions nue gallium --trials 32768 --grid 2"
+        " --figure figure.png",
+        prints=[r"systematic errors \| #; #; \*\*#\*\* at # \| #; #; \*\*#"],
+        writes=["figure.png"],
+        experiments=["prospect"],
+        releases=["katrin_2025"],
     ),
     "scripts/heavy_tails.py": Run(NETWORKS, prints=["gaussian +#", "npe +#"]),
     "scripts/neural_figures.py": Run(
@@ -124,9 +134,6 @@ RUNS = {
         writes=figures(1, 2, 3, 4, 5, 6, 10),
     ),
     "scripts/posterior_figures.py": Run(f"out {PANELS}", writes=figures(4, 7, 10)),
-    "scripts/significances.py": Run(
-        "best --null-trials 1000", prints=[r"\| `best` (\| # ){5}\| #%"]
-    ),
     "scripts/train_emulator.py": Run(
         f"{CAMB_RUNS} --out out",
         prints=["30 runs fitted", "current: chi2 error"],
@@ -142,11 +149,9 @@ RUNS = {
         releases=["stereo_maps"],
     ),
     "scripts/validate_global.py": Run(
-        "--experiment gallium+karmen --stride 100 --minos-dm2 1 --kernel-trials 1"
+        "--experiment gallium+karmen --kernel-trials 1"
         " --coverage-trials 20 --node-trials 100 --samples 1000",
-        prints=["MiniBooNE: rms #", "With ln det V", "prior: #% within", "in mue: #%", "smc"],
-        experiments=["miniboone", "minos"],
-        releases=["miniboone_surface"],
+        prints=["prior: #% within", "in mue: #%", "smc"],
     ),
     "scripts/validate_kernel.py": Run(
         "--experiments 1 --trials 2", prints=["Within 0.1: #%; largest miss #"]
@@ -162,6 +167,12 @@ RUNS = {
     "scripts/validate_posterior.py": Run(
         "--experiment best --parts --simulations 4 --samples 1000",
         prints=["resolution: mean #", "uniform ranks", r"\| sharp signal (\| # ){6}\|"],
+    ),
+    "scripts/validate_releases.py": Run(
+        "neos dayabay miniboone minos --stride 100 --minos-dm2 1 --neos-trials 200",
+        prints=["NEOS, .*#", "dm2_32 = #", "MiniBooNE: rms #", "With ln det V", "profile: rms #"],
+        experiments=["miniboone", "minos"],
+        releases=["miniboone_surface"],
     ),
     "scripts/wilks_figures.py": Run(
         "out --trials 200 --grid 2 --more-bins 20 --realisations 1",

@@ -113,7 +113,7 @@ class SignalCovariance(VaryingCovariance):
     def __call__(self, state: State) -> Matrix:
         signal, scale = self._signal_and_scale(state)
         between = signal[:, None] * self.between * scale
-        own = self.signal * jnp.outer(signal, signal) + jnp.diag(signal)
+        own = self.signal * jnp.outer(signal, signal) + jnp.diag(self._counting(signal, scale))
         return self.background * jnp.outer(scale, scale) + between + between.T + own
 
     def excess(self, state: State, vector: Bins) -> Bins:
@@ -122,7 +122,16 @@ class SignalCovariance(VaryingCovariance):
         of_signal, of_background = signal * vector / ratio, scale * vector / ratio
         total = scale * (matmul(self.background, of_background) + matmul(of_signal, self.between))
         total += signal * (matmul(self.between, of_background) + matmul(self.signal, of_signal))
-        return (total + of_signal) / ratio - matmul(self.background, vector)
+        total += self._counting(signal, scale) * vector / ratio
+        return total / ratio - matmul(self.background, vector)
+
+    def _counting(self, signal: Bins, scale: Bins) -> Bins:
+        """The Poisson variance that scaling `background`, which holds its own, leaves out.
+
+        Control samples are so large that theirs may simply scale, which keeps ln det V separable.
+        """
+        has_signal = jnp.diag(self.signal) > 0
+        return signal + jnp.where(has_signal, self.null * scale * (1 - scale), 0)
 
     def _signal_and_scale(self, state: State) -> tuple[Bins, Bins]:
         """The signal, and the share of the background that is left."""

@@ -89,7 +89,7 @@ class Sensitivity(Result, kind="sensitivity"):
 
     @cached_property
     def gaussian_cls_factor(self) -> float | None:
-        """How far its worst curve lies from that of CLs by trials, at 95% of the dm2 with a limit."""
+        """How near its worst curve stays to that of CLs by trials, at 95% of the dm2."""
         if "cls_gaussian" not in self.margins:
             return None
         ends, factors = self.amplitude[[0, -1]], [1.0]

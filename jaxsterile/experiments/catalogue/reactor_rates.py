@@ -4,6 +4,7 @@ The flux error is common to all, so they are in effect one measurement, good to 
 """
 
 import itertools
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,14 +38,18 @@ class _FluxModel(NamedTuple):
     errors_percent: tuple[float, ...]
     yield_factors: tuple[float, ...] = (1.0, 1.0, 1.0, 1.0)
     """On the yields that the column was computed with."""
+    caveat: str = ""
 
 
+_STRONGER = "With this flux, Giunti et al. find a weaker tension with gallium than we do."
 _FLUX_MODELS = {
     "huber_mueller": _FluxModel(0, (2.093, 11.202, 2.534, 2.179)),
-    "estienne_fallot": _FluxModel(1, (2.317, 11.289, 2.739, 2.386)),
+    "estienne_fallot": _FluxModel(1, (2.317, 11.289, 2.739, 2.386), caveat=_STRONGER),
     "hayen": _FluxModel(2, (2.095, 11.01, 2.552, 2.194)),
     # The Kurchatov Institute finds U235 5.4% too high. That U238 follows it is an assumption.
-    "kurchatov": _FluxModel(0, (2.093, 11.202, 2.534, 2.179), (1 / 1.054, 1 / 1.054, 1.0, 1.0)),
+    "kurchatov": _FluxModel(
+        0, (2.093, 11.202, 2.534, 2.179), (1 / 1.054, 1 / 1.054, 1.0, 1.0), _STRONGER
+    ),
 }
 FLUX_MODEL = Choice(
     "flux_model", "huber_mueller", "{} flux", tuple(_FLUX_MODELS), ("hm", "ef", "hkss", "ki")
@@ -143,7 +148,7 @@ def _build(options: Options) -> Measurement:
     shifts = by_isotope @ linalg.cholesky(_FLUX_CORRELATION, lower=True)
     names = tuple(row.name for row in _ROWS)
     return Measurement(
-        source=SOURCE,
+        source=replace(SOURCE, caveat=model.caveat),
         panels=(Panel("", "", "Rate / the flux model's", names=names),),
         observed=ratios,
         covariance=_covariance(),
