@@ -39,7 +39,7 @@ def lattice():
 def test_all_is_the_sum_of_its_independent_groups(load):
     everything, groups = load("all"), [load(name) for name in ("nue", "appearance", "numu")]
     assert sorted(everything.names) == sorted({name for each in groups for name in each.names})
-    assert (everything.n_bins, everything.space.parameters) == (1047, ["dm2", "ue4", "umu4"])
+    assert (everything.n_bins, everything.space.parameters) == (1067, ["dm2", "ue4", "umu4"])
     points = js.Sterile(*np.transpose([(1.0, 0, 0), validate_global.BEST_FIT]))
     chi2 = np.asarray(everything.chi2(points))
     np.testing.assert_allclose(chi2, sum(each.chi2(points) for each in groups), atol=1e-6)

@@ -412,7 +412,7 @@ def test_nothing_is_dropped_silently():
         Pull("flux", np.ones(2), offset=np.ones(2))
     stateless = js.Physics(
         "stateless",
-        parameters={"dm2": (0.1, 1), "ue4": (0.1, 0.5), "umu4": (0.1, 0.5)},
+        parameters={"dm2": (0.1, 1), "ue4": (0.1, 0.5), "umu4": (0.1, 0.5), "ue5": (0.1, 0.5)},
         null={"ue4": 0},
         probability=js.probability,
     )

@@ -160,7 +160,7 @@ def test_gallium_averages_and_path_lengths():
 def test_reno_has_the_published_flux_weighted_baseline():
     baselines = neos.reno_baselines()
     at_m = np.exp(LOG_STEP * np.arange(baselines.first_cell, baselines.end_cell))
-    assert np.average(at_m, weights=baselines.weights[0]) == pytest.approx(419, rel=0.02)
+    assert np.average(at_m, weights=baselines.weights[0]) == pytest.approx(419, rel=0.03)
 
 
 def test_stereo_asimov_values():

@@ -12,6 +12,7 @@ from jaxsterile.cli import main
 from jaxsterile.cli.options import chosen_experiments
 from jaxsterile.experiments.catalogue.danss import CONSTANT_RESOLUTION
 from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.experiments.source import Source
 
 
 def test_a_flux_model_has_several_spellings_and_is_always_named():
@@ -40,9 +41,7 @@ def test_prospects_spread_of_baselines(load, spread_m, expected):
 
 @given(st.floats(0, 0.3))
 def test_an_assumption_is_read_back_from_its_words(value):
-    source = js.Source(
-        "x", "X", "official", "", variant=f"a; {CONSTANT_RESOLUTION.in_words(value)}"
-    )
+    source = Source("x", "X", "official", "", variant=f"a; {CONSTANT_RESOLUTION.in_words(value)}")
     recorded = CONSTANT_RESOLUTION.recorded_in([source]) or CONSTANT_RESOLUTION.default
     assert CONSTANT_RESOLUTION.checked(recorded) == value
 

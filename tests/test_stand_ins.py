@@ -63,7 +63,7 @@ def test_free_templates_are_fitted_as_by_least_squares(name):
     assert experiment.chi2(point, moved) == pytest.approx(float(experiment.chi2(point)))
 
 
-def test_the_sun_has_the_published_tension_with_gallium_and_no_mass():
+def test_the_sun_has_the_published_limit_at_every_mass():
     solar = js.load("solar")
     assert solar.space.parameters == ["ue4"]
     # Giunti et al. find amplitudes above 0.1 excluded at 2 sigma.
@@ -75,6 +75,22 @@ def test_the_sun_has_the_published_tension_with_gallium_and_no_mass():
 def test_what_holds_only_for_heavy_states_refuses_light_ones(name):
     with pytest.raises(js.InputError, match=f"{name} cannot follow .* only from 0.01 eV"):
         js.load(name, "best").within(dm2=(0.001, 10))
+
+
+def test_a_users_model_has_one_heavy_state_unless_it_names_more():
+    def model(**more):
+        parameters = {"dm2": (0.01, 100), "ue4": (0.001, 0.7), **more}
+        return js.Physics(
+            "mine", parameters=parameters, null={"ue4": 0}, probability=js.probability
+        )
+
+    usual = js.load("katrin", "solar")
+    mine = usual.under(model(damping=(0, 1)))
+    assert mine.space.parameters == ["dm2", "ue4"]
+    chi2 = mine.chi2(mine.point(dm2=30, ue4=0.2, damping=0.5))
+    assert chi2 == pytest.approx(float(usual.chi2(js.Sterile(30.0, 0.2))))
+    with pytest.raises(js.InputError, match=r"katrin cannot follow .* no heavy_states"):
+        usual.under(model(dm2_51=(1, 10)))
 
 
 def test_prospects_stand_in_is_derived_from_the_release(load):

@@ -178,8 +178,8 @@ class OfHeavyStates(Prediction):
         """The means."""
 
     def __call__(self, point: Point) -> Bins:
-        assert self.physics.frozen.heavy_states is not None
-        states = HeavyStates(*self.physics.frozen.heavy_states(point))._asdict()
+        assert self.physics.states is not None
+        states = HeavyStates(*self.physics.states(point))._asdict()
         unseen = {name: jnp.nan * states[name] for name in states if name not in self.sees}
         return self.of_states(HeavyStates(**(states | unseen)))
 
@@ -193,7 +193,7 @@ class OfHeavyStates(Prediction):
         return frozenset().union(*(self.physics.states_survey.reads[name] for name in self.sees))
 
     def under(self, physics: Physics) -> Self:
-        if physics.heavy_states is None:
+        if physics.states is None:
             raise CannotFollowError("it needs masses and |U|^2, and the model has no heavy_states")
         if physics.is_built_in:
             physics = physics.with_default_ranges()

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import keyword
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -33,13 +34,15 @@ from jaxsterile.physics.points import (
     checked_value,
     named_point,
 )
-from jaxsterile.physics.states import HeavyStates, StatesSurvey, states_survey_of
+from jaxsterile.physics.states import HeavyStates, StatesSurvey, fourth_state, states_survey_of
 from jaxsterile.physics.survey import Probability, Survey, survey_of
 from jaxsterile.physics.terms import Term
 
 MOST_PARAMETERS = 8
 
 Ends = tuple[float, float]
+
+_OF_FURTHER_STATES = r"dm2.+|u(e|mu)[5-9]"
 
 
 class CannotFollowError(InputError):
@@ -71,8 +74,8 @@ class Physics:
         terms: the same probability as a sum of `Term`s. Without them they are found numerically.
             A model whose terms differ from its probability is refused.
         heavy_states: `heavy_states(point)` gives three arrays with an entry for each heavy state:
-            its dm2 in eV^2, |U_e|^2 and |U_mu|^2. Beta decay and the Sun need them, and so do the
-            known oscillations unless `ue4` and `umu4` are the only mixings.
+            its dm2 in eV^2, |U_e|^2 and |U_mu|^2. Beta decay, the Sun and the known oscillations
+            need them, unless `dm2`, `ue4` and `umu4` describe the only heavy state.
         planes: what is drawn against dm2: channels for their amplitudes, or parameters. By default
             all of them.
         citation: where the model is from.
@@ -186,9 +189,17 @@ class Physics:
             tuple(terms),
         )
 
+    @property
+    def states(self) -> Callable[[Point], HeavyStates] | None:
+        """Its `heavy_states`, or else the fourth state, where its parameters name no other."""
+        if self.frozen.heavy_states is not None:
+            return self.frozen.heavy_states
+        has_more = any(re.fullmatch(_OF_FURTHER_STATES, name) for name in self.names)
+        return fourth_state if {"dm2", "ue4"} <= set(self.names) and not has_more else None
+
     @cached_property
     def states_survey(self) -> StatesSurvey:
-        """What trying its `heavy_states` all over `widest_ranges` shows."""
+        """What trying its `states` all over `widest_ranges` shows."""
         return self._states_survey_in(self.widest_ranges)
 
     def survey_for(self, exposure: Exposure) -> Survey:
@@ -300,8 +311,8 @@ class Physics:
         return survey_of(self.frozen.probability, self.default_ranges)
 
     def _states_survey_in(self, ranges: tuple[Range, ...]) -> StatesSurvey:
-        assert self.frozen.heavy_states is not None
-        return states_survey_of(self.frozen.heavy_states, ranges)
+        assert self.states is not None
+        return states_survey_of(self.states, ranges)
 
     def _chosen_range(self, default: Range) -> Range:
         if default.name not in self.chosen:

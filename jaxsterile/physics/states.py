@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
@@ -25,6 +26,12 @@ class HeavyStates(NamedTuple):
     """|U_ei|^2."""
     muon_shares: Float[Array, " states"]
     """|U_mu i|^2."""
+
+
+def fourth_state(point: Point) -> HeavyStates:
+    """One heavy state, with the usual parameters."""
+    columns = point["dm2"], point["ue4"] ** 2, point.get("umu4") ** 2
+    return HeavyStates(*(jnp.reshape(each, 1) for each in columns))
 
 
 class StatesSurvey(NamedTuple):

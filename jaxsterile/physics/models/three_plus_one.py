@@ -12,7 +12,7 @@ from jaxsterile.physics.channels import PHASE_RAD, Transition, without_oscillati
 from jaxsterile.physics.model import Physics
 from jaxsterile.physics.parameters import USUAL_PARAMETERS
 from jaxsterile.physics.points import Point, Value
-from jaxsterile.physics.states import HeavyStates
+from jaxsterile.physics.states import fourth_state
 from jaxsterile.physics.terms import Term
 
 
@@ -48,17 +48,11 @@ def probability(
     return without_oscillation(channel) + signed_amplitude(channel, point) * jnp.sin(phase_rad) ** 2
 
 
-def heavy_states(point: Point) -> HeavyStates:
-    """The fourth state."""
-    columns = point["dm2"], point["ue4"] ** 2, point["umu4"] ** 2
-    return HeavyStates(*(jnp.reshape(each, 1) for each in columns))
-
-
 PHYSICS = Physics(
     "3+1",
     parameters=USUAL_PARAMETERS,
     null={"ue4": 0, "umu4": 0},
     probability=probability,
     terms=[Term(signed_amplitude)],
-    heavy_states=heavy_states,
+    heavy_states=fourth_state,
 )

@@ -14,9 +14,10 @@ from jaxtyping import Array, ArrayLike, Float
 
 from jaxsterile.physics.channels import PHASE_RAD, Transition, without_oscillation
 from jaxsterile.physics.model import Physics
-from jaxsterile.physics.models.three_plus_one import heavy_states, signed_amplitude
+from jaxsterile.physics.models.three_plus_one import signed_amplitude
 from jaxsterile.physics.parameters import USUAL_PARAMETERS, Parameter
 from jaxsterile.physics.points import Point, Value
+from jaxsterile.physics.states import fourth_state
 from jaxsterile.physics.terms import Damped, Harmonics, Phases, Term
 
 # L / L_coh, per radian of phase, for a packet of 1 fm at 1 MeV.
@@ -58,7 +59,7 @@ PHYSICS = Physics(
     null={"ue4": 0, "umu4": 0},
     probability=probability,
     terms=[Term(signed_amplitude, _SHAPE, scale=_per_fm)],
-    heavy_states=heavy_states,
+    heavy_states=fourth_state,
     citation='Arguelles, Bertolez-Martinez and Salvado, "Impact of wave packet separation in '
     'low-energy sterile neutrino searches", Phys. Rev. D 107, 036004 (2023)',
 )
