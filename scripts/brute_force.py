@@ -1,5 +1,8 @@
 """A slow float64 global minimisation of chi2 that shares no table or search with the kernel."""
 
+from collections.abc import Callable
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -26,6 +29,11 @@ def chi2(experiment: js.Experiment, at: np.ndarray, data: np.ndarray) -> np.ndar
         return in_chunks(chunk, (at, data), size=512)
 
 
+def _chi2_of_share(experiment: js.Experiment, at: np.ndarray, data: np.ndarray) -> np.ndarray:
+    """`chi2` at (ln dm2, 2 |U_e4|^2)."""
+    return chi2(experiment, np.c_[at[:, 0], at[:, 1] * (2 - at[:, 1])], data)
+
+
 def lowest_chi2(experiment: js.Experiment, data: np.ndarray, thrown_at: np.ndarray) -> np.ndarray:
     """Each data set's global minimum, from the best nodes of a dense grid and from the truth."""
     profile, amplitude = _grid_profile(experiment, data)
@@ -37,7 +45,12 @@ def lowest_chi2(experiment: js.Experiment, data: np.ndarray, thrown_at: np.ndarr
     starts = np.r_[np.c_[LOG_DM2[node], amplitude[row, node]], thrown_at]
     row = np.r_[row, np.arange(len(data))]
     lowest = np.full(len(data), np.inf)
-    np.minimum.at(lowest, row, _descend(experiment, starts, data[row]))
+    np.minimum.at(lowest, row, _descend(partial(chi2, experiment), starts, data[row]))
+    if "ue4" in experiment.reads:  # Then chi2 is not smooth in the amplitude at full mixing.
+        for most in (0.9, 1.0):
+            starts_in_share = np.c_[starts[:, 0], np.minimum(1 - (1 - starts[:, 1]) ** 0.5, most)]
+            found = _descend(partial(_chi2_of_share, experiment), starts_in_share, data[row])
+            np.minimum.at(lowest, row, found)
     return lowest
 
 
@@ -88,15 +101,13 @@ def _grid_profile(experiment: js.Experiment, data: np.ndarray) -> tuple[np.ndarr
     return profile, best
 
 
-def _descend(experiment: js.Experiment, at: np.ndarray, data: np.ndarray) -> np.ndarray:
+def _descend(function: Callable[..., np.ndarray], at: np.ndarray, data: np.ndarray) -> np.ndarray:
     """Damped Newton steps with finite differences. A step counts only if chi2 falls."""
-    value, damping = chi2(experiment, at, data), np.full(len(at), 1e-3)
+    value, damping = function(at, data), np.full(len(at), 1e-3)
     offsets = STEP * np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1)])
     for _ in range(ITERATIONS):
         centre = np.clip(at, LOW + 2 * STEP, HIGH - 2 * STEP)
-        mid, east, west, north, south, up, down = (
-            chi2(experiment, centre + o, data) for o in offsets
-        )
+        mid, east, west, north, south, up, down = (function(centre + o, data) for o in offsets)
         slope = np.c_[east - west, north - south] / (2 * STEP)
         curvature = np.c_[east - 2 * mid + west, north - 2 * mid + south] / STEP**2
         mixed = ((up - 2 * mid + down) / STEP**2 - curvature.sum(axis=1)) / 2
@@ -105,7 +116,7 @@ def _descend(experiment: js.Experiment, at: np.ndarray, data: np.ndarray) -> np.
         hessian += (curvature + damping[:, None] * (abs(curvature) + 1))[:, None] * np.eye(2)
         step = np.linalg.solve(hessian, (slope * ~pinned)[..., None])[..., 0]
         trial = np.clip(np.where(pinned, at, centre - step), LOW, HIGH)
-        reached = chi2(experiment, trial, data)
+        reached = function(trial, data)
         falls = reached < value
         at, value = np.where(falls[:, None], trial, at), np.minimum(reached, value)
         damping = np.where(falls, damping / 10, damping * 10 + 1e-4)

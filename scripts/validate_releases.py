@@ -30,20 +30,26 @@ NEOS_TURNING_POINTS = {
     0.4: 0.026, 0.56: 0.0039, 0.87: 0.018, 1.11: 0.0059, 1.3: 0.032, 1.5: 0.0042,
     1.74: 0.081, 2.04: 0.0056, 2.4: 0.135, 2.7: 0.0060, 3.04: 0.142, 3.45: 0.021,
 }  # fmt: skip
+NEOS_P_VALUE = 0.082
 MICROBOONE_LIMITS = {
     0.4: 0.58, 0.6: 0.33, 1: 0.229, 1.5: 0.208, 2.5: 0.252, 4.4: 0.141, 7: 0.24, 15: 0.28, 40: 0.28
 }  # fmt: skip
 
 
-def neos_over_published(neos: js.Experiment, trials: int) -> np.ndarray:
-    """Our Feldman-Cousins limit over the published one, at each of that one's turning points."""
+def neos_over_published(neos: js.Experiment, trials: int) -> list[np.ndarray]:
+    """Our Feldman-Cousins limit over the published one, at each of that one's turning points.
+
+    The second list has our critical values shifted, to give no oscillation the published p-value.
+    """
     dm2, published = np.transpose(list(NEOS_TURNING_POINTS.items()))
-    factors = np.geomspace(0.5, 2, 7)
+    factors = np.geomspace(0.4, 2.5, 9)
     points = js.Sterile.from_amplitude(dm2[:, None], published[:, None] * factors)
     critical = js.run_trials(neos, points, trials=trials, progress=False).critical_values(0.95)
     found = js.best_fit(neos)
     margin = exact_chi2(neos, found.data, points) - found.best.chi2 - critical
-    return Exclusion(dm2, factors, margin).upper_limit
+    at_null = js.run_trials(neos, trials=4 * trials, progress=False)
+    shift = float(at_null.critical_values(1 - NEOS_P_VALUE)) - found.delta_chi2_null
+    return [Exclusion(dm2, factors, margin + each).upper_limit for each in (0, shift)]
 
 
 def dayabay_three_flavours() -> dict[str, tuple[float, float]]:
@@ -179,8 +185,9 @@ def parse_options() -> argparse.Namespace:
 def main(options: argparse.Namespace) -> None:
     """Print the named comparisons, or all of them."""
     if "neos" in options.checks:
-        ratios = neos_over_published(js.load("neos"), options.neos_trials)
-        print("NEOS, our limit over the published:", ratios.round(2))
+        ours, shifted = neos_over_published(js.load("neos"), options.neos_trials)
+        print("NEOS, our limit over the published:", ours.round(2))
+        print("At the published p-value:", shifted.round(2))
     if "dayabay" in options.checks:
         for name, (value, error) in dayabay_three_flavours().items():
             print(f"Daya Bay: {name} = {value:.4g} +- {error:.2g}")

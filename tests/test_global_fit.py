@@ -100,6 +100,8 @@ def test_a_sensitivity_in_three_parameters_against_a_direct_profile():
         assert result.exclusion(method).upper_limit[row] == pytest.approx(limit, rel=tolerance)
     assert result.exclusion("feldman_cousins").upper_limit[row] > limit
     assert result.exclusion("cls", "observed").upper_limit[row] > 2 * limit
+    # The data have a strong signal, which no trials of the points just above it reach.
+    assert result.gaussian_cls_factor < 1.15
     assert result.plane == Plane("mue")
 
 

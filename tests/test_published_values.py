@@ -115,8 +115,10 @@ def test_daya_bay_gives_the_published_three_flavour_fit():
 
 @pytest.mark.slow
 def test_neos_follows_the_published_limit_at_its_turning_points():
-    ratios = validate_releases.neos_over_published(js.load("neos"), 20_000)
-    assert np.sum(abs(ratios - 1) < 0.2) >= 10
+    ours, at_published_p = validate_releases.neos_over_published(js.load("neos"), 20_000)
+    # The depth of every second point follows the critical value, and so the density of the search.
+    assert np.sum(abs(at_published_p - 1) < 0.2) >= 10
+    assert ours[[0, 4, 6, 8, 10]] == pytest.approx(1, abs=0.2)
 
 
 def test_gallium_with_the_collaborations_error_is_their_chi2():

@@ -89,9 +89,11 @@ class RowsJob:
         )
         with np.errstate(divide="ignore", invalid="ignore"):
             log_cls = np.log(at_point) - np.log(at_null)
-        # Beyond all trials, CLs is at most the likelihood ratio itself.
-        ratio_bound = np.minimum(np.mean(without[1] + without[0] / 2, axis=1) - thresholds / 2, 0)
-        log_cls = np.where(at_point > 0, log_cls, ratio_bound).clip(_LOWEST_LOG_CLS, 0)
+        # Beyond all trials of the point, CLs is at most the likelihood ratio itself, and at most
+        # what one such trial would give.
+        ratio_bound = np.mean(without[1] + without[0] / 2, axis=1) - thresholds / 2
+        bound = np.minimum(ratio_bound, -np.log(np.maximum(at_null, 1)))
+        log_cls = np.where(at_point > 0, log_cls, bound).clip(_LOWEST_LOG_CLS, 0)
         raster = curves(without[0] - np.minimum(without[0].min(axis=0), 0))
         critical, columns = critical_value(own_raster, self.level), raster.shape[1]
         raster -= np.interp(range(columns), _raster_columns(columns), critical) + _RASTER_ROUNDING

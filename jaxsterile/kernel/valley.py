@@ -18,6 +18,7 @@ from jaxsterile.kernel.terms.term import Statistics, Term
 from jaxsterile.numerics.newton import Minima
 from jaxsterile.numerics.queue import in_queue
 from jaxsterile.physics import Point
+from jaxsterile.physics.points import MIXINGS
 
 # A step that promises less chi2 than this is taken on trust, and is the last.
 LAST_GAIN = 0.05
@@ -25,6 +26,8 @@ LAST_GAIN_IN_VALLEY = 0.001
 OFF_THE_FLOOR = 1.0  # With more than this to gain in the amplitude, slopes in dm2 mislead.
 LARGEST_AMPLITUDE_STEP = 0.25
 _LONGEST_STRIDE = 0.3  # In ln dm2.
+# An amplitude is level at maximal mixing, so a search that started there might never leave.
+_HIGHEST_START_IN_MIXING = 0.95
 
 
 class _Search(NamedTuple):
@@ -67,10 +70,11 @@ class ValleyNewton(Refinement):
         (table,) = terms
         assert isinstance(table, TableTerm)
         position, node_spacing, is_wanted = candidates
+        highest_start = _HIGHEST_START_IN_MIXING if self.strength.name in MIXINGS else 1.0
         zeros = jnp.zeros_like(node_spacing)
         start = _Search(
             log_dm2=position[..., 0],
-            amplitude=position[..., 1],
+            amplitude=jnp.minimum(position[..., 1], highest_start),
             objective=zeros + jnp.inf,
             converged=~is_wanted,
             steps=zeros.astype(jnp.int32),
