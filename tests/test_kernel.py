@@ -10,12 +10,18 @@ from jaxsterile.kernel import stream
 from jaxsterile.runs.random import poisson_counts, standard_normals, threefry
 
 
-@pytest.mark.parametrize(
-    "name", [*(pytest.param(name, marks=pytest.mark.slow) for name in ("seven", "nue")), "gallium"]
-)
+@pytest.mark.parametrize("name", [pytest.param("seven", marks=pytest.mark.slow), "gallium"])
 def test_agrees_with_brute_force(load, name):
     errors = np.concatenate(list(validate.kernel_errors(load(name), 340).values()))
     assert np.mean(abs(errors) < 0.05) >= 0.999
+
+
+@pytest.mark.slow
+def test_a_table_in_the_mixing_itself_agrees_with_brute_force(load):
+    errors = validate.kernel_errors(load("nue"), 340)
+    # At maximal mixing the reactors fold back, and leave two nearly equal minima.
+    assert abs(errors.pop("full mixing")).max() < 0.3
+    assert abs(np.concatenate(list(errors.values()))).max() < 0.05
 
 
 @pytest.mark.parametrize("point", [js.Sterile(1.0, 1e-3), js.Sterile(25.0, 0.7)])

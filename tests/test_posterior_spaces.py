@@ -181,6 +181,10 @@ def test_appearance_has_no_false_spikes(load):
     edges, density = result.marginal("dm2")
     found = np.interp(np.log(axes["dm2"]), np.log(edges[:-1] * edges[1:]) / 2, density)
     np.testing.assert_allclose(found, per_decade, atol=0.03)
+
+
+def test_a_map_on_the_priors_edge_is_flagged():
+    result = js.posterior(js.load("gallium").within(ue4=(0.001, 0.2)), progress=False)
     assert result.map_on_edge == ["ue4"] == result.summary()["map_on_edge"]
     assert "prior's edge" in str(result)
     assert "prior's edge" in js.plots.credible_regions(result).get_legend_handles_labels()[1][-1]
