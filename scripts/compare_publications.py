@@ -32,7 +32,7 @@ def main(options: argparse.Namespace) -> None:
         by_trials = "-"
         if not experiment.maps:
             trials = options.trials if is_quick(experiment) else options.trials // 10
-            value = significance(experiment, trials)["trials"]
+            value = significance(experiment, minima, trials)["trials"]
             by_trials = f"{value['sigma']:.1f}, p = {value['p']:.2g}"
         print(
             f"| `{name}` | {minima.chi2_null:.1f} | {minima.delta_chi2_null:.1f} "

@@ -12,7 +12,7 @@ import multiprocessing
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import derive_katrin
@@ -20,6 +20,7 @@ import numpy as np
 
 import jaxsterile as js
 from jaxsterile.experiments.catalogue import katrin
+from jaxsterile.experiments.measurement import Measurement
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.experiments.registry import groups, known_settings
 from jaxsterile.frequentist import WilksPValue, tail
@@ -48,12 +49,14 @@ class Case:
         kept = js.load([name for name in names if name not in self.without], **self.settings)
         if self.katrin_run is None:
             return kept
-        derived = katrin.stand_in(
-            derive_katrin.derive(self.katrin_run)[0].round(4), self.katrin_run
-        )
         return js.Experiment(
-            [derived if each.source.name == "katrin" else each for each in kept.measurements]
+            [self._katrin if each.source.name == "katrin" else each for each in kept.measurements]
         )
+
+    @cached_property
+    def _katrin(self) -> Measurement:
+        residuals, *_ = derive_katrin.derive(self.katrin_run)
+        return katrin.stand_in(residuals.round(4), self.katrin_run)
 
 
 def cases() -> list[Case]:
@@ -114,9 +117,9 @@ def from_counts(plain: js.Trials, observed: float) -> dict[str, object]:
     return {"trials": asdict(plain.p_value(observed)), "failed_fits": plain.failed_fits}
 
 
-def significance(experiment: js.Experiment, trials: int) -> dict[str, object]:
-    """How often no oscillation fits as badly as it does here."""
-    campaign, found = Campaign(Runner(progress=False), seed=0), js.best_fit(experiment)
+def significance(experiment: js.Experiment, found: js.BestFit, trials: int) -> dict[str, object]:
+    """How often no oscillation is as far above the best fit as it is in `found`."""
+    campaign = Campaign(Runner(progress=False), seed=0)
     observed = found.searched_delta_chi2_null
     plain = campaign.delta_chi2("null", experiment, experiment.space.null, trials)
     by_trials = from_counts(plain, observed)
@@ -174,7 +177,7 @@ def cell(options: argparse.Namespace, case: Case, name: str) -> str:
     def compute() -> dict[str, object]:
         if question.first_side:
             return tension(experiment, question.first_side, trials)
-        return significance(experiment, trials)
+        return significance(experiment, js.best_fit(experiment), trials)
 
     stem = f"{name}_{experiment.fingerprint}_{trials}_{js.__version__}"
     answer = kept(options.out / f"{stem}.json", compute)

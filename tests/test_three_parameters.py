@@ -29,7 +29,7 @@ def test_varying_covariances_agree_with_brute_force(varying):
     assert np.median(abs(errors)) < 0.005
     # The search may miss 1% of them, which 300 trials measure only within the binomial error.
     assert np.sum(errors < -0.1) <= stats.binom.ppf(0.99, len(errors), 0.01)
-    assert -4 < errors.min() <= errors.max() < 0.05
+    assert -3 < errors.min() <= errors.max() < 0.05
 
 
 @pytest.mark.slow

@@ -18,6 +18,7 @@ from jaxsterile.physics import (
     CannotFollowError,
     Channel,
     HeavyStates,
+    Independent,
     Physics,
     Point,
 )
@@ -141,6 +142,12 @@ class Ratio(Prediction):
 
     numerator: Prediction
     denominator: Prediction
+
+    @classmethod
+    def of_survival(cls, above: Independent, below: Independent, channel: Channel = "ee") -> Self:
+        """The mean probability of one exposure over that of another."""
+        ones = np.ones(len(above.l_over_e().totals))
+        return cls(*(Rate(ones, AveragedOscillation.over(e), channel) for e in (above, below)))
 
     def __call__(self, point: Point) -> Bins:
         return self.numerator(point) / self.denominator(point)

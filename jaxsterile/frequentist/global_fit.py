@@ -14,7 +14,7 @@ from jaxsterile.frequentist.grids import FOR_REGIONS, checked_effort
 from jaxsterile.frequentist.minima import best_fit
 from jaxsterile.frequentist.regions import Regions, find_regions
 from jaxsterile.frequentist.significance import TrialsPValue, trials_needed, wilks_critical_value
-from jaxsterile.frequentist.tail import Tail, trials_to_add, weighted_trials
+from jaxsterile.frequentist.tail import Tail, p_value_of, trials_to_add, weighted_trials
 from jaxsterile.frequentist.trials import (
     Campaign,
     Trials,
@@ -51,9 +51,7 @@ class Fit(Regions, kind="fit"):
     @property
     def p_value(self) -> TrialsPValue:
         """How often trials without oscillation reach the observed delta chi2."""
-        if self.tail is None or self.tail.faults():
-            return self.null_trials.p_value(self.best_fit.searched_delta_chi2_null)
-        return self.tail.p_value()
+        return p_value_of(self.best_fit.searched_delta_chi2_null, self.null_trials, self.tail)
 
     def summary(self) -> dict[str, Any]:
         """The figures that `summary.json` holds."""

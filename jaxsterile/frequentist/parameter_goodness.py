@@ -16,7 +16,7 @@ from jaxsterile.frequentist.minima import BestFit, best_fit, global_minimum
 from jaxsterile.frequentist.regions import Regions, find_regions
 from jaxsterile.frequentist.sides import Sides, joined, pg_degrees_of_freedom, side_trials, sides_of
 from jaxsterile.frequentist.significance import TrialsPValue, WilksPValue, trials_needed
-from jaxsterile.frequentist.tail import Tail, trials_to_add
+from jaxsterile.frequentist.tail import Tail, p_value_of, trials_to_add
 from jaxsterile.frequentist.tension_tail import weighted_side_trials
 from jaxsterile.frequentist.trials import (
     Campaign,
@@ -64,9 +64,7 @@ class Tension(Result, kind="tension"):
     @property
     def p_value(self) -> TrialsPValue:
         """How often sides that agree differ as much, with data and trials searched alike."""
-        if self.tail is None or self.tail.faults():
-            return self.trials.p_value(self.searched_chi2_pg)
-        return self.tail.p_value()
+        return p_value_of(self.searched_chi2_pg, self.trials, self.tail)
 
     @property
     def failed_fits(self) -> int:

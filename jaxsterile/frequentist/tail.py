@@ -185,6 +185,13 @@ def weighted_trials(campaign: Campaign, experiment: Experiment, target: float, t
     return Tail.of(target, values, weights)
 
 
+def p_value_of(observed: float, plain: Trials, tail: Tail | None) -> TrialsPValue:
+    """By the weighted trials if there are any and they pass their checks, or else by counting."""
+    if tail is None or tail.faults():
+        return plain.p_value(observed)
+    return tail.p_value()
+
+
 def trials_to_add(experiment: Experiment, plain: Trials, observed: float) -> int:
     """How many weighted trials should follow these plain ones: none, if enough reach the data."""
     if plain.p_value(observed).k >= min(_FEWEST_PLAIN_TRIALS_IN_TAIL, plain.total / 100):

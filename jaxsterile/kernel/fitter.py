@@ -1,6 +1,7 @@
 """The kernel: a sum of terms, a coarse scan of it, and a refinement of each likely minimum."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, wraps
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
@@ -11,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxsterile.kernel.chart import Chart
-from jaxsterile.kernel.refinement import LONGEST_STRIDE, Candidates, Refinement
+from jaxsterile.kernel.refinement import LONGEST_STEP, LONGEST_STRIDE, Candidates, Refinement
 from jaxsterile.kernel.search.scan import CoarseScan, Projections
 from jaxsterile.kernel.terms.table import TableTerm
 from jaxsterile.kernel.terms.term import Comparison, Statistics, Term
@@ -165,12 +166,12 @@ class Kernel(eqx.Module):
         With a `window`, searches start only from the nodes from its first number up to its second.
         """
         projections = self.scan.project(self.terms, statistics)
-        profile = self.scan.profile(projections)
-        if window is not None:
-            node = jnp.arange(profile.shape[-1])
-            is_inside = (node >= window[:, :1]) & (node < window[:, 1:])
-            profile = jnp.where(is_inside[:, None], profile, FAR)
+        profile = self._profile(projections, window)
         starts, depth = self._local_minima(projections, profile)
+        if (scan := self.scan.hopeful()) is not None:
+            hopeful = replace(self, scan=scan, effort=self.effort._replace(bands=0))
+            extra, _ = hopeful._local_minima(projections, hopeful._profile(projections, window))
+            starts = _with_new(starts, extra)
         if self.effort.starts_at_tested:
             starts = self._with_tested(starts, depth, tested)
         if self.effort.revisits:
@@ -191,6 +192,16 @@ class Kernel(eqx.Module):
         """
         fits = self.fit(statistics, tested.point)
         return above(tested.objective, fits.objective), fits.converged & tested.is_solved
+
+    def _profile(
+        self, projections: Projections, window: Int[Array, "batch 2"] | None
+    ) -> Float[Array, "batch branches nodes"]:
+        profile = self.scan.profile(projections)
+        if window is None:
+            return profile
+        node = jnp.arange(profile.shape[-1])
+        is_inside = (node >= window[:, :1]) & (node < window[:, 1:])
+        return jnp.where(is_inside[:, None], profile, FAR)
 
     def _margin(self, lowest: Array) -> Array:
         effort, depth = self.effort, abs(lowest)
@@ -300,6 +311,15 @@ def above(objective: Batch, lowest: Batch) -> Batch:
     """Delta chi2. What rounding leaves of a zero differs between compilations, so it becomes 0."""
     difference = objective - lowest
     return jnp.where(difference < _RESIDUE_CHI2, 0, difference)
+
+
+def _with_new(starts: Candidates, extra: Candidates) -> Candidates:
+    """Both, less any extra one that is within a step of a wanted start."""
+    gaps = abs(extra.position[:, :, None] - starts.position[:, None])
+    is_beside = gaps[..., 0] < LONGEST_STRIDE * extra.node_spacing[..., None]
+    is_beside &= (gaps[..., 1:] < LONGEST_STEP).all(axis=-1) & starts.is_wanted[:, None]
+    new = extra._replace(is_wanted=extra.is_wanted & ~is_beside.any(axis=-1))
+    return jax.tree.map(lambda *both: jnp.concatenate(both, axis=1), starts, new)
 
 
 def _lowest(found: Minima) -> Minima:

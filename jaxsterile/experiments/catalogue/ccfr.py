@@ -4,10 +4,10 @@ import numpy as np
 
 from jaxsterile.experiments.entry import Entry
 from jaxsterile.experiments.measurement import Measurement, Pull
-from jaxsterile.experiments.predictions import Rate, Ratio
+from jaxsterile.experiments.predictions import Ratio
 from jaxsterile.experiments.settings import Options
 from jaxsterile.experiments.source import Panel, Source
-from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram
+from jaxsterile.physics import Independent, LogHistogram
 from jaxsterile.physics.geometry import line_source
 
 SOURCE = Source(
@@ -36,16 +36,14 @@ _NORMALISATION_ERROR = 0.015
 def _build(options: Options) -> Measurement:
     energy_gev, ratio, error = np.transpose(sorted(_BINS))
     energies = LogHistogram.stack([LogHistogram.from_samples(1e3 * each) for each in energy_gev])
-    far, near = (
-        Rate(np.ones_like(ratio), AveragedOscillation.over(Independent(at, energies)), "mumu")
-        for at in (line_source(_FAR_M, _HALF_LENGTH_M), line_source(_NEAR_M, _HALF_LENGTH_M))
-    )
+    far = Independent(line_source(_FAR_M, _HALF_LENGTH_M), energies)
+    near = Independent(line_source(_NEAR_M, _HALF_LENGTH_M), energies)
     return Measurement(
         source=SOURCE,
         panels=(Panel("", "Neutrino energy [GeV]", "Far / near", tuple(energy_gev)),),
         observed=ratio,
         covariance=np.diag(error**2),
-        prediction=Ratio(far, near),
+        prediction=Ratio.of_survival(far, near, "mumu"),
         pulls=(Pull("ccfr_normalisation", np.full_like(ratio, _NORMALISATION_ERROR)),),
     )
 

@@ -5,10 +5,10 @@ from jaxtyping import Float
 
 from jaxsterile.experiments.entry import Entry
 from jaxsterile.experiments.measurement import Measurement, Pull
-from jaxsterile.experiments.predictions import Rate, Ratio
+from jaxsterile.experiments.predictions import Ratio
 from jaxsterile.experiments.settings import Options
 from jaxsterile.experiments.source import Panel, Source
-from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram
+from jaxsterile.physics import Independent, LogHistogram
 from jaxsterile.physics.geometry import line_source
 
 SOURCE = Source(
@@ -55,13 +55,8 @@ def _build(options: Options) -> Measurement:
     edges_gev = {title: np.array(rows)[:, 0] for title, rows in _SAMPLES.items()}
     _, ratio, error = np.vstack(list(_SAMPLES.values())).T
     energies = LogHistogram.stack(list(map(_energies, edges_gev.values())))
-    far, near = (
-        Rate(np.ones_like(ratio), AveragedOscillation.over(Independent(at, energies)), "mumu")
-        for at in (
-            line_source(_FAR_M, _FAR_HALF_LENGTH_M),
-            line_source(_NEAR_M, _NEAR_HALF_LENGTH_M),
-        )
-    )
+    far = Independent(line_source(_FAR_M, _FAR_HALF_LENGTH_M), energies)
+    near = Independent(line_source(_NEAR_M, _NEAR_HALF_LENGTH_M), energies)
     return Measurement(
         source=SOURCE,
         panels=tuple(
@@ -70,7 +65,7 @@ def _build(options: Options) -> Measurement:
         ),
         observed=ratio,
         covariance=np.diag(error**2),
-        prediction=Ratio(far, near),
+        prediction=Ratio.of_survival(far, near, "mumu"),
         pulls=(Pull("cdhs_normalisation", np.full_like(ratio, _NORMALISATION_ERROR)),),
     )
 

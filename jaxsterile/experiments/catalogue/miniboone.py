@@ -67,13 +67,18 @@ def _read(stem: str) -> Float[np.ndarray, "..."]:
     return np.loadtxt(Release.named("miniboone").directory / f"miniboone_{stem}.txt")
 
 
+@cache
+def _events(mode: _Mode) -> Float[np.ndarray, "4 events"]:
+    return _read(f"{mode.events}_ntuple").T
+
+
 def _converted(edges_mev: np.ndarray, *, as_intrinsic: bool = False) -> Stacked:
     """The events of each mode's bins if every neutrino converted, or those of the beam's nu_e."""
     bins = []
     for mode in _MODES:
-        measured_mev, true_mev, baseline_cm, weight = _read(f"{mode.events}_ntuple").T
+        measured_mev, true_mev, baseline_cm, weight = _events(mode)
         # The weights are per row of the file, counting the rows that fall in no bin.
-        weight /= len(weight)
+        weight = weight / len(weight)
         if as_intrinsic:
             flux = booster_flux()
             weight *= np.interp(true_mev, flux.energy_mev, flux.electron)

@@ -13,10 +13,10 @@ from jaxtyping import Float
 
 from jaxsterile.experiments.entry import Entry
 from jaxsterile.experiments.measurement import FreeNormalisation, Measurement, Pull
-from jaxsterile.experiments.predictions import Rate, Ratio
+from jaxsterile.experiments.predictions import Ratio
 from jaxsterile.experiments.settings import Options
 from jaxsterile.experiments.source import Panel, Source
-from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram, reactor
+from jaxsterile.physics import Independent, LogHistogram, reactor
 from jaxsterile.physics.geometry import Cube, Cylinder, baselines_between, point_sources
 
 SOURCE = Source(
@@ -77,17 +77,14 @@ def _build(options: Options) -> Measurement:
     _, _, ratio, error, *shifts = np.loadtxt(rows, delimiter=",", unpack=True)
     energies = reactor.detected_energies(FISSION_FRACTIONS, partial(response, EDGES_MEV))
     # The known oscillation at RENO is divided out of the table.
-    neos, reno = (
-        Rate(np.ones_like(ratio), AveragedOscillation.over(Independent(baselines, energies)))
-        for baselines in (neos_baselines(), reno_baselines())
-    )
+    neos, reno = Independent(neos_baselines(), energies), Independent(reno_baselines(), energies)
     pulls = zip(header.split(",")[4:], shifts, strict=True)
     return Measurement(
         source=SOURCE,
         panels=(Panel.between("", "Prompt energy [MeV]", "NEOS / RENO", EDGES_MEV),),
         observed=ratio,
         covariance=np.diag(error**2),
-        prediction=Ratio(neos, reno),
+        prediction=Ratio.of_survival(neos, reno),
         pulls=tuple(Pull(f"neos_{name}", shift) for name, shift in pulls),
         normalisation=FreeNormalisation.overall(error),
     )

@@ -12,10 +12,10 @@ from jaxsterile.experiments.catalogue import neos
 from jaxsterile.experiments.entry import Entry
 from jaxsterile.experiments.files import Release
 from jaxsterile.experiments.measurement import FreeNormalisation, Measurement, Pull
-from jaxsterile.experiments.predictions import Rate, Ratio
+from jaxsterile.experiments.predictions import Ratio
 from jaxsterile.experiments.settings import Choice, Options
 from jaxsterile.experiments.source import Panel, Source
-from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram, reactor
+from jaxsterile.physics import Independent, LogHistogram, reactor
 from jaxsterile.physics.geometry import point_sources
 
 SOURCE = Source(
@@ -85,16 +85,14 @@ def _build(options: Options) -> Measurement:
     if options[REFERENCE] == "near_halls":
         powers = [1.0] * len(_NEAR_HALLS_M)
         reference_baselines = point_sources(_NEAR_HALLS_M, powers, _CORE_SPREAD_M)
-    at_neos, at_dayabay = (
-        Rate(np.ones_like(ratio), AveragedOscillation.over(Independent(*parts)))
-        for parts in ((neos.neos_baselines(), energies), (reference_baselines, reference))
-    )
+    at_neos = Independent(neos.neos_baselines(), energies)
+    at_dayabay = Independent(reference_baselines, reference)
     return Measurement(
         source=SOURCE,
         panels=(Panel.between("", "Prompt energy [MeV]", "NEOS / Daya Bay", neos.EDGES_MEV),),
         observed=ratio,
         covariance=np.diag(error**2),
-        prediction=Ratio(at_neos, at_dayabay),
+        prediction=Ratio.of_survival(at_neos, at_dayabay),
         pulls=(
             Pull("neos_energy_scale", energy_scale),
             *(Pull(f"neos_dayabay_{k}", shift) for k, shift in enumerate(shifts, start=1)),

@@ -12,7 +12,13 @@ from jaxsterile.errors import InputError
 from jaxsterile.experiments.own.values import Values, check_bin_count
 from jaxsterile.physics import LogHistogram, reactor
 from jaxsterile.physics.decay_at_rest import ENDPOINT_MEV, michel_ibd_spectrum
-from jaxsterile.physics.geometry import Cube, Cylinder, baselines_between, gaussian_baselines
+from jaxsterile.physics.geometry import (
+    Cube,
+    Cylinder,
+    baselines_between,
+    gaussian_baselines,
+    line_source,
+)
 from jaxsterile.physics.histograms import LOG_STEP
 
 _ISOTOPES = ("U235", "U238", "Pu239", "Pu241")
@@ -221,7 +227,6 @@ class Extent:
                 self.source or Cylinder(0.0, 0.0, 0.0), Cube(self.detector_side_m, centre)
             )
         if self.length_m:
-            ends = middle_m - self.length_m / 2, middle_m + self.length_m / 2
-            return LogHistogram.from_density(lambda at_m: at_m**-2 / self.length_m, *ends)
+            return line_source(middle_m, self.length_m / 2)
         normal = gaussian_baselines(middle_m, max(self.spread_m, middle_m * LOG_STEP))
         return LogHistogram(normal.first_cell, normal.weights / middle_m**2)

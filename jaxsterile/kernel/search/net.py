@@ -1,7 +1,9 @@
 """The coarse scan of any kernel: at every node, a net of knots over the other coordinates."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import reduce
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +24,13 @@ class NetScan(CoarseScan):
     templates: Float[np.ndarray, "templates rank nodes"]
     knots: Float[np.ndarray, "branches knots dimensions-1"]
     loadings: Float[np.ndarray, "branches nodes knots templates+1"]
+    doubts_chi2: Float[np.ndarray, "branches nodes knots"] | None
+    """How far too high each may be, where a covariance varies."""
+
+    def hopeful(self) -> Self | None:
+        if self.doubts_chi2 is None:
+            return None
+        return replace(self, loadings=jnp.asarray(self.loadings).at[..., -1].add(-self.doubts_chi2))
 
     def project(self, terms: Sequence[Term], statistics: Sequence[Statistics]) -> Projections:
         pairs = zip(terms, statistics, strict=True)

@@ -1,5 +1,7 @@
 """Laying out a `NetScan`: knots and nodes that follow the signal, and templates that span it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from jaxtyping import Bool, Float
 from scipy.stats import qmc
@@ -8,7 +10,7 @@ from jaxsterile.kernel.chart import Chart
 from jaxsterile.kernel.search.net import KNOTS_A_STEP, NetScan
 from jaxsterile.kernel.search.nodes import node_density, scan_nodes
 from jaxsterile.kernel.search.sampler import CHUNK, STRONG_SIGMAS, Sampler, joined, separation_chi2
-from jaxsterile.kernel.terms.term import Rough
+from jaxsterile.kernel.terms.term import Rough, Term
 from jaxsterile.numerics.linalg import leading_directions
 from jaxsterile.numerics.minima import FAR
 from jaxsterile.physics import Point
@@ -20,6 +22,7 @@ _MESH_SIGMAS = 0.55  # No weak signal is further than this from a knot of the ne
 _WIDENING_SIGMAS = 3.0  # Beyond this strength, the mesh grows with the signal.
 _FAINT_CHI2 = 0.05
 _FAINTEST_LOADING = 0.1  # In chi2 for each standard deviation of the data.
+_MOST_DOUBT_CHI2, _HALF_DOUBTED_CHI2 = 3.0, 5.0  # Of one term: in all, and the signal for half.
 _MOST_KNOTS, _MOST_TEMPLATES = 256, 8
 _CHOICES = {0: 1, 1: 256, 2: 48**2}  # Places for knots, by the number of other coordinates.
 _MOST_CHOICES = 4096
@@ -69,9 +72,10 @@ def net_scan(sampler: Sampler, chart: Chart, resolved_sigmas: float) -> NetScan:
     points_at_a_time = min(_VALUES_AT_A_TIME // max(rank, 1), CHUNK)
     size = max(points_at_a_time // len(every_knot), 1)
 
-    def spans_from(start: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        found = sampler(_points(chart, nodes[start : start + size], every_knot))
-        return [_spanned(Rough(*at_node)) for at_node in zip(*found, strict=True)]
+    def spans_from(start: int) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        found = sampler.of_each(_points(chart, nodes[start : start + size], every_knot))
+        by_node = zip(*joined(found), _doubts_chi2(sampler.terms, found), strict=True)
+        return [(*_spanned(Rough(*rough)), doubts) for *rough, doubts in by_node]
 
     spans = []
     is_long = len(nodes) * len(every_knot) * rank > 10**7
@@ -79,11 +83,27 @@ def net_scan(sampler: Sampler, chart: Chart, resolved_sigmas: float) -> NetScan:
         for some in in_threads(spans_from, range(0, len(nodes), size)):
             spans += some
             advance(len(some))
-    templates, loadings = map(np.array, zip(*spans, strict=True))
+    templates, loadings, doubts = map(np.array, zip(*spans, strict=True))
     used = np.union1d(0, np.flatnonzero(templates.any(axis=(0, 2))))
     templates, loadings = templates[:, used], loadings[..., np.append(used, -1)]
     by_branch = loadings.reshape(len(nodes), *knots.shape[:2], -1).swapaxes(0, 1)
-    return NetScan(nodes, templates.transpose(1, 2, 0), knots, by_branch)
+    doubts = doubts.reshape(len(nodes), *knots.shape[:2]).swapaxes(0, 1)
+    has_doubts = doubts.any()
+    return NetScan(
+        nodes, templates.transpose(1, 2, 0), knots, by_branch, doubts if has_doubts else None
+    )
+
+
+def _doubts_chi2(
+    terms: Sequence[Term], roughs: Sequence[Rough]
+) -> Float[np.ndarray, "nodes knots"]:
+    """Where errors follow the mean, data with a low normalisation see a signal as weaker."""
+    doubts = np.zeros_like(roughs[0].constant)
+    for term, rough in zip(terms, roughs, strict=True):
+        if term.has_varying_covariance:
+            signal_chi2 = np.sum(np.square(rough.slopes / 2), axis=-1)
+            doubts += _MOST_DOUBT_CHI2 * signal_chi2 / (signal_chi2 + _HALF_DOUBTED_CHI2)
+    return doubts
 
 
 def _points(chart: Chart, first: Float[np.ndarray, " nodes"], others: Others) -> Point:

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from typing import Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -26,6 +27,10 @@ class CoarseScan(eqx.Module):
     def spacings(self) -> Float[Array, " nodes"]:
         """The distance between nodes, at each."""
         return jnp.asarray(jnp.gradient(self.nodes))
+
+    def hopeful(self) -> Self | None:
+        """The same scan with each value lowered by how far it may err, if that is uneven."""
+        return None
 
     @abstractmethod
     def project(self, terms: Sequence[Term], statistics: Sequence[Statistics]) -> Projections:

@@ -9,9 +9,18 @@ from jaxtyping import Array, Bool, Float
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.blocks.block import Block
 from jaxsterile.experiments.blocks.means import Means
+from jaxsterile.experiments.blocks.varying import VaryingBlock
 from jaxsterile.kernel.terms.approximation import Approximation
-from jaxsterile.kernel.terms.term import Comparison, PointAt, Rough, Scalar, Statistics, Term
-from jaxsterile.numerics.newton import Batch, Expansion, Vectors, expansion
+from jaxsterile.kernel.terms.term import (
+    Comparison,
+    PointAt,
+    Rough,
+    Scalar,
+    Statistics,
+    Term,
+    expansion_of,
+)
+from jaxsterile.numerics.newton import Expansion, Vectors
 from jaxsterile.physics import Point
 
 
@@ -40,6 +49,10 @@ class ExactTerm(Term):
     def is_costly(self) -> bool:
         return self.block.is_costly
 
+    @property
+    def has_varying_covariance(self) -> bool:
+        return isinstance(self.block, VaryingBlock)
+
     def statistics(self, data: Float[Array, "batch all_bins"]) -> Statistics:
         return data[:, self.bins]
 
@@ -57,11 +70,7 @@ class ExactTerm(Term):
         return chi2.T, -2 * log_likelihood.T
 
     def expand(self, statistics: Statistics, point_at: PointAt, at: Vectors) -> Expansion:
-        def chi2(at: Vectors) -> Batch:
-            points = jax.tree.map(lambda value: jnp.broadcast_to(value, at.shape[1:]), point_at(at))
-            return jax.vmap(self.block.local_chi2)(points, statistics)
-
-        return expansion(chi2, at)
+        return expansion_of(self.block.local_chi2, point_at, at, statistics)
 
     def rough_statistics(self, statistics: Statistics) -> Float[Array, "batch rank"]:
         if self.approximation is None or not isinstance(self.block, Means):

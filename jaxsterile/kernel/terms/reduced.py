@@ -19,10 +19,18 @@ from jaxsterile.experiments.covariances import State, VaryingCovariance
 from jaxsterile.experiments.predictions import Linear
 from jaxsterile.kernel.terms.approximation import Approximation
 from jaxsterile.kernel.terms.reduction import Reduction
-from jaxsterile.kernel.terms.term import Comparison, PointAt, Rough, Scalar, Statistics, Term
+from jaxsterile.kernel.terms.term import (
+    Comparison,
+    PointAt,
+    Rough,
+    Scalar,
+    Statistics,
+    Term,
+    expansion_of,
+)
 from jaxsterile.numerics.axis import Axis
 from jaxsterile.numerics.linalg import summed
-from jaxsterile.numerics.newton import Batch, Expansion, Vectors, expansion
+from jaxsterile.numerics.newton import Expansion, Vectors
 from jaxsterile.physics import Point
 from jaxsterile.runs.precision import matmul
 
@@ -47,6 +55,10 @@ class ReducedTerm(Term):
 
     @property
     def is_costly(self) -> bool:
+        return True
+
+    @property
+    def has_varying_covariance(self) -> bool:
         return True
 
     @property
@@ -105,12 +117,7 @@ class ReducedTerm(Term):
         misfit = jax.vmap(self._expand_misfit, (0, 0, 1), -1)(statistics, point_at, at)
         if (table := self.reduction.log_det) is None:
             return misfit
-
-        def log_det(at: Vectors) -> Batch:
-            points = jax.tree.map(lambda value: jnp.broadcast_to(value, at.shape[1:]), point_at(at))
-            return jax.vmap(table)(points)
-
-        return jax.tree.map(jnp.add, misfit, expansion(log_det, at))
+        return jax.tree.map(jnp.add, misfit, expansion_of(table, point_at, at))
 
     def rough_statistics(self, statistics: Statistics) -> Float[Array, "batch rank"]:
         return jax.vmap(self.approximation.statistics)(statistics)

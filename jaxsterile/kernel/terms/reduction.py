@@ -20,7 +20,7 @@ from jaxsterile.runs.precision import for_tracing, matmul
 from jaxsterile.runs.workers import in_chunks
 
 _ERROR = 0.003  # In standard deviations, from the splines and again from cutting the rank.
-_STRONG_SIGMAS = 10.0  # Beyond it, the error may grow with the signal.
+_STRONG_SIGMAS = 30.0  # Beyond it, the error may grow with the signal.
 _DM2_STEPS = 16384
 # Each rotation from 0 to a right angle, crowded towards both ends.
 _ANGLES_RAD = np.arctan2(*np.sinh(4.5 * np.linspace([0, 1], [1, 0], 17).T))

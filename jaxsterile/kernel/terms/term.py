@@ -5,11 +5,12 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxsterile.numerics.newton import Expansion, Vectors
+from jaxsterile.numerics.newton import Batch, Expansion, Vectors, expansion
 from jaxsterile.physics import Channel, Point
 
 Statistics = Float[Array, "batch size"]
@@ -46,6 +47,11 @@ class Term(eqx.Module):
         """Whether one objective solves a large system."""
         return False
 
+    @property
+    def has_varying_covariance(self) -> bool:
+        """Whether its errors follow the prediction, which `rough` ignores."""
+        return False
+
     @abstractmethod
     def statistics(self, data: Float[Array, "batch all_bins"]) -> Statistics:
         """What the other methods take in place of the experiment's data."""
@@ -77,3 +83,15 @@ class Term(eqx.Module):
     @abstractmethod
     def rough(self, point: Point) -> Rough:
         """The objective at one point, as a linear function of those."""
+
+
+def expansion_of(
+    function: Callable[..., Scalar], point_at: PointAt, at: Vectors, *rows: Array
+) -> Expansion:
+    """A function of one point, and of one of each of `rows`, expanded in the coordinates."""
+
+    def values(at: Vectors) -> Batch:
+        points = jax.tree.map(lambda value: jnp.broadcast_to(value, at.shape[1:]), point_at(at))
+        return jax.vmap(function)(points, *rows)
+
+    return expansion(values, at)
