@@ -10,6 +10,8 @@ from global_results import significance
 import jaxsterile as js
 from jaxsterile.experiments.registry import entries
 from jaxsterile.frequentist.grids import is_quick
+from jaxsterile.frequentist.trials import Campaign
+from jaxsterile.runs.runner import Runner
 
 
 def parse_options() -> argparse.Namespace:
@@ -25,6 +27,7 @@ def parse_options() -> argparse.Namespace:
 def main(options: argparse.Namespace) -> None:
     """Print a row for each name."""
     js.cache_compiled_code()
+    campaign = Campaign(Runner(progress=False), seed=0)
     print("| name | null chi2 | null less best | best fit | Wilks | by trials |")
     for name in options.names:
         experiment = js.load(name)
@@ -32,7 +35,7 @@ def main(options: argparse.Namespace) -> None:
         by_trials = "-"
         if not experiment.maps:
             trials = options.trials if is_quick(experiment) else options.trials // 10
-            value = significance(experiment, minima, trials)["trials"]
+            value = significance(campaign, experiment, minima, trials)["trials"]
             by_trials = f"{value['sigma']:.1f}, p = {value['p']:.2g}"
         print(
             f"| `{name}` | {minima.chi2_null:.1f} | {minima.delta_chi2_null:.1f} "

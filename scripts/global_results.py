@@ -29,7 +29,7 @@ from jaxsterile.frequentist.sides import Sides, pg_degrees_of_freedom, side_tria
 from jaxsterile.frequentist.tension_tail import weighted_side_trials
 from jaxsterile.frequentist.trials import Campaign
 from jaxsterile.runs.files import written_whole
-from jaxsterile.runs.runner import Runner
+from jaxsterile.runs.runner import running
 
 PLAIN_TRIALS_DOWN_TO = 1e-3  # Of a tension's p-value by Wilks' theorem.
 FIGURE_LEVELS = (0.95, 0.99)
@@ -105,7 +105,7 @@ def questions() -> dict[str, Question]:
 
 def from_weights(run: Callable[[int], tail.Tail], trials: int) -> dict[str, object]:
     """A p-value by weighted trials, with more of them if their checks ask for it."""
-    for count in (trials, 4 * trials):
+    for count in (trials, 2 * trials, 4 * trials, 8 * trials):
         if not (weighted := run(count)).faults():
             break
     p_value = None if weighted.faults() else asdict(weighted.p_value())
@@ -117,9 +117,10 @@ def from_counts(plain: js.Trials, observed: float) -> dict[str, object]:
     return {"trials": asdict(plain.p_value(observed)), "failed_fits": plain.failed_fits}
 
 
-def significance(experiment: js.Experiment, found: js.BestFit, trials: int) -> dict[str, object]:
+def significance(
+    campaign: Campaign, experiment: js.Experiment, found: js.BestFit, trials: int
+) -> dict[str, object]:
     """How often no oscillation is as far above the best fit as it is in `found`."""
-    campaign = Campaign(Runner(progress=False), seed=0)
     observed = found.searched_delta_chi2_null
     plain = campaign.delta_chi2("null", experiment, experiment.space.null, trials)
     by_trials = from_counts(plain, observed)
@@ -134,7 +135,9 @@ def significance(experiment: js.Experiment, found: js.BestFit, trials: int) -> d
     }
 
 
-def tension(joint: js.Experiment, first_side: list[str], trials: int) -> dict[str, object]:
+def tension(
+    campaign: Campaign, joint: js.Experiment, first_side: list[str], trials: int
+) -> dict[str, object]:
     """How often sides that agree differ as much as these."""
     first = joint.part([name for name in joint.names if name in first_side])
     second = joint.part([name for name in joint.names if name not in first_side])
@@ -142,7 +145,7 @@ def tension(joint: js.Experiment, first_side: list[str], trials: int) -> dict[st
     statistic = fits[2].best.chi2 - fits[0].best.chi2 - fits[1].best.chi2
     wilks = WilksPValue.of(statistic, pg_degrees_of_freedom(first, second, joint))
 
-    campaign, sides = Campaign(Runner(progress=False), seed=0), Sides.of(first, second, joint)
+    sides = Sides.of(first, second, joint)
     observed, point = searched_chi2_pg(*fits), fits[2].point
     if wilks.p > PLAIN_TRIALS_DOWN_TO:
         by_trials = from_counts(side_trials(campaign, sides, point, trials).pg, observed)
@@ -173,13 +176,16 @@ def cell(options: argparse.Namespace, case: Case, name: str) -> str:
     experiment = case.load(question.names)
 
     trials = options.trials if len(experiment.space.free) == 2 else options.slow_trials
+    stem = f"{name}_{experiment.fingerprint}_{trials}_{js.__version__}"
 
     def compute() -> dict[str, object]:
-        if question.first_side:
-            return tension(experiment, question.first_side, trials)
-        return significance(experiment, js.best_fit(experiment), trials)
+        # With a store, a run that needs more trials goes on from those that it has.
+        with running({"answer": stem}, False, options.out / stem, None) as runner:
+            campaign = Campaign(runner, seed=0)
+            if question.first_side:
+                return tension(campaign, experiment, question.first_side, trials)
+            return significance(campaign, experiment, js.best_fit(experiment), trials)
 
-    stem = f"{name}_{experiment.fingerprint}_{trials}_{js.__version__}"
     answer = kept(options.out / f"{stem}.json", compute)
     by_trials = "the weights fail their checks"
     if p_value := answer["trials"]:

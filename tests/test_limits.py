@@ -53,6 +53,13 @@ def test_gaussian_cls_is_no_limit_where_it_strays_from_the_trials(folder, tmp_pa
     assert "cls_gaussian" not in (tmp_path / "contours.csv").read_text()
 
 
+@pytest.mark.slow
+def test_gaussian_cls_is_refused_for_microboone(load):
+    result = js.sensitivity(load("microboone"), plane="mue", trials=100, grid=2, progress=False)
+    assert result.gaussian_cls_factor > 1.5
+    assert "cls_gaussian" not in result.methods
+
+
 def test_expected_limits_match_the_closed_forms(folder):
     result, danss = js.load_result(folder), js.load("danss")
     row = result.dm2.searchsorted(0.95)

@@ -159,7 +159,7 @@ def test_gallium_averages_and_path_lengths():
     assert lengths_m == pytest.approx([0.5203, 0.5441], rel=0.01)
 
 
-def test_reno_has_the_published_flux_weighted_baseline():
+def test_renos_cores_at_equal_power_are_near_its_published_flux_weighted_baseline():
     baselines = neos.reno_baselines()
     at_m = np.exp(LOG_STEP * np.arange(baselines.first_cell, baselines.end_cell))
     assert np.average(at_m, weights=baselines.weights[0]) == pytest.approx(419, rel=0.03)
@@ -193,4 +193,4 @@ def test_global_fit_of_all_seven(load):
     assert (high.dm2, high.sin2_2theta_ee) == pytest.approx((19.3, 0.39), rel=0.02)
     assert abs(low.chi2 - high.chi2) < 0.5
     critical = js.run_trials(seven, trials=20_000).critical_values(0.95)
-    assert critical == pytest.approx(10, abs=1)
+    assert critical == pytest.approx(10.8, abs=0.3)  # 4 errors about that of a million trials.

@@ -75,6 +75,8 @@ def test_minos_has_the_profiled_chi2_of_an_independent_fit(load):
         (0.21859, 0.76736, 164.166), (0.13183, 8.6099, 113.246), (0.21859, 484.17, 116.858),
     ])  # fmt: skip
     ours = load("minos").chi2(js.Sterile(dm2, 0.0, np.sin(theta24)))
+    # That fit frees theta34 too, which matters only at the two largest mixings.
+    np.testing.assert_allclose(ours[theta24 < 0.2], expected[theta24 < 0.2], atol=0.25)
     np.testing.assert_allclose(ours, expected, rtol=0.01)
 
 

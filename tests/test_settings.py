@@ -71,6 +71,7 @@ def test_a_command_takes_settings(tmp_path):
     ("arguments", "message"),
     [
         (["--flux-model", "mine"], "unknown flux model 'mine': choose from huber_mueller"),
+        (["--flux-model", "ef"], "flux_model changes only reactor_rates"),
         (["--set", "solar"], "--set takes NAME=VALUE"),
         (["--set", "sun=weaker"], "unknown setting 'sun'"),
         (["--set", "danss_constant_resolution=7%"], "must be a number from 0 to 0.3, not '7%'"),

@@ -89,8 +89,20 @@ def test_a_users_model_has_one_heavy_state_unless_it_names_more():
     assert mine.space.parameters == ["dm2", "ue4"]
     chi2 = mine.chi2(mine.point(dm2=30, ue4=0.2, damping=0.5))
     assert chi2 == pytest.approx(float(usual.chi2(js.Sterile(30.0, 0.2))))
+
+
+def test_a_second_heavy_state_is_noticed_whatever_its_names():
+    def survival(channel, point, baseline_m, energy_mev):
+        states = js.Sterile(point.dm2, point.ue4), js.Sterile(point.heavier, point.share)
+        first, second = (js.probability(channel, each, baseline_m, energy_mev) for each in states)
+        return first * second
+
+    parameters = {"dm2": (0.01, 100), "ue4": (0.001, 0.7), "heavier": (1, 99), "share": (0.01, 0.5)}
+    two = js.Physics(
+        "two", parameters=parameters, null={"ue4": 0, "share": 0}, probability=survival
+    )
     with pytest.raises(js.InputError, match=r"katrin cannot follow .* no heavy_states"):
-        usual.under(model(dm2_51=(1, 10)))
+        js.load("katrin").under(two)
 
 
 def test_prospects_stand_in_is_derived_from_the_release(load):
@@ -127,6 +139,16 @@ def test_stand_ins_have_no_absolute_chi2():
 
 
 @pytest.mark.slow
+def test_stand_ins_are_not_drawn_beside_a_users_data_for_another_part():
+    both = js.load("danss", "solar")
+    data = np.array(both.observed)
+    data[both.slices["danss"]] *= 1.01
+    found = js.best_fit(both, data)
+    assert js.plots.spectrum(both, found, "danss").containers
+    assert not js.plots.spectrum(both, found, "solar").containers
+    assert found.summary()["stand_ins"] == ["solar"]
+
+
 def test_stand_ins_are_never_drawn_as_data():
     experiment = js.load("builtin")
     found = js.best_fit(experiment)

@@ -40,10 +40,13 @@ def test_two_rates_disagree_as_two_normal_numbers_do(tmp_path):
     assert again.p_value == js.load_result(tmp_path / "tension.h5").p_value == value
 
 
-def test_weighted_trials_agree_with_plain_ones_where_masses_are_searched():
-    first, second = js.load("danss"), js.load("gallium")
-    sides = Sides.of(first, second, js.combine(first, second))
-    campaign, point = Campaign(Runner(progress=False), 0), js.Sterile(1.34, 0.13)
+@pytest.mark.parametrize(
+    ("name", "point"), [("danss", js.Sterile(1.34, 0.13)), ("karmen", js.Sterile(1.3, 0.3, 0.06))]
+)
+def test_weighted_trials_agree_with_plain_ones_where_masses_are_searched(name, point):
+    joint = js.load(name, "gallium")
+    sides = Sides.of(joint.part(name), joint.part(["sage_gallex", "best"]), joint)
+    campaign = Campaign(Runner(progress=False), 0)
     plain = side_trials(campaign, sides, point, 200_000).pg
     critical = float(plain.critical_values(0.999))
     weighted = weighted_side_trials(campaign, sides, point, critical, 32_768)

@@ -7,6 +7,7 @@ import typer
 import jaxsterile as js
 from jaxsterile.cli import options
 from jaxsterile.cli.output import Drawing, output_to
+from jaxsterile.experiments.registry import check_settings_apply
 from jaxsterile.frequentist.parameter_goodness import tension_provenance
 
 _SIDE = "An experiment or a group. Join several with +."
@@ -29,9 +30,12 @@ def command(
     """Test whether two experiments agree, by the parameter goodness of fit."""
     settings = options.chosen_settings(gallium_model, flux_model, other_settings)
     left, right = (
-        options.chosen_experiments([each], settings, physics=physics, ranges=ranges)[1]
+        options.chosen_experiments(
+            [each], settings, physics=physics, ranges=ranges, is_one_side=True
+        )[1]
         for each in (first, second)
     )
+    check_settings_apply(settings, [*left.names, *right.names])
     provenance = tension_provenance(left, right, trials=trials, seed=seed)
 
     with output_to(

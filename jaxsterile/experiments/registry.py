@@ -68,7 +68,8 @@ def load(*names: Name | Sequence[Name], **settings: str | float) -> Experiment:
     Args:
         *names: names from `jaxsterile experiments`, or paths. `+` or a list also joins them.
         **settings: any that `jaxsterile experiments` lists, such as `gallium_model` for the cross
-            section of SAGE, GALLEX and BEST, or `flux_model` for the reactor rates.
+            section of SAGE, GALLEX and BEST, or `flux_model` for the reactor rates. One that
+            concerns none of these experiments does nothing, so that a loop can pass it to all.
 
     >>> load("danss", "best")
     Experiment of 26 bins: danss (digitised), best (official)
@@ -88,6 +89,18 @@ def load(*names: Name | Sequence[Name], **settings: str | float) -> Experiment:
         return _built(name, Options.of(entries()[name].settings, settings))
 
     return Experiment(list(map(measurement, dict.fromkeys(chosen))))
+
+
+def check_settings_apply(settings: Mapping[str, object], names: Sequence[str]) -> None:
+    """Refuse a setting that changes none of these experiments."""
+    for setting in settings:
+        owners = [
+            name
+            for name, entry in entries().items()
+            if setting in (each.name for each in entry.settings)
+        ]
+        if not set(owners) & set(names):
+            raise InputError(f"{setting} changes only {', '.join(owners)}, which you have left out")
 
 
 def _check_settings(settings: Mapping[str, object]) -> None:

@@ -336,7 +336,8 @@ class _Limits(NamedTuple):
         observed = None if self.data is None else rescaled(self.data, experiment.units)
         kernel, seed = compile_kernel(experiment), self.campaign.seed
         job = RowsJob(kernel, points.broadcast(), others, observed, level, ensemble, seed)
-        name = f"{prefix}{'rows' if others is None else 'profiled_rows'}_{ensemble}_{level}"
+        # Stores of 0.5.0 have logs named "rows", whose CLs must not be reused.
+        name = f"{prefix}{'limits' if others is None else 'profiled_limits'}_{ensemble}_{level}"
         chunks = []
         with progress_bar("Limits at each dm2", len(self.dm2), show=runner.progress) as advance:
             for chunk, _ in runner.chunks(name, job, len(self.dm2)):

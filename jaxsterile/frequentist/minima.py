@@ -114,6 +114,7 @@ class BestFit(Result, kind="best_fit"):
             "search_miss": self.search_miss,
             "wilks": asdict(self.wilks) if self.provenance.space.holds_null else None,
             "goodness_of_fit": self.goodness_of_fit and asdict(self.goodness_of_fit),
+            "stand_ins": list(self.stand_ins),
         }
 
     def __str__(self) -> str:
@@ -130,7 +131,7 @@ class BestFit(Result, kind="best_fit"):
         null = "No oscillation".ljust(14 + sum(widths))
         null += f"{self.chi2_null:10.2f}{self.chi2_null - self.best.chi2:8.2f}"
         return "\n".join(
-            [str(self.provenance), "", *lines, null, *self._goodness_lines(), *self.search_lines()]
+            [str(self.provenance), "", *lines, null, *self.goodness_lines(), *self.search_lines()]
         )
 
     def search_lines(self) -> list[str]:
@@ -142,7 +143,8 @@ class BestFit(Result, kind="best_fit"):
             "and p-values by trials, are measured from there"
         ]
 
-    def _goodness_lines(self) -> list[str]:
+    def goodness_lines(self) -> list[str]:
+        """The goodness of fit, and what it leaves out."""
         left_out = f"; without {', '.join(self.stand_ins)}" if self.stand_ins else ""
         if self.goodness_of_fit is not None:
             return [f"Goodness of fit  {self.goodness_of_fit}{left_out}"]

@@ -97,9 +97,8 @@ class Tension(Result, kind="tension"):
         for label, fit in list(fits.items())[:2]:
             rows[label] += f": {', '.join(fit.provenance.names)}"
         for label, fit in fits.items():
-            rows[label] += "".join(f"\n{'':12}{line}" for line in fit.search_lines())
-            if fit.goodness_of_fit is not None:
-                rows[label] += f"\n{'':12}goodness of fit: {fit.goodness_of_fit}"
+            for line in (*fit.search_lines(), *fit.goodness_lines()):
+                rows[label] += f"\n{'':12}{line}"
         rows |= {
             "PG chi2": f"{self.chi2_pg:.2f} for {self.degrees_of_freedom} degree(s) of freedom",
             "By Wilks": self.wilks,

@@ -3,7 +3,6 @@
 import copy
 import hashlib
 import keyword
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -41,8 +40,6 @@ from jaxsterile.physics.terms import Term
 MOST_PARAMETERS = 8
 
 Ends = tuple[float, float]
-
-_OF_FURTHER_STATES = r"dm2.+|u(e|mu)[5-9]"
 
 
 class CannotFollowError(InputError):
@@ -191,10 +188,14 @@ class Physics:
 
     @property
     def states(self) -> Callable[[Point], HeavyStates] | None:
-        """Its `heavy_states`, or else the fourth state, where its parameters name no other."""
+        """Its `heavy_states`, or else the fourth state, if nothing oscillates without that."""
         if self.frozen.heavy_states is not None:
             return self.frozen.heavy_states
-        has_more = any(re.fullmatch(_OF_FURTHER_STATES, name) for name in self.names)
+        unmixed = tuple(
+            replace(each, low=0.0, high=0.0, lowest=0.0) if each.name in MIXINGS else each
+            for each in self.widest_ranges
+        )
+        has_more = any(survey_of(self.frozen.probability, unmixed).reads.values())
         return fourth_state if {"dm2", "ue4"} <= set(self.names) and not has_more else None
 
     @cached_property

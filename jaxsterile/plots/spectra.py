@@ -62,22 +62,23 @@ def spectrum(
         experiment.rescaled, minima.point, experiment.rescaled_data(minima.data)
     )
     nominal, null, best = (np.asarray(each, float)[bins] * measurement.unit for each in curves_at)
-    # Where only the differences between panels count, the spectrum's own shape would hide them.
+    # Where the spectrum's own shape is free, it would hide the small differences that count.
     is_ratio = measurement.normalisation is not None and len(measurement.panels) > 1
+    is_ratio |= measurement.free_templates is not None
     unit = np.where(null > 0, null, np.nan) if is_ratio else 1.0
     at_best = "Best fit"
     if "dm2" in minima.provenance.parameters and "ue4" in minima.point.names:
         amplitude = minima.point[AMPLITUDE_NAMES[measurement.prediction.channels[-1]]]
         at_best += f" ({minima.best.dm2:.3g} eV$^2$, {amplitude:.2g})"
     curves = [(best, at_best, "#0072b2", "solid"), (null, "No oscillation", "0.45", "dashed")]
-    if measurement.pull_names and measurement.normalisation is None:
+    if measurement.pull_names and measurement.normalisation is None and not is_ratio:
         curves.append((nominal, "No oscillation, pulls at zero", "0.45", "dotted"))
     ax = axes_or_new(ax)
     padded = np.pad(x, 1, "reflect", reflect_type="odd") if len(x) > 1 else x + np.arange(-1, 2)
     edges = np.array(view.edges) if view.edges else (padded[:-1] + padded[1:]) / 2
     for values, label, colour, style in curves:
         ax.stairs(values / unit, edges, baseline=None, color=colour, ls=style, lw=1.4, label=label)
-    if source.is_measured or not minima.provenance.is_published_data:
+    if _has_data_to_draw(experiment, minima, measurement):
         covariance = measurement.covariance
         variances = minima.data[bins] if covariance is None else np.diag(covariance)[local]
         errors = np.sqrt(variances) * measurement.unit
@@ -119,22 +120,35 @@ def spectra_figure(experiment: Experiment, result: Fit | BestFit, name: str) -> 
         spectrum(experiment, result, name, ax, panel=panel).legend().remove()
         if alike:
             ax.label_outer()
-    for ax in grid.flat[count:]:
-        ax.remove()
+    for empty in range(count, grid.size):
+        grid.flat[empty].remove()
+        above = grid.flat[empty - columns]
+        above.set_xlabel(measurement.panels[empty - columns].x_label)
+        above.tick_params(labelbottom=True)
     handles, labels = grid[0, 0].get_legend_handles_labels()
     figure.legend(
         handles, labels, loc="outside upper center", ncols=2 * columns, fontsize=8, frameon=False
     )
     source = measurement.source
     notes = [f"Best fit of {', '.join(minima.provenance.names)}.", source.caveat]
-    notes += ["Pulls are fitted, and are not in the error bars."] if measurement.pull_names else []
-    notes += ["Error bars include correlated systematic errors."] if measurement.varying else []
-    notes += [] if source.is_measured else ["Only the predictions are drawn."]
+    if not _has_data_to_draw(experiment, minima, measurement):
+        notes.append("Only the predictions are drawn.")
+    elif measurement.varying:
+        notes.append("Error bars include correlated systematic errors.")
+    elif measurement.pull_names:
+        notes.append("Pulls are fitted, and are not in the error bars.")
     lines = [
         line for note in notes for line in textwrap.wrap(note, int(_LETTERS_AN_INCH * size[0]))
     ]
     figure.supxlabel("\n".join(lines), fontsize=8, parse_math=False)
     return figure
+
+
+def _has_data_to_draw(experiment: Experiment, minima: BestFit, measurement: Measurement) -> bool:
+    """A stand-in's own bins are none, even where a user has passed them back."""
+    bins = experiment.slices[measurement.source.name]
+    own = np.asarray(experiment.observed)[bins]
+    return measurement.source.is_measured or not np.allclose(minima.data[bins], own, 1e-6, 0)
 
 
 @jit_for_one_run

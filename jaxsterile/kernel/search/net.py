@@ -23,7 +23,7 @@ class NetScan(CoarseScan):
 
     templates: Float[np.ndarray, "templates rank nodes"]
     knots: Float[np.ndarray, "branches knots dimensions-1"]
-    loadings: Float[np.ndarray, "branches nodes knots templates+1"]
+    loadings: Float[np.ndarray | Array, "branches nodes knots templates+1"]
     doubts_chi2: Float[np.ndarray, "branches nodes knots"] | None
     """How far too high each may be, where a covariance varies."""
 
