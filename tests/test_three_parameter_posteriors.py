@@ -1,5 +1,7 @@
 """The posterior in dm2 and both mixings: by quadrature, by SMC and by a network."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from scipy import special
 
 import jaxsterile as js
 from jaxsterile.bayesian.coordinates import point_at
+from jaxsterile.bayesian.description import log_det_gain
 from jaxsterile.bayesian.priors import checked_prior
 from jaxsterile.neural.simulations import Batch
 
@@ -24,6 +27,17 @@ def experiment():
 @pytest.fixture(scope="module")
 def exact(experiment):
     return js.posterior(experiment)
+
+
+def test_evidence_from_shrinking_errors_gets_no_verdict(load, exact):
+    minos, point = load("minos"), js.Sterile(100.0, 0.0, 0.15)
+    with jax.enable_x64(True):
+        at_null, there = (minos.log_likelihood(at) + minos.chi2(at) / 2 for at in (js.NULL, point))
+        diagnostics = log_det_gain(minos, point)
+    assert diagnostics["log_det_gain"] == pytest.approx(float(there - at_null), abs=1e-3)
+    weak, strong = (replace(exact, log_bayes_factor=b, diagnostics=diagnostics) for b in (6, 60))
+    assert "no verdict" in str(weak)
+    assert strong.summary()["jeffreys"] == "strong evidence for oscillation"
 
 
 def lattice_probability(experiment, prior, holds):

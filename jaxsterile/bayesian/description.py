@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Array, Float
 from scipy import special
 
 from jaxsterile.bayesian.coordinates import Coordinates, point_at
@@ -22,6 +23,9 @@ from jaxsterile.bayesian.result import (
 )
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance
+from jaxsterile.physics import Point
+from jaxsterile.runs.compiling import jit_for_one_run
+from jaxsterile.runs.precision import for_tracing
 
 CHAINS = 4
 """Independent draws are laid out as so many chains, for ArviZ."""
@@ -62,11 +66,12 @@ def described(
         on_cells = prior.lattice(lattice_nodes(prior.chart))
     with jax.enable_x64(True):
         draws = point_at(found.draws.reshape(-1, len(prior.ranges)), prior.chart)
+        peak = jax.tree.map(float, point_at(found.peak, prior.chart))
         return Posterior(
             method=provenance.settings["method"],
-            map=jax.tree.map(float, point_at(found.peak, prior.chart)),
+            map=peak,
             log_bayes_factor=found.log_bayes_factor,
-            diagnostics=found.diagnostics,
+            diagnostics=found.diagnostics | log_det_gain(experiment, peak),
             nodes=_weighted(found.nodes, found.weights, prior),
             draws=_weighted(found.draws, np.ones(found.draws.shape[:-1]), prior),
             nuisances=found.nuisances,
@@ -77,6 +82,21 @@ def described(
             data=data,
             provenance=provenance,
         )
+
+
+def log_det_gain(experiment: Experiment | None, peak: Point) -> dict[str, float]:
+    """What ln L gains at the peak by the ln det V that chi2 leaves out, if there is any."""
+    if experiment is None or not any(each.varying for each in experiment.measurements):
+        return {}
+
+    def left_out(experiment: Experiment, point: Point) -> Array:
+        return jnp.array([block.log_det(point)[1] for block in experiment.blocks]).sum()
+
+    points = jax.tree.map(lambda *both: np.array(both, float), experiment.space.null, peak)
+    at_null, at_peak = jit_for_one_run(jax.vmap(left_out, (None, 0)))(
+        for_tracing(experiment.rescaled), points
+    )
+    return {"log_det_gain": float(at_null - at_peak) / 2}
 
 
 def histograms(

@@ -394,7 +394,7 @@ class Posterior(Result, kind="posterior"):
             "map": {name: float(self.map[name]) for name in self.parameters},
             "map_on_edge": self.map_on_edge,
             "log_bayes_factor": log_ratio,
-            "jeffreys": None if log_ratio is None else jeffreys_verdict(log_ratio),
+            "jeffreys": self._verdict,
             **{f"{name}_quantiles": self._named_quantiles(name) for name in self.parameters},
             "nuisance_quantiles": {n.name: self._named_quantiles(n.name) for n in self.nuisances},
             "probability_dm2_above_10": heavy,
@@ -419,7 +419,7 @@ class Posterior(Result, kind="posterior"):
             "P(dm2 > 10)": "" if heavy is None else f"{heavy:.3f}",
             "ln Bayes factor": f"not given by {self.method}"
             if self.log_bayes_factor is None
-            else f"{self.log_bayes_factor:.2f}: {summary['jeffreys']} (Jeffreys scale)",
+            else f"{self.log_bayes_factor:.2f}: by the Jeffreys scale, {summary['jeffreys']}",
             "Predictive p": ", ".join(f"{k} {p:.2g}" for k, p in self.predictive_p_values.items()),
             "Diagnostics": ", ".join(f"{k} {v:.5g}" for k, v in self.diagnostics.items()),
         }
@@ -430,6 +430,20 @@ class Posterior(Result, kind="posterior"):
         ]
         title = f"Posterior ({self.description})"
         return "\n".join([str(self.provenance), "", title, header, *table, "", *lines])
+
+    @property
+    def _verdict(self) -> str | None:
+        """That of the Jeffreys scale, unless it rests on the size of errors and not on a signal."""
+        if self.log_bayes_factor is None:
+            return None
+        verdict = jeffreys_verdict(self.log_bayes_factor)
+        gain = self.diagnostics.get("log_det_gain", 0.0)
+        if abs(gain) > 1 and jeffreys_verdict(self.log_bayes_factor - gain) != verdict:
+            return (
+                f"no verdict, since ln L changes by {gain:+.1f} at the MAP only because errors "
+                "follow the prediction, which the published chi2 leaves out"
+            )
+        return verdict
 
     def _marginal_masses(self, parameter: str) -> tuple[np.ndarray, np.ndarray]:
         """Edges and probabilities, from a plane with the parameter on an axis, or the nodes."""
