@@ -54,9 +54,9 @@ def test_gaussian_cls_is_no_limit_where_it_strays_from_the_trials(folder, tmp_pa
 
 
 @pytest.mark.slow
-def test_gaussian_cls_is_refused_for_microboone(load):
-    result = js.sensitivity(load("microboone"), plane="mue", trials=100, grid=2, progress=False)
-    assert result.gaussian_cls_factor > 1.5
+def test_gaussian_cls_is_refused_for_few_counts():
+    result = js.sensitivity(js.load("karmen"), trials=1000, grid=2, progress=False)
+    assert result.gaussian_cls_factor > 1.15
     assert "cls_gaussian" not in result.methods
 
 
