@@ -41,17 +41,21 @@ def test_two_rates_disagree_as_two_normal_numbers_do(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "point"), [("danss", js.Sterile(1.34, 0.13)), ("karmen", js.Sterile(1.3, 0.3, 0.06))]
+    ("name", "point", "p", "trials"),
+    [
+        ("danss", js.Sterile(1.34, 0.13), 1e-3, 32_768),
+        ("karmen", js.Sterile(1.3, 0.3, 0.06), 1e-2, 8192),  # Counts, and three parameters.
+    ],
 )
-def test_weighted_trials_agree_with_plain_ones_where_masses_are_searched(name, point):
+def test_weighted_trials_agree_with_plain_ones_where_masses_are_searched(name, point, p, trials):
     joint = js.load(name, "gallium")
     sides = Sides.of(joint.part(name), joint.part(["sage_gallex", "best"]), joint)
     campaign = Campaign(Runner(progress=False), 0)
-    plain = side_trials(campaign, sides, point, 200_000).pg
-    critical = float(plain.critical_values(0.999))
-    weighted = weighted_side_trials(campaign, sides, point, critical, 32_768)
+    plain = side_trials(campaign, sides, point, round(200 / p)).pg
+    critical = float(plain.critical_values(1 - p))
+    weighted = weighted_side_trials(campaign, sides, point, critical, trials)
     error = (1 / 200 + 1 / weighted.checks()["effective_trials"]) ** 0.5
-    assert weighted.p_value().p == pytest.approx(1e-3, rel=3.5 * error)
+    assert weighted.p_value().p == pytest.approx(p, rel=3.5 * error)
 
 
 def test_the_command_measures_gallium_against_the_sun(tmp_path):
