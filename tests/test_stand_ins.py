@@ -89,6 +89,8 @@ def test_a_users_model_has_one_heavy_state_unless_it_names_more():
     assert mine.space.parameters == ["dm2", "ue4"]
     chi2 = mine.chi2(mine.point(dm2=30, ue4=0.2, damping=0.5))
     assert chi2 == pytest.approx(float(usual.chi2(js.Sterile(30.0, 0.2))))
+    with pytest.raises(js.InputError, match=r"katrin cannot follow .* no heavy_states"):
+        usual.under(model(dm2_51=(1, 10)))
 
 
 def test_a_second_heavy_state_is_noticed_whatever_its_names():

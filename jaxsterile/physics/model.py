@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import keyword
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -40,6 +41,8 @@ from jaxsterile.physics.terms import Term
 MOST_PARAMETERS = 8
 
 Ends = tuple[float, float]
+
+_OF_FURTHER_STATES = r"dm2.+|u(e|mu)[5-9]"
 
 
 class CannotFollowError(InputError):
@@ -188,7 +191,7 @@ class Physics:
 
     @property
     def states(self) -> Callable[[Point], HeavyStates] | None:
-        """Its `heavy_states`, or else the fourth state, if nothing oscillates without that."""
+        """Its `heavy_states`, or else the fourth state, unless it names or shows another."""
         if self.frozen.heavy_states is not None:
             return self.frozen.heavy_states
         unmixed = tuple(
@@ -196,6 +199,7 @@ class Physics:
             for each in self.widest_ranges
         )
         has_more = any(survey_of(self.frozen.probability, unmixed).reads.values())
+        has_more |= any(re.fullmatch(_OF_FURTHER_STATES, name) for name in self.names)
         return fourth_state if {"dm2", "ue4"} <= set(self.names) and not has_more else None
 
     @cached_property
