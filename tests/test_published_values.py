@@ -193,4 +193,4 @@ def test_global_fit_of_all_seven(load):
     assert (high.dm2, high.sin2_2theta_ee) == pytest.approx((19.3, 0.39), rel=0.02)
     assert abs(low.chi2 - high.chi2) < 0.5
     critical = js.run_trials(seven, trials=20_000).critical_values(0.95)
-    assert critical == pytest.approx(10.8, abs=0.3)  # 4 errors about that of a million trials.
+    assert critical == pytest.approx(10.68, abs=0.25)  # 4 errors about that of a million trials.
