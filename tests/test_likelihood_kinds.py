@@ -16,6 +16,7 @@ from jaxsterile.experiments.covariances import ScaledCovariance
 from jaxsterile.experiments.measurement import FreeNormalisation, Measurement, Pull
 from jaxsterile.experiments.predictions import OfHeavyStates, Prediction, Rate, Sum
 from jaxsterile.experiments.source import Panel
+from jaxsterile.kernel.terms.exact import ExactTerm
 from jaxsterile.physics import AveragedOscillation, Independent, LogHistogram
 
 slow = pytest.mark.slow
@@ -289,6 +290,13 @@ def test_pseudoexperiments_have_the_moments_of_the_model(case):
     assert abs((thrown.mean(axis=0) - exact.mean(axis=0)) / spread).max() < 4 * (2 / count) ** 0.5
     difference = (np.cov(thrown.T) - np.cov(exact.T)) / np.outer(spread, spread)
     assert abs(difference).max() < 4 * (4 / count) ** 0.5
+
+
+@pytest.mark.parametrize(("build", "varies"), [(nonlinear, False), (varying_with_pulls, True)])
+def test_the_search_knows_of_a_covariance_that_varies_beside_pulls(build, varies):
+    experiment = build().experiment
+    (block,) = experiment.blocks
+    assert ExactTerm.of(experiment, block).has_varying_covariance == varies
 
 
 @slow

@@ -60,6 +60,16 @@ def test_a_partial_scan_is_drawn_from_the_global_minimum():
         js.plots.scan(dataclasses.replace(weak, global_minimum=None))
 
 
+def test_a_planned_experiment_is_drawn_with_the_data_that_were_fitted(small_fit):
+    planned, thrown = beam(observed=None, errors=ERRORS), np.linspace(0.9, 1.1, 6)
+    provenance = dataclasses.replace(
+        small_fit.provenance, sources=planned.sources, fingerprint=planned.fingerprint
+    )
+    minima = dataclasses.replace(small_fit.best_fit, data=thrown, provenance=provenance)
+    (points,) = js.plots.spectrum(planned, minima, "beam").containers
+    np.testing.assert_allclose(points.lines[0].get_ydata().astype(float), thrown)
+
+
 def test_stereos_stand_in_is_never_drawn_as_data(small_fit):
     stereo = js.load("stereo")
     provenance = dataclasses.replace(

@@ -111,12 +111,8 @@ def chosen_experiments(
     *,
     physics: str | None = None,
     ranges: list[str] | None = None,
-    is_one_side: bool = False,
 ) -> tuple[list[str], Experiment]:
-    """The experiments that were named, or else those of a stored result, or else the default.
-
-    Each setting must change one of them, unless they are only one side of the analysis.
-    """
+    """The experiments that were named, or else those of a stored result, or else the default."""
     sources = stored.sources if stored else ()
     if any(source.origin == "the user's simulator" for source in sources):
         raise InputError(f"{sources[0].name!r} is a simulator of your own: use it from Python")
@@ -133,8 +129,7 @@ def chosen_experiments(
     chosen = {**(stored.space.chosen if stored else {}), **parsed_ranges(ranges)}
     recorded = {name: each.recorded_in(sources) for name, each in known_settings().items()}
     experiment = load(*names, **{**{k: v for k, v in recorded.items() if v}, **settings})
-    if not is_one_side:
-        check_settings_apply(settings, experiment.names)
+    check_settings_apply(settings, experiment.names)
     return names, modelled(experiment, physics, chosen)
 
 

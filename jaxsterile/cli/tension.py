@@ -29,11 +29,9 @@ def command(
 ) -> None:
     """Test whether two experiments agree, by the parameter goodness of fit."""
     settings = options.chosen_settings(gallium_model, flux_model, other_settings)
+    ends = options.parsed_ranges(ranges)
     left, right = (
-        options.chosen_experiments(
-            [each], settings, physics=physics, ranges=ranges, is_one_side=True
-        )[1]
-        for each in (first, second)
+        options.modelled(js.load(side, **settings), physics, ends) for side in (first, second)
     )
     check_settings_apply(settings, [*left.names, *right.names])
     provenance = tension_provenance(left, right, trials=trials, seed=seed)

@@ -146,7 +146,7 @@ class Ratio(Prediction):
     @classmethod
     def of_survival(cls, above: Independent, below: Independent, channel: Channel = "ee") -> Self:
         """The mean probability of one exposure over that of another."""
-        ones = np.ones(len(above.l_over_e().totals))
+        ones = np.ones(max(len(above.baselines.weights), len(above.energies.weights)))
         return cls(*(Rate(ones, AveragedOscillation.over(e), channel) for e in (above, below)))
 
     def __call__(self, point: Point) -> Bins:

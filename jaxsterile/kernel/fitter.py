@@ -31,6 +31,7 @@ DataSets = tuple[Statistics, ...]
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
+Several = TypeVar("Several", Candidates, Minima)
 
 
 class Effort(NamedTuple):
@@ -257,11 +258,9 @@ class Kernel(eqx.Module):
         position = jnp.broadcast_to(self.refinement.position(tested), starts.position[:, 0].shape)
         position = jnp.clip(position, *self.chart.bounds.astype(position.dtype))[:, None]
         spacing = jnp.interp(position[..., 0], self.scan.nodes, self.scan.spacings)
-        is_beside = abs(starts.position[..., 0] - position[..., 0]) < LONGEST_STRIDE * spacing
-        has_neighbour = (is_beside & starts.is_wanted).any(axis=1, keepdims=True)
-        is_wanted = (depth < -_STRONG_CHI2) | ((depth < -_VISIBLE_CHI2) & ~has_neighbour)
-        extra = Candidates(position, spacing, is_wanted)
-        return jax.tree.map(lambda *both: jnp.concatenate(both, axis=1), starts, extra)
+        extra = Candidates(position, spacing, depth < -_VISIBLE_CHI2)
+        is_new = extra.is_wanted & ~_within_a_stride(starts, extra).any(axis=-1)
+        return _joined(starts, extra._replace(is_wanted=is_new | (depth < -_STRONG_CHI2)))
 
     def _revisited(
         self,
@@ -295,7 +294,7 @@ class Kernel(eqx.Module):
             starts = jax.tree.map(partial(jnp.where, is_first), first, later)
             to_beat = state.best.value[:, 0]
             found = self.refinement.refine(self.terms, statistics, starts, to_beat)
-            best = _lowest(jax.tree.map(lambda *both: jnp.concatenate(both, 1), state.best, found))
+            best = _lowest(_joined(state.best, found))
             so_far = jnp.where(is_first, likely_so_far(best), state.likely_so_far)
             return _Rounds(state.number + 1, best, so_far)
 
@@ -315,11 +314,19 @@ def above(objective: Batch, lowest: Batch) -> Batch:
 
 def _with_new(starts: Candidates, extra: Candidates) -> Candidates:
     """Both, less any extra one that is within a step of a wanted start."""
-    gaps = abs(extra.position[:, :, None] - starts.position[:, None])
-    is_beside = gaps[..., 0] < LONGEST_STRIDE * extra.node_spacing[..., None]
-    is_beside &= (gaps[..., 1:] < LONGEST_STEP).all(axis=-1) & starts.is_wanted[:, None]
-    new = extra._replace(is_wanted=extra.is_wanted & ~is_beside.any(axis=-1))
-    return jax.tree.map(lambda *both: jnp.concatenate(both, axis=1), starts, new)
+    gaps = abs(extra.position[:, :, None, 1:] - starts.position[:, None, :, 1:])
+    is_beside = _within_a_stride(starts, extra) & (gaps < LONGEST_STEP).all(axis=-1)
+    return _joined(starts, extra._replace(is_wanted=extra.is_wanted & ~is_beside.any(axis=-1)))
+
+
+def _within_a_stride(starts: Candidates, extra: Candidates) -> Bool[Array, "batch extra starts"]:
+    """The wanted starts that are beside each extra one, in the scanned coordinate."""
+    gaps = abs(extra.position[:, :, None, 0] - starts.position[:, None, :, 0])
+    return (gaps < LONGEST_STRIDE * extra.node_spacing[..., None]) & starts.is_wanted[:, None]
+
+
+def _joined(first: Several, second: Several) -> Several:
+    return jax.tree.map(lambda *both: jnp.concatenate(both, axis=1), first, second)
 
 
 def _lowest(found: Minima) -> Minima:

@@ -189,18 +189,20 @@ class Physics:
             tuple(terms),
         )
 
-    @property
+    @cached_property
     def states(self) -> Callable[[Point], HeavyStates] | None:
         """Its `heavy_states`, or else the fourth state, unless it names or shows another."""
         if self.frozen.heavy_states is not None:
             return self.frozen.heavy_states
+        names_another = any(re.fullmatch(_OF_FURTHER_STATES, name) for name in self.names)
+        if names_another or not {"dm2", "ue4"} <= set(self.names):
+            return None
         unmixed = tuple(
             replace(each, low=0.0, high=0.0, lowest=0.0) if each.name in MIXINGS else each
             for each in self.widest_ranges
         )
-        has_more = any(survey_of(self.frozen.probability, unmixed).reads.values())
-        has_more |= any(re.fullmatch(_OF_FURTHER_STATES, name) for name in self.names)
-        return fourth_state if {"dm2", "ue4"} <= set(self.names) and not has_more else None
+        shows_another = any(survey_of(self.frozen.probability, unmixed).reads.values())
+        return None if shows_another else fourth_state
 
     @cached_property
     def states_survey(self) -> StatesSurvey:
@@ -335,7 +337,7 @@ class Physics:
     def _with_chosen(self, chosen: Mapping[str, Ends]) -> Self:
         other = copy.copy(self)
         other.chosen = dict(chosen)
-        for outdated in ("ranges", "states_survey", "_key"):
+        for outdated in ("ranges", "states", "states_survey", "_key"):
             vars(other).pop(outdated, None)
         return other
 

@@ -147,8 +147,8 @@ def spectra_figure(experiment: Experiment, result: Fit | BestFit, name: str) -> 
 def _has_data_to_draw(experiment: Experiment, minima: BestFit, measurement: Measurement) -> bool:
     """A stand-in's own bins are none, even where a user has passed them back."""
     bins = experiment.slices[measurement.source.name]
-    own = np.asarray(experiment.observed)[bins]
-    return measurement.source.is_measured or not np.allclose(minima.data[bins], own, 1e-6, 0)
+    own = measurement.observed * measurement.unit
+    return not (measurement.source.is_stand_in and np.allclose(minima.data[bins], own, 1e-6, 0))
 
 
 @jit_for_one_run

@@ -86,12 +86,12 @@ def net_scan(sampler: Sampler, chart: Chart, resolved_sigmas: float) -> NetScan:
     templates, loadings, doubts = map(np.array, zip(*spans, strict=True))
     used = np.union1d(0, np.flatnonzero(templates.any(axis=(0, 2))))
     templates, loadings = templates[:, used], loadings[..., np.append(used, -1)]
-    by_branch = loadings.reshape(len(nodes), *knots.shape[:2], -1).swapaxes(0, 1)
-    doubts = doubts.reshape(len(nodes), *knots.shape[:2]).swapaxes(0, 1)
-    has_doubts = doubts.any()
-    return NetScan(
-        nodes, templates.transpose(1, 2, 0), knots, by_branch, doubts if has_doubts else None
-    )
+
+    def by_branch(table: np.ndarray) -> np.ndarray:
+        return table.reshape(len(nodes), *knots.shape[:2], *table.shape[2:]).swapaxes(0, 1)
+
+    doubts_chi2 = by_branch(doubts) if doubts.any() else None
+    return NetScan(nodes, templates.transpose(1, 2, 0), knots, by_branch(loadings), doubts_chi2)
 
 
 def _doubts_chi2(

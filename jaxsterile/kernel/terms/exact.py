@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.blocks.block import Block
+from jaxsterile.experiments.blocks.coupled import CoupledBlock
 from jaxsterile.experiments.blocks.means import Means
 from jaxsterile.experiments.blocks.varying import VaryingBlock
 from jaxsterile.kernel.terms.approximation import Approximation
@@ -51,7 +52,8 @@ class ExactTerm(Term):
 
     @property
     def has_varying_covariance(self) -> bool:
-        return isinstance(self.block, VaryingBlock)
+        noises = self.block.noises if isinstance(self.block, CoupledBlock) else (self.block,)
+        return any(isinstance(each, VaryingBlock) for each in noises)
 
     def statistics(self, data: Float[Array, "batch all_bins"]) -> Statistics:
         return data[:, self.bins]
