@@ -132,6 +132,7 @@ def significance(
         "wilks": asdict(found.wilks),
         "best_fit": found.place,
         "dm2": float(found.point["dm2"]),
+        "search_miss": found.search_miss,
     }
 
 
@@ -155,6 +156,7 @@ def tension(
     return by_trials | {
         "statistic": statistic,
         "wilks": asdict(wilks),
+        "search_miss": max(fit.search_miss for fit in fits),
         "sides": [{"best_fit": fit.place, "null": fit.delta_chi2_null} for fit in fits[:2]],
     }
 
@@ -193,6 +195,8 @@ def cell(options: argparse.Namespace, case: Case, name: str) -> str:
     text = f"{answer['statistic']:.1f}; {answer['wilks']['sigma']:.1f}; **{by_trials}**"
     if name == "nue":
         text += f" at {answer['dm2']:.2g}"
+    if miss := answer["search_miss"]:
+        text += f" (the search of trials ends {miss:.1f} too high)"
     return text
 
 

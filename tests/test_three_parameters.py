@@ -11,6 +11,7 @@ from scipy import stats
 import jaxsterile as js
 from jaxsterile.cli import main
 from jaxsterile.kernel import compile_kernel
+from jaxsterile.kernel.terms.exact import ExactTerm
 from jaxsterile.physics import CHANNELS, Plane
 
 CHEAP = ("gallium", "karmen")
@@ -92,3 +93,15 @@ def test_the_command_draws_three_planes(tmp_path):
         np.testing.assert_allclose(plane.amplitude(construction.trials.point)[0], amplitudes)
     with pytest.raises(js.InputError, match="no plane 'mumu': choose ee"):
         js.scan(js.load("danss"), plane="mumu")
+
+
+@pytest.mark.parametrize("name", ["minos", "microboone_2025"])
+@pytest.mark.usefixtures("float64")
+def test_the_coarse_scan_follows_data_that_scatter_less_than_their_errors(load, name):
+    experiment, points = load(name), (js.NULL, js.Sterile(42.0, 0.0, 0.114))
+    term = ExactTerm.of(experiment, *experiment.blocks)
+    (statistics,) = term.rough_statistics(experiment.observed[None])
+    rough = [each.constant + each.slopes @ statistics for each in map(term.rough, points)]
+    exact = [experiment.chi2(point) for point in points]
+    # The search allows for an error of 3 in each such term.
+    assert np.diff(rough) == pytest.approx(np.diff(exact), abs=3)

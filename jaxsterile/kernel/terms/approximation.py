@@ -43,8 +43,8 @@ class Approximation(eqx.Module):
     softening: PerBin | None
     """The departure beyond which a bin is taken by its logarithm, or 0 for never."""
     whiten: Float[np.ndarray, "rank bins"]
-    drift: PerBin | None
-    """On average, a chi2 without ln det V falls by as much as that rises."""
+    drift: Float[np.ndarray, " rank"] | None
+    """On average, a chi2 without ln det V falls by as much as that rises. It is whitened."""
     few: Int[np.ndarray, " few"]
     """The bins that keep their deviance."""
     added: Float[np.ndarray, " few"]
@@ -81,7 +81,8 @@ class Approximation(eqx.Module):
             sigmas = np.linalg.norm(whiten[:, is_varying], axis=0) ** -1
             softening = np.zeros_like(null)
             softening[is_varying] = 2 * null[is_varying] + _SOFTENING_SIGMAS * sigmas
-            drift = np.concatenate(list(map(_log_det_slopes, measurements)))
+            by_bin = np.concatenate(list(map(_log_det_slopes, measurements)))
+            drift = linalg.lstsq(whiten.T, by_bin)[0]
         lacks_background = null[is_few] == 0
         added = np.where(lacks_background, _ADDED_EVENTS / max(lacks_background.sum(), 1), 0)
         second_order_sigmas = np.sum(shifts**2, axis=0) / np.maximum(null, 1) ** 1.5 / 2
@@ -100,12 +101,15 @@ class Approximation(eqx.Module):
     def statistics(self, shape: Bins) -> Float[Array, " rank"]:
         """The rough statistics of one data set."""
         position = matmul(self.whiten, self._departure(shape, 3 / 8))
+        if self.drift is not None:
+            # Data that scatter less than their errors say drift less. More may be a signal.
+            scatter = jnp.minimum(jnp.mean(position**2), 1)
+            position += (scatter - 1) * self.drift / 2
         return jnp.concatenate([position, self._excess(shape)])
 
     def rough(self, mean: Bins) -> Rough:
         """The rough chi2 of this prediction."""
-        departure = self._departure(mean, 1 / 8)
-        position = matmul(self.whiten, departure)
+        position = matmul(self.whiten, self._departure(mean, 1 / 8))
         null = jnp.asarray(self.null)[self.few] + self.added
         counts = jnp.maximum(mean[self.few] + self.added, 1e-3 * null)
         log_ratio = jnp.log(counts / null)
@@ -113,7 +117,7 @@ class Approximation(eqx.Module):
             jnp.sum(position**2) + deviance(null, counts) + 2 * jnp.sum(self.added * log_ratio)
         )
         if self.drift is not None:
-            constant -= jnp.sum(self.drift * departure)
+            constant -= jnp.sum(self.drift * position)
         slopes = jnp.concatenate([-2 * position, -2 * log_ratio * jnp.sqrt(null)])
         return Rough(slopes, constant, jnp.concatenate([position, self._excess(mean)]))
 
