@@ -287,6 +287,7 @@ def test_masses_beyond_the_emulator_carry_nothing():
 def test_a_users_table_and_what_lies_outside_the_emulator(tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("JAXSTERILE_DATA", str(tmp_path / "empty"))
     (table := tmp_path / "mine.csv").write_text("Flat\nM_S [eV];Likelihood\n1;0,5\n5;0,5\n")
+    assert main(["cosmology", "--sbl", str(table), "--flux-model", "ef"]) != 0
     assert main(["cosmology", "--data", "set2", "--sbl", str(table), "--out", str(tmp_path)]) == 0
     printed, summary = capsys.readouterr().out, json.loads((tmp_path / "summary.json").read_text())
     assert "attributed to Galactic dust" in printed

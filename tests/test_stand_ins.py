@@ -140,7 +140,6 @@ def test_stand_ins_have_no_absolute_chi2():
     assert names_with_absolute_chi2(js.load(*STAND_INS, "best")) == ["best"]
 
 
-@pytest.mark.slow
 def test_stand_ins_are_not_drawn_beside_a_users_data_for_another_part():
     both = js.load("danss", "solar")
     data = np.array(both.observed)
@@ -151,6 +150,7 @@ def test_stand_ins_are_not_drawn_beside_a_users_data_for_another_part():
     assert found.summary()["stand_ins"] == ["solar"]
 
 
+@pytest.mark.slow
 def test_stand_ins_are_never_drawn_as_data():
     experiment = js.load("builtin")
     found = js.best_fit(experiment)

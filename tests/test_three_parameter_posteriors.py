@@ -38,6 +38,7 @@ def test_evidence_from_shrinking_errors_gets_no_verdict(load, exact):
     weak, strong = (replace(exact, log_bayes_factor=b, diagnostics=diagnostics) for b in (6, 60))
     assert "no verdict" in str(weak)
     assert strong.summary()["jeffreys"] == "strong evidence for oscillation"
+    assert "no verdict" in strong.reweighted("flat_amplitude").summary()["jeffreys"]
 
 
 def lattice_probability(experiment, prior, holds):

@@ -86,7 +86,9 @@ def described(
 
 def log_det_gain(experiment: Experiment | None, peak: Point) -> dict[str, float]:
     """What ln L gains at the peak by the ln det V that chi2 leaves out, if there is any."""
-    if experiment is None or not any(each.varying for each in experiment.measurements):
+    if experiment is None:
+        return {}
+    if not any(m.varying and not m.varying.chi2_has_log_det for m in experiment.measurements):
         return {}
 
     def left_out(experiment: Experiment, point: Point) -> Array:

@@ -437,7 +437,10 @@ class Posterior(Result, kind="posterior"):
         if self.log_bayes_factor is None:
             return None
         verdict = jeffreys_verdict(self.log_bayes_factor)
-        gain = self.diagnostics.get("log_det_gain", 0.0)
+        if (gain := self.diagnostics.get("log_det_gain")) is None:
+            return verdict
+        if "reweighted_from" in self.provenance.settings:  # The gain is that of the old MAP.
+            return "no verdict, since errors follow the prediction: compute this posterior afresh"
         if abs(gain) > 1 and jeffreys_verdict(self.log_bayes_factor - gain) != verdict:
             return (
                 f"no verdict, since ln L changes by {gain:+.1f} at the MAP only because errors "

@@ -15,6 +15,7 @@ from jaxsterile.cosmology.comparison import comparison_provenance
 from jaxsterile.cosmology.marginal import shipped_name
 from jaxsterile.cosmology.model import cosmology_provenance
 from jaxsterile.cosmology.parameters import checked_scenario
+from jaxsterile.errors import InputError
 from jaxsterile.runs.checks import checked_seed
 
 _FIGURES = ("likelihood_m_eff", "likelihood_m_s", "masses", "bayes_factor", "consistency")
@@ -75,9 +76,11 @@ def command(
 
 
 def _short_baseline(name: str, settings: dict[str, str]) -> MassLikelihood:
-    if name.strip().lower() == "box":
-        return MassLikelihood.box()
-    if ".toml" not in name.lower() and (Path(name).suffix or Path(name).is_file()):
-        return MassLikelihood.read(name)
+    is_box = name.strip().lower() == "box"
+    is_table = ".toml" not in name.lower() and (Path(name).suffix or Path(name).is_file())
+    if is_box or is_table:
+        if settings:
+            raise InputError(f"{', '.join(settings)} changes only experiments: name some in --sbl")
+        return MassLikelihood.box() if is_box else MassLikelihood.read(name)
     _, experiment = options.chosen_experiments([name], settings)
     return MassLikelihood.of(experiment)

@@ -22,6 +22,7 @@ from jaxsterile.plots.plane import axes_or_new
 from jaxsterile.runs.compiling import jit_for_one_run
 
 _MOST_LEVEL_NAMES = 8
+_LETTERS_A_TITLE = 52
 _LETTERS_AN_INCH = 16  # Of the notes under a figure.
 
 
@@ -91,7 +92,8 @@ def spectrum(
         if len(view.names) > _MOST_LEVEL_NAMES:
             ax.tick_params("x", labelrotation=90, labelsize=6)
     ax.set(xlabel=view.x_label, ylabel="Ratio to no oscillation" if is_ratio else view.y_label)
-    title = ", ".join(filter(None, (f"{source.title} ({source.description})", view.title)))
+    parts = list(filter(None, (f"{source.title} ({source.description})", view.title)))
+    title = (", " if len("".join(parts)) <= _LETTERS_A_TITLE else "\n").join(parts)
     ax.set_title(title, loc="left", fontsize=9, parse_math=False)
     ax.legend(fontsize=8)
     return ax
