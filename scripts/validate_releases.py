@@ -19,6 +19,9 @@ from jaxsterile.experiments.covariances import ScaledCovariance
 from jaxsterile.experiments.files import Release
 from jaxsterile.frequentist.chi2 import exact_chi2
 from jaxsterile.frequentist.contours import Exclusion
+from jaxsterile.frequentist.limit_rows import RowsJob
+from jaxsterile.frequentist.planes import profiled_points
+from jaxsterile.kernel import compile_kernel
 from jaxsterile.physics import Plane
 from jaxsterile.physics.known import KNOWN
 from jaxsterile.runs.precision import for_tracing
@@ -79,6 +82,18 @@ def miniboone_against_its_surface(stride: int = 1) -> np.ndarray:
     miniboone, plane = js.load("miniboone"), Plane("mue")
     points = miniboone.space.on_plane(plane, dm2, plane.mixing_of(amplitude))
     return exact_chi2(miniboone, miniboone.measurements[0].observed, points) - official
+
+
+def microboone_over_published(trials: int = 2048) -> np.ndarray:
+    """The observed 95% CLs limit as `sensitivity` finds it, but only at the published points."""
+    microboone, plane = js.load("microboone_2025"), Plane("ee")
+    dm2, published = np.transpose(list(MICROBOONE_LIMITS.items()))
+    amplitude, data = np.geomspace(0.05, 1, 24), microboone.own_data(None)
+    points = profiled_points(microboone, data, plane, (dm2, np.asarray(plane.mixing_of(amplitude))))
+    kernel, level = compile_kernel(microboone), 0.95
+    job = RowsJob(kernel, points.broadcast(), None, data, level, trials, seed=0, size=len(dm2))
+    margin = np.log1p(-level) - job(0)["log_cls"][:, -1]
+    return Exclusion(dm2, amplitude, margin).upper_limit / published
 
 
 def minos_limits(dm2: float) -> tuple[float, float]:
@@ -197,12 +212,7 @@ def main(options: argparse.Namespace) -> None:
     if "minos" in options.checks:
         check_minos(options)
     if "microboone_2025" in options.checks:
-        result = js.sensitivity(js.load("microboone_2025"), plane="ee", grid=2)
-        dm2, published = np.transpose(list(MICROBOONE_LIMITS.items()))
-        limit = result.exclusion("cls", "observed").upper_limit
-        ours = np.interp(np.log(dm2), np.log(result.dm2), limit)
-        print("MicroBooNE, our CLs limit over the published:", (ours / published).round(2))
-        print(f"Its Gaussian CLs is off by a factor of {result.gaussian_cls_factor:.2f}")
+        print("MicroBooNE, our CLs limit over the published:", microboone_over_published().round(2))
 
 
 if __name__ == "__main__":
