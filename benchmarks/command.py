@@ -1,4 +1,4 @@
-"""Time and peak memory of `jaxsterile fit` from a cold start, and with ten times the trials.
+"""Time and peak memory of `jaxsterile fit` from a cold start, and at a level of 5 sigma.
 
 python benchmarks/command.py ["COMMAND" ...]
 """
@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-COMMANDS = ("fit", "fit seven", "fit nue", "fit --trials 10000 --null-trials 1000000")
+COMMANDS = ("fit", "fit seven", "fit nue", "fit seven --cl 5sigma")
 
 
 def measure(arguments: list[str], folder: Path) -> tuple[float, float]:

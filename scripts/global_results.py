@@ -214,7 +214,7 @@ def draw_figure(path: Path, options: argparse.Namespace) -> None:
     from jaxsterile.plots.plane import add_legend, name_experiments
 
     rest = [name for name in groups()["nue"] if name not in groups()["gallium"]]
-    sizes = {"trials": max(options.trials // 25, 500), "grid": options.grid}
+    sizes = {"trials": max(options.trials // 5, 500), "grid": options.grid}
     gallium, others = (js.fit(js.load(names), **sizes) for names in ("gallium", rest))
     ax = js.plots.regions(gallium, levels=FIGURE_LEVELS, wilks=False)
     for artist in (*ax.patches, *ax.lines):
@@ -239,7 +239,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--trials", type=int, default=100_000, help="in two parameters")
     parser.add_argument("--slow-trials", type=int, default=16_384, help="in three")
     parser.add_argument("--figure", type=Path, help="where to draw the README's figure")
-    parser.add_argument("--grid", type=int, default=50, help="of the figure")
+    parser.add_argument("--grid", type=int, help="of the plain trials that check the figure")
     parser.add_argument("--workers", type=int, default=2, help="each takes up to 7 GB")
     parser.add_argument("--out", type=Path, default=Path("results/global_results"))
     return parser.parse_args()

@@ -27,7 +27,7 @@ def figures_parser(description: str | None, folder: str) -> argparse.ArgumentPar
     parser.add_argument("--experiment", default="seven", help="the global fit")
     parser.add_argument("--classes", nargs="+", default=CLASSES)
     parser.add_argument("--singles", nargs="+", default=SINGLES)
-    parser.add_argument("--trials", type=int, help="at each point of an exact fit")
+    parser.add_argument("--trials", type=int, help="the worth of an exact fit's critical values")
     parser.add_argument("--grid", type=int, help="points along each axis of an exact fit")
     return parser
 

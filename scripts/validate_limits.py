@@ -58,8 +58,8 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--limits", nargs="+", choices=REFERENCE_LIMITS, default=list(REFERENCE_LIMITS)
     )
-    parser.add_argument("--grid", type=int, help="points along each axis of a limit")
-    parser.add_argument("--trials", type=int, help="at each of them")
+    parser.add_argument("--grid", type=int, help="of the plain trials that check a limit")
+    parser.add_argument("--trials", type=int, help="the worth of its critical values")
     parser.add_argument("--tails", nargs="+", default=["gallium", "seven"])
     parser.add_argument("--plain-trials", type=int, default=6_000_000, help="for each tail")
     parser.add_argument("--weighted-trials", type=int, default=100_000, help="at each depth of it")

@@ -23,11 +23,16 @@ def test_fit_writes_reuses_and_protects_its_result(tmp_path, capsys, small_fit):
     assert (tmp_path / "regions.pdf").read_bytes().startswith(b"%PDF")
     stored = (tmp_path / "result.h5").read_bytes()
 
-    assert main([*command, "--cl", "0.68"]) == 0
+    assert main([*command, "--cl", "0.95"]) == 0
     assert "Reusing" in capsys.readouterr().err
     assert main([*command, "--seed", "1"]) == 2
     assert "different run" in capsys.readouterr().err
     assert (tmp_path / "result.h5").read_bytes() == stored
+
+    assert main([*command, "--cl", "0.68", "--cl", "4sigma"]) == 0
+    assert "4 sigma: critical values of" in capsys.readouterr().out
+    assert main(command) == 0
+    assert "Reusing" in capsys.readouterr().err
 
     (tmp_path / "spectra_danss.png").write_text("the user's own")
     (tmp_path / "old.png").touch()
@@ -55,7 +60,8 @@ def test_default_fit_needs_no_download(tmp_path, monkeypatch, capsys):
         (["fit", "[bold]dans"], "unknown experiment '[bold]dans'"),
         (["fit", "best", "--trials", "many"], "Invalid value for '--trials'"),
         (["fit", "best", "--trials", "10"], "trials must lie between 50"),
-        (["fit", "best", "--cl", "0.9999"], "needs at least 50,000 trials"),
+        (["fit", "best", "--cl", "6sigma"], "5sigma at most"),
+        (["fit", "best", "--cl", "three"], "such as 3sigma"),
         (["fit", "best", "--cl", "nan"], "fraction"),
         (["fit", "best", "--overlay", "moon"], "unknown limit"),
         (["fit", "best", "--out", "summary.json"], "it is a file"),

@@ -95,9 +95,11 @@ def test_critical_values_interpolate_between_nodes(small_fit):
 
 
 def test_a_level_beyond_the_trials_is_refused(small_fit):
-    assert small_fit.usual_levels == [0.9, 0.95]
+    assert small_fit.usual_levels == [0.9, 0.95, 0.99]
     with pytest.raises(js.InputError, match="99% needs at least 500 trials"):
-        small_fit.allowed(0.99)
+        small_fit.feldman_cousins.critical_values(0.99)
+    with pytest.raises(js.InputError, match="do not reach a level of 5 sigma"):
+        small_fit.allowed("5sigma")
     with pytest.raises(js.InputError, match="fraction"):
         small_fit.allowed(95)
 

@@ -200,12 +200,13 @@ def test_a_bad_model_or_range_is_named(option, cause, tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_fit_and_sensitivity_draw_the_same_feldman_cousins_curve():
+def test_a_profiled_limit_is_that_of_plain_trials_beside_it():
     quiet = js.from_arrays("e", channel="ee", **BEAM, observed=np.ones(6), errors=0.02)
     joint = js.combine(quiet, muons(), appearance(observed=[104, 93, 110, 98, 95, 103]))
     limits = js.sensitivity(joint, level=0.9, plane="mue", trials=512, grid=6, progress=False)
-    scan = js.scan(joint, dm2=[0.5, 2.0, 10.0, 50.0], mixing=np.geomspace(1e-3, 0.3, 300))
-    critical = js.feldman_cousins(joint, trials=512, grid=6, progress=False)
+    scan = js.scan(joint, dm2=[0.5, 2.0, 10.0, 50.0], mixing=np.geomspace(3e-3, 0.015, 101))
+    grid = scan.dm2, scan.mixing[::25]
+    critical = js.feldman_cousins(joint, trials=1024, grid=grid, progress=False)
     is_allowed = scan.delta_chi2 < critical.critical_values(0.9, at=scan.points)
     edges = np.where(is_allowed, scan.amplitude, 0).max(axis=1)
     limit = limits.exclusion("feldman_cousins", "observed").upper_limit

@@ -86,6 +86,15 @@ def test_tensions_of_formats_5_and_6_open():
     assert len(js.plots.tension_distribution(now).lines) == 4
 
 
+def test_format_7_opens():
+    fit = js.load_result(FIXTURES / "fit_v7.h5")
+    assert [each.level for each in fit.contours] == pytest.approx([0.9, 0.95, 0.99, 0.999937])
+    # Far from no oscillation, one amplitude follows Wilks' theorem.
+    assert fit.contours[1].critical == pytest.approx(3.84, abs=0.4)
+    assert fit.allowed(0.95).sum() < fit.allowed("4sigma").sum() < fit.scan.chi2.size
+    assert fit.summary()["pools"]["ee"][0]["members"] == 16
+
+
 def test_format_3_opens():
     fit, posterior, npe, simulations = (
         js.load_result(FIXTURES / f"{kind}_v3.h5")

@@ -164,6 +164,10 @@ RUNS = {
     "scripts/validate_own.py": Run(
         "--cases 'few counts' --trials 4", prints=["few counts: #% within .* values within #"]
     ),
+    "scripts/validate_pool.py": Run(
+        "best --data-sets 1 --places 2 --trials 512 --worth 200",
+        prints=["3 sigma at 2 points: mean #%"],
+    ),
     "scripts/validate_posterior.py": Run(
         "--experiment best --parts --simulations 4 --samples 1000",
         prints=["resolution: mean #", "uniform ranks", r"\| sharp signal (\| # ){6}\|"],

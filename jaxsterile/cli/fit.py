@@ -10,22 +10,23 @@ from jaxsterile.cli import options
 from jaxsterile.cli.output import Drawing, output_to
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.frequentist.global_fit import fit_provenance
-from jaxsterile.frequentist.significance import check_supported
-from jaxsterile.frequentist.trials import MOST_TRIALS_A_POINT
+from jaxsterile.frequentist.pooling.levels import USUAL_LEVELS
+from jaxsterile.frequentist.significance import trials_needed
 
 _IN_EACH_PLANE = ("regions", "regions_zoom", "critical_values")
 
 
 def command(
     experiments: options.Experiments = None,
-    trials: options.GridTrials = None,
+    trials: options.Worth = None,
     grid: options.Grid = None,
     null_trials: Annotated[int, typer.Option(help="Pseudoexperiments of the null.")] = 100_000,
     cl: Annotated[
-        list[float] | None,
+        list[str] | None,
         typer.Option(
             metavar="LEVEL",
-            help="A confidence level to draw, such as 0.95. Repeatable. [default: 0.9, 0.95, 0.99]",
+            help="A confidence level to draw, such as 0.95 or 3sigma. Repeatable. "
+            "[default: 0.9, 0.95, 0.99]",
         ),
     ] = None,
     overlay: options.Overlays = None,
@@ -50,13 +51,10 @@ def command(
     # These come first, since the provenance needs the kernel.
     planes = options.plane_suffixes(Provenance.of(experiment))
     overlaid = options.overlaying(overlay, list(planes))
-    for level in cl or []:
-        check_supported(level, MOST_TRIALS_A_POINT)
+    levels = [options.parsed_level(each) for each in cl or []] or list(USUAL_LEVELS)
     provenance = fit_provenance(
-        experiment, trials=trials, grid=grid, null_trials=null_trials, seed=seed
+        experiment, trials=trials, grid=grid, null_trials=null_trials, seed=seed, levels=levels
     )
-    for level in cl or []:
-        check_supported(level, provenance.settings["trials"])
     in_planes = [name + suffix for suffix in planes.values() for name in _IN_EACH_PLANE]
     files = [*in_planes, "null_distribution", *(f"spectra_{name}" for name in experiment.names)]
 
@@ -68,6 +66,7 @@ def command(
                 trials=trials,
                 grid=grid,
                 null_trials=null_trials,
+                levels=levels,
                 seed=seed,
                 store=output.store,
                 client=scheduler,
@@ -75,8 +74,10 @@ def command(
         )
         from jaxsterile import plots
 
-        levels = cl or result.usual_levels
-        level = 0.95 if 0.95 in levels else levels[0]
+        # The map of critical values is that of the plain grid, which reaches only so far.
+        on_grid = result.feldman_cousins.trials.per_point
+        mapped = [each for each in levels if trials_needed(each) <= on_grid] or [USUAL_LEVELS[0]]
+        level = 0.95 if 0.95 in mapped else mapped[0]
         draw = partial(plots.regions, levels=levels)
         drawings: list[Drawing] = []
         for name in planes:

@@ -14,6 +14,7 @@ from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.experiments.registry import check_settings_apply, known_settings
 from jaxsterile.physics import CHANNELS
 from jaxsterile.physics.registry import built_in_models, chosen_physics
+from jaxsterile.runs.checks import checked_level
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,10 +27,12 @@ Experiments = Annotated[
 ]
 _BY_SPEED = "[default: by how fast the experiments are to fit]"
 Grid = Annotated[
-    int | None, typer.Option(help=f"Grid points along dm2, and along the mixing. {_BY_SPEED}")
+    int | None,
+    typer.Option(help=f"Points each way of the grid of plain trials, a cross-check. {_BY_SPEED}"),
 ]
-GridTrials = Annotated[
-    int | None, typer.Option(help=f"Pseudoexperiments at each grid point. {_BY_SPEED}")
+Worth = Annotated[
+    int | None,
+    typer.Option(help=f"Plain trials that each critical value on a contour is worth. {_BY_SPEED}"),
 ]
 Scheduler = Annotated[
     str | None,
@@ -85,6 +88,15 @@ Overlays = Annotated[
         help=f"A limit to draw over the regions: {', '.join(LIMIT_NAMES)}. Repeatable.",
     ),
 ]
+
+
+def parsed_level(text: str) -> float:
+    """A confidence level, written as a fraction or in standard deviations."""
+    try:
+        level: float | str = float(text)
+    except ValueError:
+        level = text
+    return checked_level(level)
 
 
 def chosen_settings(

@@ -63,7 +63,7 @@ class Output:
 
     @property
     def identity(self) -> str:
-        """A hash of everything that decides the result."""
+        """A hash of everything that decides the result, but for the levels of its contours."""
         return _identity(self.kind, self.provenance)
 
     @property
@@ -129,7 +129,8 @@ class Output:
         stored = load_result(self.folder / RESULT_FILE) if RESULT_FILE in taken else None
         if hasattr(stored, "provenance"):
             earlier = cast(Analysis, stored)
-            if _identity(earlier.kind, earlier.provenance) == self.identity:
+            has_levels = _levels(self.provenance) <= _levels(earlier.provenance)
+            if has_levels and _identity(earlier.kind, earlier.provenance) == self.identity:
                 return earlier
             if self._extends(earlier):
                 return None
@@ -147,7 +148,7 @@ class Output:
         return result
 
     def _extends(self, earlier: Analysis) -> bool:
-        """Whether this run is the earlier one with more trials."""
+        """Whether this run is the earlier one with more trials, or with other levels."""
         old, new = earlier.provenance.settings, self.provenance.settings
         larger = {name: new[name] for name in TRIAL_COUNTS if new.get(name, 0) > old.get(name, 0)}
         return _identity(earlier.kind, earlier.provenance, **larger) == self.identity
@@ -209,7 +210,13 @@ def output_to(
 
 def _identity(kind: str, provenance: Provenance, **changed: int) -> str:
     data = provenance.fingerprint, provenance.is_published_data
-    return _hash([kind, data, provenance.settings | changed, provenance.jaxsterile_version])
+    settings = {name: value for name, value in provenance.settings.items() if name != "levels"}
+    return _hash([kind, data, settings | changed, provenance.jaxsterile_version])
+
+
+def _levels(provenance: Provenance) -> set[float]:
+    """Those that a fit has measured contours for."""
+    return set(provenance.settings.get("levels", ()))
 
 
 def _hash(record: object) -> str:

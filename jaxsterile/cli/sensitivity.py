@@ -14,8 +14,10 @@ from jaxsterile.frequentist.planes import chosen_plane
 
 def command(
     experiments: options.Experiments = None,
-    cl: Annotated[float, typer.Option(metavar="LEVEL", help="The confidence level.")] = 0.95,
-    trials: options.GridTrials = None,
+    cl: Annotated[
+        str, typer.Option(metavar="LEVEL", help="The confidence level, such as 0.9 or 2sigma.")
+    ] = "0.95",
+    trials: options.Worth = None,
     grid: options.Grid = None,
     plane: Annotated[
         str | None,
@@ -39,8 +41,9 @@ def command(
     )
     channel = chosen_plane(experiment, plane).name
     overlaid = partial(options.overlaying(overlay, [channel]), channel)
+    level = options.parsed_level(cl)
     provenance = sensitivity_provenance(
-        experiment, level=cl, trials=trials, grid=grid, plane=plane, seed=seed
+        experiment, level=level, trials=trials, grid=grid, plane=plane, seed=seed
     )
 
     with output_to(
@@ -50,7 +53,7 @@ def command(
             "limits",
             lambda: js.sensitivity(
                 experiment,
-                level=cl,
+                level=level,
                 trials=trials,
                 grid=grid,
                 plane=plane,

@@ -5,7 +5,7 @@ expected curves apply the rule to the statistic's quantiles among trials without
 """
 
 import csv
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from os import PathLike
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from jaxsterile.experiments.units import rescaled
 from jaxsterile.frequentist.chi2 import asimov_data, exact_chi2, exact_log_chance
 from jaxsterile.frequentist.contours import Exclusion
 from jaxsterile.frequentist.gaussian_cls import gaussian_log_cls
-from jaxsterile.frequentist.grids import FOR_LIMITS, checked_effort, is_quick
+from jaxsterile.frequentist.grids import checked_worth, is_quick
 from jaxsterile.frequentist.limit_rows import BANDS, RowsJob
 from jaxsterile.frequentist.minima import check_some_point_is_near
 from jaxsterile.frequentist.neyman import construction
@@ -32,14 +32,18 @@ from jaxsterile.frequentist.planes import (
     profiled_points,
     stored_profiled_points,
 )
-from jaxsterile.frequentist.significance import check_supported
+from jaxsterile.frequentist.pooling.calibrating import calibrate
+from jaxsterile.frequentist.pooling.calibration import Calibration
+from jaxsterile.frequentist.pooling.levels import Precision
+from jaxsterile.frequentist.pooling.siting import Surface
+from jaxsterile.frequentist.significance import check_supported, trials_needed
 from jaxsterile.frequentist.trials import Campaign, provenance_of_fits, runner_for
 from jaxsterile.kernel import compile_kernel
 from jaxsterile.physics import Plane, Point
-from jaxsterile.runs.checks import checked_level, checked_seed
+from jaxsterile.runs.checks import checked_level, checked_seed, level_in_words
 from jaxsterile.runs.files import written_whole
 from jaxsterile.runs.paths import checked_destination
-from jaxsterile.runs.progress import progress_bar
+from jaxsterile.runs.progress import one_bar, progress_bar, stage
 from jaxsterile.runs.results import FORMAT_VERSION, Result
 from jaxsterile.runs.runner import Client, Store
 
@@ -76,6 +80,8 @@ class Sensitivity(Result, kind="sensitivity"):
     failed_fits: int
     plane_name: str
     provenance: Provenance
+    calibrations: tuple[Calibration, ...]
+    """Those of Feldman-Cousins. In a profiled plane, the observed curve has the last for itself."""
 
     @property
     def plane(self) -> Plane:
@@ -158,13 +164,15 @@ class Sensitivity(Result, kind="sensitivity"):
                 method: {curve: self.exclusion(method, curve).summary() for curve in self.curves}
                 for method in self.methods
             },
+            "contours": [each.contours[0].summary() for each in self.calibrations],
+            "pools": [asdict(each.effort) for each in self.calibrations],
             "gaussian_cls_factor": self.gaussian_cls_factor,
             "failed_fits": self.failed_fits,
             "provenance": self.provenance.summary(),
         }
 
     def __str__(self) -> str:
-        title = f"{100 * self.level:g}% limits on {self.plane.amplitude_name}"
+        title = f"{level_in_words(self.level)} limits on {self.plane.amplitude_name}"
         if len(self.dm2) > 1:
             title += f", for dm2 from {self.dm2[0]:g} to {self.dm2[-1]:g} eV^2"
         if profiled := self.provenance.space.profile_in_words(self.plane):
@@ -177,6 +185,8 @@ class Sensitivity(Result, kind="sensitivity"):
             lines += [title, f"  expected  {self.exclusion(method)}"]
             if "observed" in self.curves:
                 lines.append(f"  observed  {self.exclusion(method, 'observed')}")
+            if method == "feldman_cousins":
+                lines += [f"  {line}" for each in self.calibrations for line in each.lines()]
         if "observed" not in self.curves:
             lines.append("There are no observed data, so there is no observed limit.")
         return "\n".join(
@@ -188,7 +198,7 @@ def sensitivity_provenance(
     experiment: Experiment,
     data: ArrayLike | None = None,
     *,
-    level: float,
+    level: float | str,
     trials: int | None,
     grid: int | None,
     seed: int,
@@ -210,8 +220,7 @@ def sensitivity_provenance(
     check_supported(level, _ENSEMBLE_RANGE[1])
     if data is not None:
         one_data_set(experiment, data)
-    grid, trials = checked_effort(experiment, grid, trials, FOR_LIMITS)
-    check_supported(level, trials)
+    grid, trials = checked_worth(experiment, grid, trials, fewest=trials_needed(0.9))
     named = {"plane": chosen.name} if len(experiment.space.planes) > 1 else {}
     return provenance_of_fits(
         experiment, data, level=level, trials=trials, grid=grid, seed=seed, **named
@@ -222,7 +231,7 @@ def sensitivity(
     experiment: Experiment,
     data: ArrayLike | None = None,
     *,
-    level: float = 0.95,
+    level: float | str = 0.95,
     trials: int | None = None,
     grid: int | None = None,
     plane: str | None = None,
@@ -240,11 +249,9 @@ def sensitivity(
     Args:
         experiment: a real or a planned one.
         data: in the unit and the order of `experiment.observed`. Default: any observed ones.
-        level: the confidence level.
-        trials: the number at each point of the grid of Feldman-Cousins. Default: 1,000, or 512
-            where fits are slower. The other methods and the bands use twice as many, between 1,024
-            and 16,384, at every point of a dense grid.
-        grid: the points each way. Default: 30, or 12 where fits are slower.
+        level: the confidence level, such as 0.95 or `"3sigma"`.
+        trials, grid: as for `fit`, for Feldman-Cousins. The other methods and the bands use an
+            eighth as many trials, between 1,024 and 16,384, at every point of a dense grid.
         plane: as for `scan`.
         seed: of the random numbers.
         progress: whether to show it.
@@ -265,14 +272,23 @@ def sensitivity(
     curves = [*BANDS] if x is None else [*BANDS, "observed"]
     dm2 = experiment.space.dm2.steps(_ROWS if is_quick(experiment) else _FEWER_ROWS)
     amplitude = np.geomspace(*_amplitude_range(experiment, chosen), _COLUMNS)
-    with runner_for(Sensitivity.kind, provenance, progress, store, client, data=data) as runner:
+    observed_is_apart = is_profiled(experiment, chosen) and x is not None
+    with (
+        runner_for(Sensitivity.kind, provenance, progress, store, client, data=data) as runner,
+        one_bar("Finding limits", show=progress),
+    ):
         limits = _Limits(Campaign(runner, seed), experiment, provenance, chosen, dm2, amplitude, x)
-        margins, failed = limits.margins("", asimov_data(experiment))
-        if is_profiled(experiment, chosen) and x is not None:
-            observed, also_failed = limits.margins("observed_", x)
+        own = slice(len(BANDS) if observed_is_apart else None)
+        with stage(0.5 if observed_is_apart else 1):
+            margins, failed, pools = limits.margins("", asimov_data(experiment), own)
+        if observed_is_apart and x is not None:
+            with stage(1):
+                observed, also_failed, more = limits.margins("observed_", x, slice(-1, None))
             margins = {k: np.r_[margins[k][:-1], observed[k][-1:]] for k in margins}
-            failed += also_failed
-    return Sensitivity(level, dm2, amplitude, curves, margins, failed, chosen.name, provenance)
+            failed, pools = failed + also_failed, pools + more
+    return Sensitivity(
+        level, dm2, amplitude, curves, margins, failed, chosen.name, provenance, pools
+    )
 
 
 class _Limits(NamedTuple):
@@ -287,9 +303,9 @@ class _Limits(NamedTuple):
     data: Float[np.ndarray, " bins"] | None
 
     def margins(
-        self, prefix: str, profiled_on: Float[np.ndarray, " bins"]
-    ) -> tuple[dict[str, np.ndarray], int]:
-        """Every method's margins, and the number of fits that failed."""
+        self, prefix: str, profiled_on: Float[np.ndarray, " bins"], aimed: slice
+    ) -> tuple[dict[str, np.ndarray], int, tuple[Calibration, ...]]:
+        """Every method's margins, the fits that failed, and the pool of the `aimed` curves."""
         experiment, plane, settings = self.experiment, self.plane, self.provenance.settings
         level, runner = settings["level"], self.campaign.runner
         dense: Axes = self.dm2, np.asarray(plane.mixing_of(self.amplitude))
@@ -299,40 +315,45 @@ class _Limits(NamedTuple):
 
         columns = np.geomspace(self.amplitude[0], self.amplitude[-1], settings["grid"])
         coarse = experiment.space.dm2.steps(settings["grid"]), np.asarray(plane.mixing_of(columns))
-        on_grid = construction(
-            self.campaign,
-            f"{prefix}grid",
-            experiment,
-            profiled_on,
-            plane,
-            coarse,
-            settings["trials"],
-        )
-        critical = on_grid.interpolated(level, dense[0][:, None], dense[1])
+        precision, name = Precision([level], settings["trials"], settings["grid"]), f"{prefix}grid"
+        with stage(0.1):
+            on_grid = construction(
+                self.campaign,
+                name,
+                experiment,
+                profiled_on,
+                plane,
+                coarse,
+                precision.trials_on_the_grid,
+            )
 
         # The data are at their own best in the points of the observed limits.
         others = None if prefix else points_around(experiment, plane, dense, points)
-        rows = self._rows(prefix, points, others)
+        with stage(0.6):
+            rows = self._rows(prefix, points, others)
         curves = len(BANDS) if self.data is None else len(BANDS) + 1
         delta_chi2, raster, log_cls = (
             rows[name].swapaxes(0, 1)[:curves] for name in ("delta_chi2", "raster", "log_cls")
         )
+        surface = Surface(plane, dense, points, delta_chi2[aimed])
+        (pool,) = calibrate(self.campaign, name, experiment, surface, on_grid, precision)
         most = _chance_margins(experiment, points, self.data, level)
         margins = {
-            "feldman_cousins": np.minimum(delta_chi2 - critical, most),
+            "feldman_cousins": np.minimum(delta_chi2 - pool.critical_values(level), most),
             "cls": np.log1p(-level) - log_cls,
             "raster": np.minimum(raster, most),
         }
         if not experiment.lacks_background:
             log_cls = gaussian_log_cls(experiment, points, self.data)
             margins["cls_gaussian"] = np.log1p(-level) - log_cls
-        return margins, on_grid.trials.failed_fits + int(rows["failed_fits"].sum())
+        failed = on_grid.trials.failed_fits + pool.effort.failed_fits
+        return margins, failed + int(rows["failed_fits"].sum()), (pool,)
 
     def _rows(self, prefix: str, points: Point, others: Point | None) -> np.ndarray:
         """The records of a `RowsJob`."""
         experiment, runner = self.experiment, self.campaign.runner
         level, trials = (self.provenance.settings[name] for name in ("level", "trials"))
-        ensemble = int(np.clip(2 * trials, *_ENSEMBLE_RANGE))
+        ensemble = int(np.clip(max(trials // 8, trials_needed(level)), *_ENSEMBLE_RANGE))
         observed = None if self.data is None else rescaled(self.data, experiment.units)
         kernel, seed = compile_kernel(experiment), self.campaign.seed
         job = RowsJob(kernel, points.broadcast(), others, observed, level, ensemble, seed)

@@ -20,14 +20,20 @@ _EVEN_FROM_MIXING = 0.2
 
 
 class Usual(NamedTuple):
-    """The default steps each way, and trials at each point."""
+    """The default steps each way, and trials that a critical value is worth."""
 
     if_quick: tuple[int, int]
     if_slow: tuple[int, int]
 
+    def of(self, experiment: Experiment) -> tuple[int, int]:
+        """Those that suit the speed of its fits."""
+        return self.if_quick if is_quick(experiment) else self.if_slow
 
-FOR_REGIONS = Usual(if_quick=(50, 1000), if_slow=(16, 512))
-FOR_LIMITS = Usual(if_quick=(30, 1000), if_slow=(12, 512))
+
+FOR_A_PLAIN_GRID = Usual(if_quick=(50, 1000), if_slow=(16, 512))
+FOR_CONTOURS = Usual(if_quick=(16, 20_000), if_slow=(5, 2000))
+
+MOST_WORTH = 10**7
 
 
 def is_quick(experiment: Experiment) -> bool:
@@ -40,9 +46,7 @@ def checked_grid(grid: int) -> int:
     return checked_count("grid", grid, 2, _LARGEST_GRID)
 
 
-def checked_effort(
-    experiment: Experiment, grid: int | None, trials: int | None, usual: Usual, fewest: int = 1
-) -> tuple[int, int]:
+def checked_effort(experiment: Experiment, grid: int | None, trials: int | None) -> tuple[int, int]:
     """The steps each way and the trials at each point, with the usual ones for None.
 
     Those depend on the kernel, which takes long to build, so what is given is checked first.
@@ -50,10 +54,22 @@ def checked_effort(
     if grid is not None:
         grid = checked_grid(grid)
     if trials is not None:
-        checked_trials("trials", trials, (grid or 1) ** 2, fewest)
-    usual_grid, usual_trials = usual.if_quick if is_quick(experiment) else usual.if_slow
+        checked_trials("trials", trials, (grid or 1) ** 2)
+    usual_grid, usual_trials = FOR_A_PLAIN_GRID.of(experiment)
     grid = grid or usual_grid
-    return grid, checked_trials("trials", trials or usual_trials, grid**2, fewest)
+    return grid, checked_trials("trials", trials or usual_trials, grid**2)
+
+
+def checked_worth(
+    experiment: Experiment, grid: int | None, trials: int | None, fewest: int
+) -> tuple[int, int]:
+    """As `checked_effort`, for a pool and the grid that goes with it."""
+    if trials is not None:
+        trials = checked_count("trials", trials, fewest, MOST_WORTH)
+    if grid is not None:
+        grid = checked_grid(grid)
+    usual_grid, usual_trials = FOR_CONTOURS.of(experiment)
+    return grid or usual_grid, trials or usual_trials
 
 
 def grid_axes(space: Space, plane: Plane, grid: int) -> Axes:

@@ -11,7 +11,7 @@ from scipy.interpolate import RegularGridInterpolator
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, one_data_set, simulable
-from jaxsterile.frequentist.grids import FOR_REGIONS, checked_axes, checked_effort, grid_axes
+from jaxsterile.frequentist.grids import checked_axes, checked_effort, grid_axes
 from jaxsterile.frequentist.planes import (
     Axes,
     check_axes_in_range,
@@ -153,9 +153,9 @@ def feldman_cousins(
     chosen = chosen_plane(simulable(experiment), plane)
     if isinstance(grid, tuple | list) and len(grid) == 2 and any(map(np.ndim, grid)):
         axes = _own_axes(experiment, chosen, grid)
-        _, trials = checked_effort(experiment, 2, trials, FOR_REGIONS)
+        _, trials = checked_effort(experiment, 2, trials)
     else:
-        steps, trials = checked_effort(experiment, cast(int | None, grid), trials, FOR_REGIONS)
+        steps, trials = checked_effort(experiment, cast(int | None, grid), trials)
         axes = grid_axes(experiment.space, chosen, steps)
     points = experiment.space.on_plane(chosen, axes[0][:, None], axes[1])
     if not is_profiled(experiment, chosen):

@@ -11,8 +11,9 @@ from jaxtyping import ArrayLike
 from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, one_data_set
-from jaxsterile.frequentist.grids import is_quick
+from jaxsterile.frequentist.grids import FOR_CONTOURS
 from jaxsterile.frequentist.minima import BestFit, best_fit, global_minimum
+from jaxsterile.frequentist.pooling.levels import Precision
 from jaxsterile.frequentist.regions import Regions, find_regions
 from jaxsterile.frequentist.sides import Sides, joined, pg_degrees_of_freedom, side_trials, sides_of
 from jaxsterile.frequentist.significance import TrialsPValue, WilksPValue, trials_needed
@@ -27,8 +28,12 @@ from jaxsterile.frequentist.trials import (
 )
 from jaxsterile.physics import Plane
 from jaxsterile.runs.checks import checked_seed
+from jaxsterile.runs.progress import one_bar, stage
 from jaxsterile.runs.results import Result
 from jaxsterile.runs.runner import Client, Store
+
+_REGIONS_LEVEL, _REGIONS_GRID = 0.95, 3
+_TRIALS_FOR_EACH_OF_WORTH = 5
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -162,20 +167,25 @@ def tension(
     sides = [(e, None if data is None else x[joint.bins_of(e.names)]) for e in (first, second)]
     trials, seed = provenance.settings["trials"], provenance.settings["seed"]
     left, right = (best_fit(*side) for side in sides)
-    with runner_for(Tension.kind, provenance, progress, store, client, data=data) as runner:
-        campaign, together = Campaign(runner, seed), global_minimum(joint, data)
-        regions = tuple(
-            find_regions(campaign, f"side_{name}", side, minima, plane, *_effort(side))
-            for plane in _shared_plane(first, second)
-            for name, side, minima in zip("ab", (first, second), (left, right), strict=True)
-        )
+    with (
+        runner_for(Tension.kind, provenance, progress, store, client, data=data) as runner,
+        one_bar("Fitting", show=progress),
+    ):
+        campaign, together, regions = Campaign(runner, seed), global_minimum(joint, data), []
+        for plane in _shared_plane(first, second):
+            for name, side, minima in zip("ab", (first, second), (left, right), strict=True):
+                its_name, precision = f"region_{name}", _precision(side, trials)
+                with stage(0.25):
+                    regions.append(find_regions(campaign, its_name, side, minima, plane, precision))
         fitted = Sides.of(first, second, joint)
-        thrown = side_trials(campaign, fitted, together.point, trials).pg
+        with stage(0.5):
+            thrown = side_trials(campaign, fitted, together.point, trials).pg
         observed, weighted = searched_chi2_pg(left, right, together), None
         if count := trials_to_add(joint, thrown, observed):
-            weighted = weighted_side_trials(campaign, fitted, together.point, observed, count)
+            with stage(1, steps=2):
+                weighted = weighted_side_trials(campaign, fitted, together.point, observed, count)
     freed = pg_degrees_of_freedom(first, second, joint)
-    return Tension(left, right, together, freed, thrown, regions, provenance, weighted)
+    return Tension(left, right, together, freed, thrown, tuple(regions), provenance, weighted)
 
 
 def _shared_plane(first: Experiment, second: Experiment) -> list[Plane]:
@@ -184,6 +194,8 @@ def _shared_plane(first: Experiment, second: Experiment) -> list[Plane]:
     return sorted(shared, key=lambda plane: plane.channel != "mue")[:1]
 
 
-def _effort(side: Experiment) -> tuple[int, int]:
-    """The grid and the trials of a side's region, which is only an illustration."""
-    return (20, 512) if is_quick(side) else (10, 256)
+def _precision(side: Experiment, trials: int) -> Precision:
+    """That of a side's region. It is as in `fit`, unless the tension itself has fewer trials."""
+    _, usual = FOR_CONTOURS.of(side)
+    worth = min(usual, trials // _TRIALS_FOR_EACH_OF_WORTH)
+    return Precision([_REGIONS_LEVEL], max(worth, trials_needed(_REGIONS_LEVEL)), _REGIONS_GRID)

@@ -9,7 +9,7 @@ from jaxtyping import Float
 from scipy import special, stats
 
 from jaxsterile.errors import InputError
-from jaxsterile.runs.checks import checked_level
+from jaxsterile.runs.checks import checked_level, level_in_words
 
 _FEWEST_TRIALS_IN_TAIL = 5
 _INTERVAL = 0.95
@@ -25,7 +25,7 @@ def two_sided_sigma(log_p: float) -> float:
     return abs(float(special.ndtri_exp(log_p - math.log(2))))
 
 
-def wilks_critical_value(level: float, degrees_of_freedom: int = 2) -> float:
+def wilks_critical_value(level: float | str, degrees_of_freedom: int = 2) -> float:
     """The quantile of the chi2 distribution.
 
     >>> round(wilks_critical_value(0.95), 2)
@@ -44,8 +44,8 @@ def check_supported(level: float, trials: int) -> None:
     """Refuse a confidence level that so few trials cannot measure."""
     if trials < (needed := trials_needed(level)):
         raise InputError(
-            f"a confidence level of {100 * level:g}% needs at least {needed:,} trials a point, "
-            f"but there are {trials:,}"
+            f"a confidence level of {level_in_words(level)} needs at least {needed:,} trials a "
+            f"point, but there are {trials:,}"
         )
 
 
@@ -54,7 +54,7 @@ def critical_value(
 ) -> Float[np.ndarray, "*points"]:
     """The lowest of the values that a fresh trial stays within with probability `level` or more."""
     trials = delta_chi2.shape[-1]
-    check_supported(level, trials)
+    check_supported(level := checked_level(level), trials)
     rank = math.ceil(level * (trials + 1) - 1e-6) - 1
     return np.partition(delta_chi2, rank)[..., rank].astype(float)
 

@@ -192,7 +192,7 @@ def run_identity(kind: str, provenance: Provenance) -> dict[str, Any]:
         **{
             name: value
             for name, value in provenance.settings.items()
-            if name not in (*TRIAL_COUNTS, "level")
+            if name not in (*TRIAL_COUNTS, "level", "levels")
         },
     }
 
@@ -218,11 +218,11 @@ def runner_for(
     **arrays: ArrayLike | None,
 ) -> AbstractContextManager[Runner]:
     """The runner of an analysis. `arrays` are any inputs that its provenance does not hold."""
-    hashes = {name: _hash_of(values) for name, values in arrays.items() if values is not None}
+    hashes = {name: hash_of(values) for name, values in arrays.items() if values is not None}
     return running(run_identity(kind, provenance) | hashes, progress, store, client)
 
 
-def _hash_of(values: ArrayLike) -> str:
+def hash_of(values: ArrayLike) -> str:
     """Of values rounded to float32, so that all machines agree. Tiny ones would round to 0."""
     values = np.asarray(values, float)
     tiny = values[(values != 0) & (abs(values) < np.finfo(np.float32).tiny)]

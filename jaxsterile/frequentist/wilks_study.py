@@ -22,6 +22,7 @@ from jaxsterile.frequentist.trials import (
     runner_for,
 )
 from jaxsterile.runs.checks import checked_seed
+from jaxsterile.runs.progress import one_bar, stage
 from jaxsterile.runs.results import Result
 from jaxsterile.runs.runner import Client, Store
 
@@ -179,7 +180,11 @@ def wilks(
     null, plane = space.null, space.planes[0]
     disappearing = experiment.names_in("ee", "mumu")
     kinds = [name for name in experiment.names if name not in disappearing], disappearing
-    with runner_for(WilksStudy.kind, provenance, progress, store, client) as runner:
+    with (
+        runner_for(WilksStudy.kind, provenance, progress, store, client) as runner,
+        one_bar("Fitting", show=progress),
+        stage(1, steps=2),
+    ):
         campaign = Campaign(runner, seed)
         sides = list(map(experiment.part, kinds)) if all(kinds) else []
         if sides and all(side.space.free for side in sides):

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jaxtyping import Array, Bool, Float, UInt32
+from jaxtyping import Array, Bool, Float, Int, UInt32
 
 from jaxsterile.kernel.fitter import Kernel
 from jaxsterile.physics import Point
@@ -64,6 +64,18 @@ def outcome_type(columns: int, trials: int = PACKET) -> np.dtype:
 def point_key(seed: int, parameters: Float[np.ndarray, " parameters"]) -> UInt32[np.ndarray, " 2"]:
     """The key of the trials at one row of `Point.rows`. A last mixing of 0 does not count."""
     return stream_key(seed, parameters if parameters[-1] else parameters[:-1])
+
+
+def packets_of(
+    points: Point, seed: int, numbers: Int[np.ndarray, " packets"], x64: bool
+) -> Packets:
+    """Some packets of a run, in which a flat batch of points take turns."""
+    turn, point = np.divmod(numbers, points.size)
+    rows = np.column_stack([np.asarray(values)[point] for values in points.values])
+    _, firsts, which = np.unique(point, return_index=True, return_inverse=True)
+    keys = np.array([point_key(seed, row) for row in rows[firsts]])[which]
+    own = point_from_rows(points.names, rows.astype(np.float64 if x64 else np.float32))
+    return Packets(own, keys, (turn * PACKET).astype(np.uint32))
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,8 +129,8 @@ class TrialsJob(Generic[Tables]):
         return any(kernel.is_general for kernel in self._kernels)
 
     @cached_property
-    def _rows(self) -> Float[np.ndarray, "points parameters"]:
-        return self.points.rows()
+    def _flat_points(self) -> Point:
+        return self.points.reshape(-1)
 
     @cached_property
     def _compiled(self) -> Callable[[Packets], Outcomes]:
@@ -133,13 +145,8 @@ class TrialsJob(Generic[Tables]):
         devices = jax.local_device_count()
         in_block = min(call_shape()[1], -(-self.size // devices))
         padded = -(-self.size // (devices * in_block)) * devices * in_block
-        turn, point = np.divmod(np.arange(start, start + padded), len(self._rows))
-        distinct, which = np.unique(point, return_inverse=True)
-        keys = np.array([point_key(self.seed, self._rows[i]) for i in distinct])[which]
-        rows = self._rows[point].astype(np.float64 if self._needs_x64 else np.float32)
-        packets = Packets(
-            point_from_rows(self.points.names, rows), keys, (turn * PACKET).astype(np.uint32)
-        )
+        numbers = np.arange(start, start + padded)
+        packets = packets_of(self._flat_points, self.seed, numbers, self._needs_x64)
         return jax.tree.map(lambda x: x.reshape(-1, in_block, *x.shape[1:]), packets)
 
 

@@ -14,7 +14,8 @@ from scipy import stats
 
 from jaxsterile.errors import InputError
 from jaxsterile.frequentist import FeldmanCousins, Fit, Regions, Scan, Trials, wilks_critical_value
-from jaxsterile.frequentist.regions import USUAL_LEVELS, Method
+from jaxsterile.frequentist.pooling.levels import USUAL_LEVELS
+from jaxsterile.frequentist.regions import Method
 from jaxsterile.frequentist.tail import Tail
 from jaxsterile.neural import NetworkFit
 from jaxsterile.plots.plane import (
@@ -29,7 +30,7 @@ from jaxsterile.plots.plane import (
     widen_to,
     zoom_to,
 )
-from jaxsterile.runs.checks import checked_levels
+from jaxsterile.runs.checks import checked_level, checked_levels
 
 _WILKS_COLOUR = "#d55e00"
 _LINE_STYLES = ("solid", "dashed", "dotted", "dashdot")
@@ -42,7 +43,7 @@ def regions(
     result: Regions,
     ax: Axes | None = None,
     *,
-    levels: Sequence[float] | None = None,
+    levels: Sequence[float | str] | None = None,
     zoom: bool = False,
     wilks: bool = True,
 ) -> Axes:
@@ -52,27 +53,27 @@ def regions(
         result: a `Fit`, or one of its `planes`. With one axis fixed, delta chi2 is drawn along the
             other.
         ax: the axes to draw on. Default: new ones.
-        levels: confidence levels. Default: those of 90, 95 and 99% that the trials support.
+        levels: confidence levels, such as 0.95 or `"3sigma"`. Default: 90, 95 and 99%.
         zoom: whether to narrow the axes to the widest region.
         wilks: whether to draw the regions of Wilks' theorem too.
 
     >>> js.plots.regions(js.fit(js.load("builtin")), zoom=True)  # doctest: +SKIP
     """
-    levels = checked_levels(result.usual_levels if levels is None else levels)
+    chosen = checked_levels(result.usual_levels if levels is None else levels)
     scanned, space = result.scan, result.provenance.space
     if _is_a_line(scanned):
-        return _profile_with_critical_values(result, levels, wilks, axes_or_new(ax, _LINE_INCHES))
-    margins = [result.critical_values(level) - result.delta_chi2 for level in levels]
+        return _profile_with_critical_values(result, chosen, wilks, axes_or_new(ax, _LINE_INCHES))
+    margins = [result.critical_values(level) - result.delta_chi2 for level in chosen]
     amplitude, dm2, plane = scanned.amplitude, scanned.dm2, scanned.plane
     set_up_plane(ax := axes_or_new(ax), space, plane)
     widen_to(ax, amplitude, margins[0] >= 0)
 
-    shades = colormaps["Blues"](np.linspace(0.7, 0.25, len(levels)))
-    for depth, (level, margin, shade) in enumerate(zip(levels, margins, shades, strict=True)):
+    shades = colormaps["Blues"](np.linspace(0.7, 0.25, len(chosen)))
+    for depth, (level, margin, shade) in enumerate(zip(chosen, margins, shades, strict=True)):
         ax.contourf(amplitude, dm2, margin, [0, np.inf], colors=[shade], zorder=1 - depth / 100)
         label = f"{percent(level)}, Feldman-Cousins"
         ax.add_artist(Polygon(np.empty((0, 2)), color=shade, label=label))
-    for position, level in enumerate(levels if wilks else []):
+    for position, level in enumerate(chosen if wilks else []):
         outline(result, ax, level=level, method="wilks", style=_LINE_STYLES[position % 4])
     best = result.best_fit.point
     ax.plot(plane.amplitude(best), best["dm2"], "*", **BEST_FIT_STYLE, label="Best fit")
@@ -166,6 +167,8 @@ def critical_values(
 ) -> Axes:
     """The critical delta chi2 at each point of the trials' grid, with Wilks' value marked.
 
+    Dots along a fit's contour have the colours of the pooled critical values there.
+
     Args:
         result: a `Fit`, one of its `planes`, or a `FeldmanCousins`.
         ax: the axes to draw on. Default: new ones.
@@ -178,6 +181,10 @@ def critical_values(
     dof = construction.provenance.space.degrees_of_freedom_in(construction.plane)
     wilks = wilks_critical_value(level, dof)
     ax, mesh = draw_on_grid(construction, values, ax, vmin=min(values.min(), wilks))
+    for contour in result.contours if isinstance(result, Regions) else []:
+        if contour.level == checked_level(level):
+            place = construction.plane.amplitude_of(contour.mixing), contour.dm2
+            ax.scatter(*place, 14, mesh.to_rgba(contour.critical), edgecolors="white", lw=0.3)
     label = f"{percent(level)} critical {DELTA_CHI2} (line: Wilks, {wilks:.2f})"
     ax.figure.colorbar(mesh, ax=ax, label=label).ax.axhline(wilks, color=_WILKS_COLOUR)
     return ax

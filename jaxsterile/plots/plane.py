@@ -13,6 +13,7 @@ from matplotlib.transforms import ScaledTranslation
 from jaxsterile.experiments.limits import load_limit
 from jaxsterile.experiments.provenance import Provenance
 from jaxsterile.physics import THREE_PLUS_ONE, Plane, Space
+from jaxsterile.runs.checks import checked_level, level_in_words
 
 _LIMIT_STYLES = {
     "katrin": ("#009e73", "-"),
@@ -28,9 +29,9 @@ def axes_or_new(ax: Axes | None, height_inches: float = 6.4) -> Axes:
     return plt.subplots(figsize=(6.4, height_inches), layout="constrained")[1] if ax is None else ax
 
 
-def percent(level: float) -> str:
+def percent(level: float | str) -> str:
     """A level as a label."""
-    return f"{100 * level:g}%"
+    return level_in_words(checked_level(level)).replace(" sigma", "\N{GREEK SMALL LETTER SIGMA}")
 
 
 def set_up_plane(ax: Axes, space: Space, plane: Plane) -> None:

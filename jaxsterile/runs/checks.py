@@ -1,8 +1,11 @@
 """Checks of arguments, made before any long work."""
 
+import math
 import numbers
 import operator
+import re
 from collections.abc import Iterable, Iterator, Set
+from statistics import NormalDist
 from typing import Any
 
 import jax
@@ -12,6 +15,7 @@ from jaxtyping import Float, PRNGKeyArray
 from jaxsterile.errors import InputError
 
 _LISTS = list | tuple | np.ndarray | Set | Iterator
+_IN_SIGMAS = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:sigmas?|\N{GREEK SMALL LETTER SIGMA})\s*", re.I)
 
 
 def checked_count(name: str, value: float, lowest: int, highest: int) -> int:
@@ -51,14 +55,34 @@ def checked_number(name: str, value: object) -> float:
     return float(array)
 
 
-def checked_level(level: float) -> float:
-    """A confidence or credibility level, as a fraction."""
-    if isinstance(level, str) or np.ndim(level) or not 0 < own_array("a level", level) < 1:
-        raise InputError(f"a level is a fraction between 0 and 1, such as 0.95, not {level!r}")
-    return float(level)
+def level_of_sigmas(sigmas: float) -> float:
+    """How often a normal variable stays within so many standard deviations."""
+    return math.erf(sigmas / math.sqrt(2))
 
 
-def checked_levels(levels: float | Iterable[float]) -> list[float]:
+def level_in_words(level: float) -> str:
+    """A level as a label.
+
+    >>> level_in_words(0.95), level_in_words(checked_level("3sigma"))
+    ('95%', '3 sigma')
+    """
+    sigmas = round(-NormalDist().inv_cdf((1 - level) / 2), 2)
+    return f"{sigmas:g} sigma" if level == level_of_sigmas(sigmas) else f"{100 * level:.10g}%"
+
+
+def checked_level(level: float | str) -> float:
+    """A confidence or credibility level, as a fraction. It may be given as `"3sigma"`."""
+    value = level
+    if isinstance(level, str) and (in_sigmas := _IN_SIGMAS.fullmatch(level)):
+        value = level_of_sigmas(float(in_sigmas[1]))
+    if isinstance(value, str) or np.ndim(value) or not 0 < own_array("a level", value) < 1:
+        raise InputError(
+            f"a level is a fraction between 0 and 1, such as 0.95, or such as 3sigma; not {level!r}"
+        )
+    return float(value)
+
+
+def checked_levels(levels: float | str | Iterable[float | str]) -> list[float]:
     """One or more levels, each once and rising."""
     chosen = sorted({checked_level(level) for level in flattened([levels])})
     if not chosen:

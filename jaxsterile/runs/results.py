@@ -18,7 +18,7 @@ from jaxsterile.runs.paths import checked_destination, checked_path
 from jaxsterile.runs.seals import DamagedFileError, check_seal
 from jaxsterile.runs.upgrading import Tree, upgraded
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 RESULT_FILE = "result.h5"
 NOT_STORED = {"stored": False}
 """The metadata of a field that files leave out."""

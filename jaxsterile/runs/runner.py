@@ -49,17 +49,23 @@ class Runner:
     store: StoreFolder | None = None
     client: "distributed.Client | None" = None
 
-    def chunks(self, name: str, job: Job, records: int) -> Iterator[tuple[np.ndarray, float]]:
-        """A job's first records in order, with each chunk's seconds. A store knows it by `name`."""
+    def chunks(
+        self, name: str, job: Job, records: int, first: int = 0
+    ) -> Iterator[tuple[np.ndarray, float]]:
+        """A job's records in order, with each chunk's seconds. A store knows it by `name`.
+
+        They go from `first`, where an earlier call has ended, up to `records`.
+        """
         log = self.store.log(name, job.dtype) if self.store else None
         done = 0
         for chunk, seconds in log.chunks() if log else ():
-            yield chunk[: records - done], seconds
+            if len(wanted := chunk[max(first - done, 0) : records - done]):
+                yield wanted, seconds * len(wanted) / len(chunk)
             done += len(chunk)
             if done >= records:
                 return
 
-        starts = range(done, records, job.size)
+        starts = range(done if log else first, records, job.size)
         if self.client is None:
             job.prepare()
             fresh = in_threads(job, starts)
@@ -72,7 +78,8 @@ class Runner:
             last = now
             if log:
                 log.append(chunk, seconds)
-            yield chunk[: records - start], seconds
+            if len(wanted := chunk[max(first - start, 0) : records - start]):
+                yield wanted, seconds * len(wanted) / len(chunk)
 
     def once(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         """An array that later trials depend on. A resumed run gets the very same one."""

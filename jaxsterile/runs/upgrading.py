@@ -1,4 +1,4 @@
-"""The steps that bring a stored result of formats 1 to 5 up to date.
+"""The steps that bring a stored result of formats 1 to 6 up to date.
 
 It works on the plain tree of a file, before any record is built, and it holds all that the package
 knows of those formats. Nothing in it may follow later changes of the defaults.
@@ -36,6 +36,8 @@ def upgraded(record: str, tree: Tree, version: int) -> Tree:
         tree = _STEPS_TO_FORMAT_5[record](dict(tree))
     if version < 6 and record == "Tension":
         tree = {"tail": None, **tree}
+    if version < 7 and record in ("Fit", "Regions", "Sensitivity"):
+        tree = {"calibrations": {}, **tree}
     return tree
 
 

@@ -25,6 +25,7 @@ SOURCE = Source(
     origin="rebuilt",
     citation='Atif et al., "Search for sterile neutrino oscillation using RENO and NEOS data", '
     "Phys. Rev. D 105, L111101 (2022)",
+    caveat="Where the published limit is deepest, ours is up to 1.9 times weaker.",
 )
 
 EDGES_MEV = np.linspace(1.0, 7.0, 61)

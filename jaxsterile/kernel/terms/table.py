@@ -73,7 +73,9 @@ class TableTerm(Term):
         return jnp.sum(jnp.where(self.is_position, (statistics - signal) ** 2, statistics * signal))
 
     def compare(self, statistics: Statistics, points: Point) -> Comparison:
-        signals = jax.vmap(self.signal)(points)
+        # Measured from amid the data, the squares of a strong signal stay small.
+        centre = jnp.where(self.is_position, statistics.mean(axis=0), 0)
+        signals, statistics = jax.vmap(self.signal)(points) - centre, statistics - centre
         chi2 = matmul(statistics, jnp.where(self.is_position, -2 * signals, signals).T)
         chi2 += self._squared_position(signals) + self._squared_position(statistics)[:, None]
         return chi2, chi2 + jax.vmap(self.log_det)(points)

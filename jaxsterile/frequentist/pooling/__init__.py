@@ -1,0 +1,1 @@
+"""Critical values along contours, from one pool of weighted trials."""
