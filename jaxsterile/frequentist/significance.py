@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import ArrayLike, Bool, Float
 from scipy import special, stats
 
 from jaxsterile.errors import InputError
@@ -14,6 +14,7 @@ from jaxsterile.runs.checks import checked_level, level_in_words
 _FEWEST_TRIALS_IN_TAIL = 5
 _INTERVAL = 0.95
 _SMALLEST_P = 1e-300
+_MEAN_WEIGHT_SIGMAS, _MEAN_WEIGHT_ROUNDING = 5.0, 1e-3
 
 
 def two_sided_sigma(log_p: float) -> float:
@@ -47,6 +48,12 @@ def check_supported(level: float, trials: int) -> None:
             f"a confidence level of {level_in_words(level)} needs at least {needed:,} trials a "
             f"point, but there are {trials:,}"
         )
+
+
+def is_sound_mean_weight(mean: ArrayLike, error: ArrayLike) -> Bool[np.ndarray, "..."]:
+    """Whether the mean weight of some trials is 1 within its error, as it must be."""
+    allowed = _MEAN_WEIGHT_SIGMAS * np.asarray(error) + _MEAN_WEIGHT_ROUNDING
+    return abs(np.asarray(mean) - 1) < allowed
 
 
 def critical_value(

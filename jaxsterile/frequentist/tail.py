@@ -18,7 +18,7 @@ from jaxsterile.errors import InputError
 from jaxsterile.experiments import Experiment
 from jaxsterile.experiments.provenance import Provenance, simulable
 from jaxsterile.frequentist.grids import is_quick
-from jaxsterile.frequentist.significance import TrialsPValue
+from jaxsterile.frequentist.significance import TrialsPValue, is_sound_mean_weight
 from jaxsterile.frequentist.trials import (
     Campaign,
     Trials,
@@ -45,7 +45,6 @@ _THINNING_IF_COSTLY = 4  # There a trial's likelihood at every member would cost
 _SCOUTS, _SCOUTING_FITS = 2048, 5
 _FEWEST_EFFECTIVE = 100
 _LARGEST_SHARE = 0.05
-_MEAN_WEIGHT_SIGMAS = 5.0
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -103,8 +102,7 @@ class Tail(Result, kind="tail"):
     def faults(self, delta_chi2: float | None = None) -> list[str]:
         """Every check that the weights fail."""
         checks, faults = self.checks(delta_chi2), []
-        allowed = _MEAN_WEIGHT_SIGMAS * checks["mean_weight_error"] + 1e-3
-        if not abs(checks["mean_weight"] - 1) < allowed:
+        if not is_sound_mean_weight(checks["mean_weight"], checks["mean_weight_error"]):
             faults.append(f"the mean weight is {checks['mean_weight']:.3f}, not 1")
         if not checks["effective_trials"] >= _FEWEST_EFFECTIVE:
             faults.append(f"only {checks['effective_trials']:.0f} effective trials are in the tail")

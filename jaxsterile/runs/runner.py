@@ -56,11 +56,17 @@ class Runner:
 
         They go from `first`, where an earlier call has ended, up to `records`.
         """
+
+        def wanted_part(
+            start: int, chunk: np.ndarray, seconds: float
+        ) -> Iterator[tuple[np.ndarray, float]]:
+            if len(wanted := chunk[max(first - start, 0) : records - start]):
+                yield wanted, seconds * len(wanted) / len(chunk)
+
         log = self.store.log(name, job.dtype) if self.store else None
         done = 0
         for chunk, seconds in log.chunks() if log else ():
-            if len(wanted := chunk[max(first - done, 0) : records - done]):
-                yield wanted, seconds * len(wanted) / len(chunk)
+            yield from wanted_part(done, chunk, seconds)
             done += len(chunk)
             if done >= records:
                 return
@@ -78,8 +84,7 @@ class Runner:
             last = now
             if log:
                 log.append(chunk, seconds)
-            if len(wanted := chunk[max(first - start, 0) : records - start]):
-                yield wanted, seconds * len(wanted) / len(chunk)
+            yield from wanted_part(start, chunk, seconds)
 
     def once(self, name: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         """An array that later trials depend on. A resumed run gets the very same one."""

@@ -6,9 +6,10 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxsterile.frequentist.significance import is_sound_mean_weight
+
 BINS = 1024
 _ROOT_STEP = 0.01  # Bins are even in the root of delta chi2. The last holds all beyond 104.
-_MEAN_WEIGHT_SIGMAS, _MEAN_WEIGHT_ROUNDING = 5.0, 1e-3
 
 PerPoint = Float[np.ndarray, " points"]
 
@@ -73,8 +74,7 @@ class Histograms(NamedTuple):
     def has_sound_weights(self) -> Bool[np.ndarray, " points"]:
         """Whether the mean weight is 1 within its error."""
         variance = (self.totals[:, 1] / self.trials - self.mean_weight**2).clip(min=0)
-        allowed = _MEAN_WEIGHT_SIGMAS * np.sqrt(variance / self.trials) + _MEAN_WEIGHT_ROUNDING
-        return abs(self.mean_weight - 1) < allowed
+        return is_sound_mean_weight(self.mean_weight, np.sqrt(variance / self.trials))
 
     def share_from(self, first_bin: Int[np.ndarray, " points"]) -> tuple[PerPoint, PerPoint]:
         """The probability from a bin upwards, and its error."""
